@@ -1,0 +1,36 @@
+"""Fixtures and settings shared by the tests and the docstring examples."""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+from tests import libraries
+
+jax.config.update("jax_enable_x64", True)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(params=libraries.NAMES)
+def xp(request):
+    """Each array library in turn."""
+    return libraries.load(request.param)
+
+
+@pytest.fixture(params=[name for name in libraries.NAMES if name != "jit"])
+def eager(request):
+    """Each array library whose values can be read, so that it can warn and raise."""
+    return libraries.load(request.param)
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of NIST and textbook data that `REGX_DATA` names."""
+    if "REGX_DATA" not in os.environ:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("REGX_DATA is not set")
+    return Path(os.environ["REGX_DATA"])

@@ -1,0 +1,1 @@
+"""Multiple linear regression on NumPy, CuPy, JAX and PyTorch."""

@@ -1,0 +1,18 @@
+"""The only place below `mc` that names an array library."""
+
+from .dispatch import backend_for, backend_of, kernel, namespace
+from .portable import Backend
+from .records import Array, leaves, record, static, tree_map
+
+__all__ = [
+    "Array",
+    "Backend",
+    "backend_for",
+    "backend_of",
+    "kernel",
+    "leaves",
+    "namespace",
+    "record",
+    "static",
+    "tree_map",
+]

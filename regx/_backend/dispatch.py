@@ -1,0 +1,57 @@
+"""From arrays to the backend that computes with them."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import array_api_compat as compat
+
+from .portable import Backend
+from .records import Array
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_by_type: dict[type, Backend] = {}
+
+
+@functools.cache
+def backend_for(xp: Any) -> Backend:
+    """The backend of a namespace, such as `numpy` or `jax.numpy`."""
+    library = xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+    if library in ("numpy", "jax", "torch", "cupy"):
+        return importlib.import_module(f"{__package__}.on_{library}").BACKEND
+    return Backend(xp)
+
+
+def backend_of(array: Array) -> Backend:
+    """The backend of an array, or of the first array in nested tuples."""
+    while isinstance(array, tuple):
+        array = array[0]
+    backend = _by_type.get(type(array))
+    if backend is None:
+        backend = _by_type[type(array)] = backend_for(compat.array_namespace(array))
+    return backend
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace of an array, or of the first array in nested tuples."""
+    return backend_of(array).xp
+
+
+def kernel(function: Callable[P, T]) -> Callable[P, T]:
+    """Run a pure function of arrays in the way that suits the library of its first argument.
+
+    Positional arguments are arrays, numbers, None or tuples of them; keyword arguments are
+    hashable options. JAX compiles the function once for each set of shapes and options. On
+    every library, matrix products have full precision and 0/0 is NaN without a warning.
+    """
+
+    @functools.wraps(function)
+    def run(*args: P.args, **options: P.kwargs) -> T:
+        return backend_of(args[0]).run(function, args, options)
+
+    return run

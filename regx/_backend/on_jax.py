@@ -1,0 +1,65 @@
+"""JAX, eager or under jit, vmap and grad."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .portable import Backend
+from .records import Array, register_records
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[..., T]:
+    @functools.wraps(function)
+    def at_full_precision(*args: Any, **kwargs: Any) -> T:
+        # By default a GPU multiplies float32 matrices with a 10-bit mantissa (TF32).
+        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+            return function(*args, **kwargs)
+
+    return jax.jit(at_full_precision, static_argnames=options)
+
+
+class JaxBackend(Backend):
+    def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
+        return _compiled(function, tuple(options))(*args, **options)
+
+    def device(self, array: Array) -> Any:
+        return None  # An array that is not committed to a device follows the ones it meets.
+
+    def readable(self, array: Array) -> bool:
+        return not isinstance(array, jax.core.Tracer)
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def loop(self, count: Any, step: Callable[[Any, T], T], state: T) -> T:
+        return jax.lax.fori_loop(0, count, step, state)
+
+    def while_any(self, live: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+        return jax.lax.while_loop(lambda state: jnp.any(live(state)), step, state)
+
+    def with_derivative(
+        self, function: Callable[..., T], smooth: Callable[..., T], *args: Any
+    ) -> T:
+        wrapped = jax.custom_jvp(lambda *args: function(*args))
+
+        @wrapped.defjvp
+        def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[T, T]:
+            result = wrapped(*primals)
+            around_result = functools.partial(smooth, jax.lax.stop_gradient(result))
+            with jax.default_matmul_precision("highest"):
+                return result, jax.jvp(around_result, primals, tangents)[1]
+
+        return wrapped(*args)
+
+
+register_records(jax.tree_util.register_dataclass)
+BACKEND = JaxBackend(jnp)

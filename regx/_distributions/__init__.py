@@ -1,0 +1,1 @@
+"""Tails and quantiles of t, F and χ², on the device."""

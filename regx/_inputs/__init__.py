@@ -1,0 +1,1 @@
+"""Checks, names and terms; frames and formulas to arrays."""

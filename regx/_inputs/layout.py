@@ -1,0 +1,45 @@
+"""What the columns of a design mean: their names, their terms, and how new data becomes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+INTERCEPT = "Intercept"
+
+
+class Term(NamedTuple):
+    """Columns that enter or leave a model together, such as the dummies of one factor."""
+
+    name: str
+    columns: tuple[int, ...]
+    """Positions among the k predictors; the intercept is not counted."""
+    factors: frozenset[str]
+    """The variables multiplied in the term. It contains each term whose factors are a subset."""
+
+
+class Layout(NamedTuple):
+    """The meaning of a design's k predictor columns. It is hashable and pickles."""
+
+    names: tuple[str, ...]
+    intercept: bool
+    formula_terms: tuple[Term, ...] | None = None
+    responses: tuple[str, ...] = ()
+    """The names of the responses, where they have any."""
+    formula: str | None = None
+    encode: Callable[[Any], np.ndarray] | None = None
+    """Turns a frame of m new rows into (m, k) predictors, with NaN in rows that lack a value."""
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The terms in model order. Without a formula, each column is one."""
+        if self.formula_terms is not None:
+            return self.formula_terms
+        return tuple(Term(name, (j,), frozenset([name])) for j, name in enumerate(self.names))
+
+    @property
+    def coefficients(self) -> tuple[str, ...]:
+        """The names of the p coefficients."""
+        return (INTERCEPT, *self.names) if self.intercept else self.names

@@ -1,0 +1,1 @@
+"""Least squares as linear algebra, with no statistics."""

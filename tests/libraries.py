@@ -1,0 +1,67 @@
+"""The array libraries under test, each behind one small interface."""
+
+import importlib
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytest
+
+from regx._backend import backend_of
+
+ON_GPU = os.environ.get("REGX_TEST_DEVICE", "cpu") == "gpu"
+NAMES = ["numpy", "jax", "jit", "strict", "torch", "cupy"]
+
+
+@dataclass(frozen=True)
+class Library:
+    """Makes arrays of one library, and calls functions on them as its users would."""
+
+    name: str
+    module: Any
+    device: Any = None
+
+    def asarray(self, values, dtype="float64"):
+        host = np.array(values, dtype=dtype)
+        if self.name == "numpy":
+            host.flags.writeable = False  # Any write to an input fails.
+            return host
+        return self.module.asarray(host, device=self.device)
+
+    def call(self, function, *arrays):
+        """Return `function(*arrays)`, compiled on "jit". NumPy arguments move to this library."""
+        arrays = [self.asarray(a, a.dtype) if isinstance(a, np.ndarray) else a for a in arrays]
+        if self.name == "jit":
+            function = importlib.import_module("jax").jit(function)
+        return function(*arrays)
+
+    def to_numpy(self, array):
+        """Bring a result to the host, after checking that it is on this library and device."""
+        example = self.asarray(0.0)
+        assert backend_of(array) is backend_of(example)
+        assert array.device == example.device
+        return backend_of(array).to_numpy(array)
+
+    def assert_close(self, actual, expected, rtol=1e-10, atol=0.0, dtype="float64"):
+        """Check library, device, dtype, shape and values."""
+        np.testing.assert_allclose(
+            self.to_numpy(actual), np.asarray(expected, dtype), rtol=rtol, atol=atol, strict=True
+        )
+
+
+def load(name):
+    """The library called `name`, or a skip where it cannot run. On a GPU, none may be missing."""
+    need = importlib.import_module if ON_GPU or "CI" in os.environ else pytest.importorskip
+    if name == "numpy":
+        return Library(name, np)
+    if name in ("jax", "jit"):
+        return Library(name, need("jax.numpy"))
+    if name == "strict":
+        strict = need("array_api_strict")
+        return Library(name, strict, strict.Device("device1"))
+    if name == "torch":
+        return Library(name, need("torch"), "cuda" if ON_GPU else "cpu")
+    if not ON_GPU:
+        pytest.skip("CuPy needs a GPU: run ci/gpu")
+    return Library(name, need("array_api_compat.cupy"))
