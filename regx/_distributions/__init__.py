@@ -1,1 +1,13 @@
-"""Tails and quantiles of t, F and χ², on the device."""
+"""Upper tails and quantiles of t, F and χ², on every backend."""
+
+from .tails import chi2_quantile, chi2_tail, f_log_tail, f_quantile, f_tail, t_quantile, t_tail
+
+__all__ = [
+    "chi2_quantile",
+    "chi2_tail",
+    "f_log_tail",
+    "f_quantile",
+    "f_tail",
+    "t_quantile",
+    "t_tail",
+]
