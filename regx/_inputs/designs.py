@@ -1,0 +1,136 @@
+"""Terms as blocks of columns: which factors get contrasts, the columns' names, and their values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from regx._inputs.columns import EVERY_ROW, Rows
+from regx._inputs.factors import Coding, Factor
+from regx._inputs.layout import Term
+
+# A fit holds the design and at most one working copy of it, and a few k × k matrices.
+_COPIES, _SQUARES = 2, 4
+
+
+class Part(NamedTuple):
+    """One variable in one term."""
+
+    variable: int
+    full: bool
+    """Whether a factor has a column for each level, rather than contrasts."""
+
+
+Block = tuple[Part, ...]
+
+
+def plan(
+    terms: Sequence[Sequence[int]], codings: Sequence[Coding], intercept: bool
+) -> tuple[Block, ...]:
+    """Choose each factor's coding in each term by R's rule.
+
+    A factor gets contrasts where the rest of the term lies within an earlier term. Without an
+    intercept, the first factor gets a column for each level.
+    """
+    blocks = []
+    earlier: list[set[int]] = [set()]
+    lacks_constant = not intercept
+    for term in terms:
+        parts = []
+        for variable in term:
+            full = False
+            if isinstance(codings[variable], Factor):
+                rest = set(term) - {variable}
+                full = lacks_constant or not any(rest <= other for other in earlier)
+                lacks_constant = False
+            parts.append(Part(variable, full))
+        blocks.append(tuple(parts))
+        earlier.append(set(term))
+    return tuple(blocks)
+
+
+def width(block: Block, codings: Sequence[Coding]) -> int:
+    return math.prod(codings[variable].width(full) for variable, full in block)
+
+
+def describe(
+    blocks: Sequence[Block], codings: Sequence[Coding]
+) -> tuple[tuple[str, ...], tuple[Term, ...]]:
+    """The names of the columns, and the terms that they belong to."""
+    names: list[str] = []
+    terms = []
+    for block in blocks:
+        start = len(names)
+        labels = [codings[variable].labels(full) for variable, full in block]
+        names += map(":".join, _combinations(labels))
+        factors = [codings[variable].name for variable, _ in block]
+        terms.append(Term(":".join(factors), tuple(range(start, len(names))), frozenset(factors)))
+    return tuple(names), tuple(terms)
+
+
+def fill(
+    blocks: Sequence[Block],
+    codings: Sequence[Coding],
+    values: Sequence[np.ndarray],
+    rows: Rows,
+    count: int,
+    dtype: type[np.floating],
+) -> np.ndarray:
+    """The (n, k) design of the chosen rows among `count`, written once, a column at a time."""
+    size = count if rows is EVERY_ROW else int(np.count_nonzero(rows))
+    refuse_oversized(blocks, codings, size, dtype)
+    design = np.empty((sum(width(block, codings) for block in blocks), size), dtype)
+    targets = iter(design)
+    with np.errstate(all="ignore"):
+        for block in blocks:
+            parts = [(codings[v], values[v][rows], full) for v, full in block]
+            for choice in _combinations([range(c.width(full)) for c, _, full in parts]):
+                first, *others = (
+                    coding.column(x, j, full)
+                    for (coding, x, full), j in zip(parts, choice, strict=True)
+                )
+                target = next(targets)
+                target[...] = first
+                for other in others:
+                    target *= other
+    return design.T
+
+
+def refuse_oversized(
+    blocks: Sequence[Block], codings: Sequence[Coding], rows: int, dtype: type[np.floating]
+) -> None:
+    """Raise, naming the widest term, if the fit would need more memory than the machine has."""
+    columns = sum(width(block, codings) for block in blocks)
+    squares = _SQUARES * min(rows, columns) * columns
+    needed = (_COPIES * rows * columns + squares) * np.dtype(dtype).itemsize
+    if needed <= (memory := _memory()):
+        return
+    widest = max(blocks, key=lambda block: width(block, codings))
+    name = ":".join(codings[variable].name for variable, _ in widest)
+    cause = (
+        f"The term {name!r} alone has {width(widest, codings):,} columns: leave it out if it is "
+        "an ID, or merge its levels. Otherwise, fit"
+        if width(widest, codings) > 1
+        else "Fit"
+    )
+    raise ValueError(
+        f"A design of {rows:,} rows and {columns:,} columns needs about {needed / 1e9:,.1f} GB of "
+        f"memory, and this machine has {memory / 1e9:,.1f} GB. {cause} in chunks with ols_stream."
+    )
+
+
+def _memory() -> float:
+    # Windows has no sysconf, but neither does it grant memory that it lacks.
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def _combinations(options: Sequence[Sequence]) -> Iterator[tuple]:
+    """Every choice of one from each, the first varying fastest, as in R."""
+    return (choice[::-1] for choice in itertools.product(*reversed(options)))

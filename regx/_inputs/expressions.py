@@ -1,0 +1,285 @@
+"""Evaluating a formula's variables, and evaluating them the same way on new rows."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import functools
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regx._inputs.columns import EVERY_ROW, Column, Rows, to_column
+from regx._inputs.formulas import Variable
+from regx._inputs.spelling import suggestion
+from regx._inputs.text import refuse_disguised
+
+# Calls that must see incomplete rows too: to find a row's true neighbours, or to fill its gaps.
+_NEIGHBOURS = frozenset({"lag", "shift", "diff", "pct_change", "rolling", "cumsum"})
+_FILLS = frozenset({"fillna", "ffill", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"})
+# Enough rows that an expression which looks at other rows will hardly agree on them by chance.
+_PROBE_ROWS = 32
+
+
+class _Module(NamedTuple):
+    """A module by its name, since modules do not pickle."""
+
+    name: str
+
+
+class _Program(NamedTuple):
+    code: CodeType
+    names: frozenset[str]
+    called: frozenset[str]
+
+
+def capture(
+    free: tuple[str, ...], context: Mapping[str, Any], columns: tuple[str, ...]
+) -> dict[str, Any]:
+    """The caller's values for a formula's free names, as they are now."""
+    from regx._inputs.transforms import NAMESPACE
+
+    scope = {}
+    for name in free:
+        if name in context and name not in ("C", "I"):
+            value = context[name]
+            if isinstance(value, list | dict | set | np.ndarray):
+                value = copy.copy(value)
+            scope[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
+        elif name not in NAMESPACE and not hasattr(builtins, name):
+            raise ValueError(
+                f"The formula uses {name!r}, which is not a column, a variable or a function. "
+                f"{suggestion(name, columns)}"
+            )
+    return scope
+
+
+@dataclass
+class Expression:
+    """A variable, the caller's values that it uses, and what it learned from the first rows."""
+
+    variable: Variable
+    scope: dict[str, Any] = field(default_factory=dict)
+    memory: dict[int, Any] = field(default_factory=dict)
+    """By call: a summary such as `x.mean()`, or the state of a transform such as `poly`."""
+    portable: bool = True
+    """False if it was seen to depend on other rows in a way that `memory` does not hold."""
+
+    @property
+    def uses_neighbours(self) -> bool:
+        return self._calls(_NEIGHBOURS)
+
+    @property
+    def fills_gaps(self) -> bool:
+        return self._calls(_FILLS)
+
+    def learn(self, columns: Mapping[str, Column], rows: Rows, count: int) -> Column:
+        """The value in each of `count` rows, learning from the complete `rows`."""
+        result = self._evaluate(columns, rows, count, learning=True)
+        if self.variable.source and not self.uses_neighbours:
+            self.portable = bool(self.variable.columns) and self._repeats(result, columns, rows)
+        return result
+
+    def apply(self, columns: Mapping[str, Column], rows: Rows, count: int) -> Column:
+        """The value in each of `count` new rows."""
+        if not self.portable:
+            raise ValueError(
+                f"{self.variable.name} is not a function of one row's columns, so it cannot be "
+                "computed for new rows. Make it a column of the data, or use center, scale or poly."
+            )
+        return self._evaluate(columns, rows, count, learning=False)
+
+    def _calls(self, functions: frozenset[str]) -> bool:
+        source = self.variable.source
+        return source is not None and bool(_compile(source).called & functions)
+
+    def _repeats(self, result: Column, columns: Mapping[str, Column], rows: Rows) -> bool:
+        """Whether a few rows, taken by themselves, get the values that they had among all."""
+        count = len(result.values)
+        few = np.arange(min(count, _PROBE_ROWS)) if rows is EVERY_ROW else np.flatnonzero(rows)
+        few = few[: min(_PROBE_ROWS, (len(few) + 1) // 2)]
+        part = {name: columns[name].take(few) for name in self.variable.columns}
+        try:
+            again = self._evaluate(part, EVERY_ROW, len(few), learning=False)
+        except ValueError:
+            return False
+        first, second = _comparable(result.take(few)), _comparable(again)
+        if result.is_coded or again.is_coded or first.shape != second.shape:
+            return first.tolist() == second.tolist()
+        # Vectorised functions may round differently at another length: allow half the digits.
+        tolerance = np.sqrt(np.finfo(np.result_type(first, np.float32)).eps)
+        scale = np.max(np.abs(first), initial=0, where=np.isfinite(first))
+        return np.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+    def _evaluate(
+        self, columns: Mapping[str, Column], rows: Rows, count: int, *, learning: bool
+    ) -> Column:
+        variable = self.variable
+        if variable.source is None:
+            return columns[variable.columns[0]]
+        if self.uses_neighbours or self.fills_gaps:
+            rows = EVERY_ROW
+        size = count if rows is EVERY_ROW else int(np.count_nonzero(rows))
+        if size == 0 and not learning:
+            return Column("number", np.full(count, np.nan))
+        program = _compile(variable.source)
+        scope = self._names(program)
+        scope["_call_"] = functools.partial(self._call, size, learning)
+        for alias, name in zip(variable.aliases, variable.columns, strict=True):
+            scope[f"{alias}raw"] = column = columns[name].take(rows)
+            if alias in program.names:
+                scope[alias] = _to_series(column)
+        try:
+            with np.errstate(all="ignore"):
+                result = _to_result(eval(program.code, scope), variable.name, size)
+        except Exception as error:
+            for name in variable.columns:
+                if f"{variable.aliases[variable.columns.index(name)]}raw" not in program.names:
+                    refuse_disguised(columns[name], name)
+            raise ValueError(f"Cannot compute {variable.name}: {error}") from error
+        return _spread(result, rows, count)
+
+    def _names(self, program: _Program) -> dict[str, Any]:
+        from regx._inputs.transforms import NAMESPACE
+
+        scope = {**NAMESPACE, "_float_": _to_float}
+        for name, value in self.scope.items():
+            if isinstance(value, _Module):
+                scope[name] = importlib.import_module(value.name)
+            # As in R, a variable named `scale` or `log` does not hide the function.
+            elif callable(value) or name not in program.called:
+                scope[name] = value
+        return scope
+
+    def _call(
+        self, size: int, learning: bool, key: int, function: Any, /, *args: Any, **options: Any
+    ) -> Any:
+        """Make one call of the expression, keeping what it learns from the rows as a whole."""
+        import pandas as pd
+
+        if getattr(function, "__is_stateful_transform__", False):
+            x = np.asarray(args[0], dtype=float)
+            finite = np.isfinite(x)
+            rows = EVERY_ROW if finite.all() else finite
+            state = self.memory.get(key, {})
+            values = _to_array(function(x[rows], *args[1:], _state=state, **options))
+            if learning and state:
+                self.memory[key] = state
+            return _spread(Column("number", values), rows, len(x)).values
+        if key in self.memory:
+            return self.memory[key]
+        result = function(*args, **options)
+        is_array = isinstance(result, np.ndarray | pd.Series)
+        if learning and (
+            result.shape[:1] != (size,) if is_array else pd.api.types.is_scalar(result)
+        ):
+            self.memory[key] = result
+        return result
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Sends calls on columns through `Expression._call`, and does arithmetic in floating point."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if "_regx_" not in ast.unparse(node):
+            return node
+        first = node.args[0] if node.args else None
+        makes_factor = ast.unparse(node.func) in ("C", "factor", "relevel")
+        if makes_factor and isinstance(first, ast.Name):
+            first.id += "raw"
+        self.generic_visit(node)
+        self.calls += 1
+        return _invoke("_call_", [ast.Constant(self.calls), node.func, *node.args], node.keywords)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.BitAnd | ast.BitOr):
+            node.left, node.right = (_invoke("_float_", [x], []) for x in (node.left, node.right))
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.USub):
+            node.operand = _invoke("_float_", [node.operand], [])
+        return node
+
+    def _leave(self, node: ast.expr) -> ast.expr:
+        """A call that is made once for each value summarises nothing."""
+        return node
+
+    visit_Lambda = visit_ListComp = visit_GeneratorExp = visit_DictComp = visit_SetComp = _leave
+
+
+def _invoke(name: str, args: list[ast.expr], keywords: list[ast.keyword]) -> ast.Call:
+    return ast.Call(ast.Name(name, ast.Load()), args, keywords)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile(source: str) -> _Program:
+    tree = ast.parse(source, mode="eval")
+    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    called = frozenset(ast.unparse(function).rpartition(".")[2] for function in calls)
+    tree = ast.fix_missing_locations(_Rewriter().visit(tree))
+    names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return _Program(compile(tree, "<formula>", "eval"), names, called)
+
+
+def _to_float(value: Any) -> Any:
+    is_whole = getattr(getattr(value, "dtype", None), "kind", "O") in "iub"
+    return value.astype(float) if is_whole and value.ndim else value
+
+
+def _to_series(column: Column) -> Any:
+    """What an expression sees, whatever the frame's library: a pandas series of its own."""
+    import pandas as pd
+
+    if column.kind == "category":
+        return pd.Series(pd.Categorical.from_codes(column.values, column.levels, ordered=True))
+    if column.kind == "text":
+        return pd.Series(np.array([*column.levels, None], object)[column.values], dtype=object)
+    if column.kind == "time":
+        return pd.Series(column.times, copy=True)
+    is_mask = column.kind == "boolean" and column.gaps() is None
+    return pd.Series(column.values.astype(bool if is_mask else float), copy=False)
+
+
+def _to_array(value: Any) -> np.ndarray:
+    value = getattr(value, "__wrapped__", value)
+    return np.column_stack(list(value.values())) if isinstance(value, dict) else np.asarray(value)
+
+
+def _to_result(value: Any, name: str, size: int) -> Column:
+    if not isinstance(value, Column):
+        if np.ndim(value) == 2:
+            value = Column("number", np.asarray(value, dtype=float))
+        elif np.ndim(value) == 1:
+            value = to_column(value, name)
+        else:
+            raise ValueError(f"it is one {type(value).__name__}, not a column of the data")
+    if len(value.values) != size:
+        raise ValueError(f"it has {len(value.values)} values for {size} rows")
+    return value
+
+
+def _spread(column: Column, rows: Rows, count: int) -> Column:
+    """Values of the chosen rows, put back among all the rows."""
+    if rows is EVERY_ROW:
+        return column
+    gap = np.array(-1, column.values.dtype) if column.is_coded else np.nan
+    values = np.full((count, *column.values.shape[1:]), gap)
+    values[rows] = column.values
+    return column._replace(values=values, times=None)
+
+
+def _comparable(column: Column) -> np.ndarray:
+    if column.is_coded:
+        return np.array([column.levels[j] if j >= 0 else None for j in column.values], object)
+    return _to_float(column.values)

@@ -1,0 +1,199 @@
+"""The text of a formula, parsed into responses and terms in R's order."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from regx._inputs.spelling import suggestion
+from regx._inputs.tables import find
+
+# Columns are swapped for aliases before anything is parsed, so that no column's name is ever code.
+_ALIAS = re.compile(r"_regx_(\d+)_")
+_NAME = r"[^\W\d][\w\u0300-\u036f]*"
+_PIECE = re.compile(
+    rf"""`(?P<ticked>[^`]+)`
+    | \bQ\(\s*(?P<quote>["'])(?P<quoted>.+?)(?P=quote)\s*\)
+    | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | %in%
+    | (?<![\w.])(?P<word>{_NAME}(?:\.\w+)*)(?P<use>\s*(?:\(|=(?!=)))?
+    | (?P<sign>[~^\n])""",
+    re.VERBOSE,
+)
+_SEPARATOR = "\0"
+
+
+class Variable(NamedTuple):
+    """A column, or an expression in columns, such as `log(price)`."""
+
+    name: str
+    columns: tuple[str, ...]
+    source: str | None = None
+    """Python code in which `aliases` stand for `columns`. None for a column by itself."""
+    aliases: tuple[str, ...] = ()
+
+
+class Formula(NamedTuple):
+    """A parsed formula. Each term is the product of its variables."""
+
+    responses: tuple[Variable, ...]
+    terms: tuple[tuple[Variable, ...], ...]
+    intercept: bool
+    free: tuple[str, ...] = ()
+    """The names in it that are not columns: functions and constants."""
+
+    @property
+    def predictors(self) -> tuple[Variable, ...]:
+        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+
+@functools.lru_cache(maxsize=256)
+def words(text: str) -> tuple[str, ...]:
+    """The names that a formula may use as variables."""
+    found = (m["word"] for m in _PIECE.finditer(text) if m["word"] and not m["use"])
+    return tuple(dict.fromkeys(word.partition(".")[0] for word in found))
+
+
+@functools.lru_cache(maxsize=256)
+def parse(text: str, columns: tuple[str, ...], outside: tuple[str, ...] = ()) -> Formula:
+    """Parse a formula over `columns`, and over vectors from `outside` that `.` leaves out."""
+    from formulaic.errors import FormulaicError
+
+    names = columns + outside
+    sides = _PIECE.sub(lambda piece: _disguise(piece, names), text).split(_SEPARATOR)
+    if len(sides) != 2 or not all(side.strip() for side in sides):
+        raise ValueError(
+            f"A formula has a response, one `~` and terms, as in 'y ~ a + b'; received {text!r}."
+        )
+    try:
+        left = [ast.unparse(node) for node in _responses(sides[0])]
+        taken = set(_ALIAS.findall(sides[0]))
+        others = [f"_regx_{j}_" for j in range(len(columns)) if str(j) not in taken]
+        terms, mentioned = _terms(sides[1], others, names)
+        variables = {source: _variable(source, names) for source in (*left, *mentioned)}
+    except (SyntaxError, FormulaicError) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else str(error).partition("\n")[0]
+        raise ValueError(
+            f"Cannot read the formula {text!r}: {_reveal(cause, names).rstrip('.')}. Put names "
+            "with spaces or signs between backticks, and arithmetic inside I(...)."
+        ) from None
+    for source in left:
+        if [source] in terms:
+            raise ValueError(f"{variables[source].name!r} is on both sides of {text!r}.")
+    # As R orders them: terms by degree, and a term's variables as they first appear.
+    place = {source: j for j, source in enumerate(mentioned)}
+    ordered = sorted((sorted(t, key=place.__getitem__) for t in terms if t != ["1"]), key=len)
+    sources = (v.source for v in variables.values() if v.source)
+    return Formula(
+        responses=tuple(variables[source] for source in left),
+        terms=tuple(tuple(variables[source] for source in term) for term in ordered),
+        intercept=["1"] in terms,
+        free=tuple(dict.fromkeys(name for source in sources for name in _free_names(source))),
+    )
+
+
+def _disguise(piece: re.Match[str], names: tuple[str, ...]) -> str:
+    """One piece of a formula, with an alias for a column and Python's spelling for R's."""
+    if piece["sign"]:
+        return {"~": _SEPARATOR, "^": "**", "\n": " "}[piece["sign"]]
+    if name := piece["ticked"] or piece["quoted"]:
+        if (column := find(name, names)) is None:
+            raise ValueError(f"The data has no column {name!r}. {suggestion(name, names)}")
+        return f"_regx_{names.index(column)}_"
+    if not piece["word"]:
+        return piece[0]
+    if piece["word"] == "as.factor":
+        return piece[0].removeprefix("as.")
+    # A name may hold dots, so the longest that is a column wins; what is called is not a column.
+    parts = piece["word"].split(".")
+    for count in range(len(parts) - bool(piece["use"]), 0, -1):
+        name = ".".join(parts[:count])
+        if (column := find(name, names)) is not None:
+            return f"_regx_{names.index(column)}_{piece[0][len(name) :]}"
+    return piece[0]
+
+
+def _reveal(source: str, names: tuple[str, ...]) -> str:
+    def spelled(alias: re.Match[str]) -> str:
+        name = names[int(alias[1])]
+        return name if name.replace(".", "_").isidentifier() else f"`{name}`"
+
+    return _ALIAS.sub(spelled, source)
+
+
+def _variable(source: str, names: tuple[str, ...]) -> Variable:
+    if alias := _ALIAS.fullmatch(source):
+        name = names[int(alias[1])]
+        return Variable(name, (name,))
+    ast.parse(source, mode="eval")
+    used = {alias[0]: names[int(alias[1])] for alias in _ALIAS.finditer(source)}
+    return Variable(_reveal(source, names), tuple(used.values()), source, tuple(used))
+
+
+def _free_names(source: str) -> list[str]:
+    nodes = list(ast.walk(ast.parse(source, mode="eval")))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    return [node.id for node in names if node.id not in bound and not _ALIAS.fullmatch(node.id)]
+
+
+def _responses(side: str) -> list[ast.expr]:
+    """Several responses for `a + b`, `(a, b)` or `cbind(a, b)`; anything else is arithmetic."""
+
+    def summands(node: ast.expr) -> list[ast.expr]:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            return [*summands(node.left), node.right]
+        return [node]
+
+    node = ast.parse(side.strip(), mode="eval").body
+    if isinstance(node, ast.Tuple | ast.Set) and node.elts:
+        return node.elts
+    if isinstance(node, ast.Call) and ast.unparse(node.func) == "cbind" and node.args:
+        return [*node.args, *(keyword.value for keyword in node.keywords)]
+    parts = summands(node)
+    return parts if all(isinstance(part, ast.Name | ast.Call) for part in parts) else [node]
+
+
+def _terms(
+    side: str, others: list[str], names: tuple[str, ...]
+) -> tuple[list[list[str]], list[str]]:
+    """The sources of each term's variables, and those of all variables in written order."""
+    from formulaic.parser import DefaultFormulaParser
+
+    parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
+    context: dict[str, Any] = {"__formulaic_variables_available__": others}
+    tree: Any = parser.get_ast(side, context=context)
+    context["__formulaic_variables_used_lhs__"] = []
+
+    def expand(node: Any) -> list[list[str]]:
+        return [[f.expr for f in term.factors] for term in node.to_terms(context=context)]
+
+    mentioned: list[str] = []
+    for node in _nodes(tree):
+        symbol = node.operator.symbol if hasattr(node, "operator") else None
+        if symbol in (None, "."):
+            mentioned += [term[0] for term in expand(node) if not term[0][0].isdigit()]
+        elif symbol in ("**", "*", ":") and len(base := expand(node.args[0])) == 1:
+            power = ":".join(expand(node.args[1])[0]) if symbol == "**" else "2"
+            if symbol == "**" or base == expand(node.args[1]):
+                name = _reveal("*".join(base[0]), names)
+                raise ValueError(
+                    f"In a formula, {name} crossed with itself is just {name}. "
+                    f"For a power, write I({name}**{power})."
+                )
+    terms = expand(tree)
+    for term in terms:
+        if term != ["1"] and not set(term) <= set(mentioned):
+            raise SyntaxError(f"the term {':'.join(term)} holds a number or an unusable name")
+    return terms, list(dict.fromkeys(mentioned))
+
+
+def _nodes(tree: Any) -> Iterator[Any]:
+    """The nodes of a tree from left to right. A sum of many terms is too deep for recursion."""
+    stack = [tree]
+    while stack:
+        yield (node := stack.pop())
+        stack.extend(reversed(list(getattr(node, "args", ()))))

@@ -1,0 +1,194 @@
+"""Linear hypotheses written as text, such as "tv = 0, radio = 2 * news". Nothing is evaluated."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from regx._inputs.layout import INTERCEPT
+from regx._inputs.spelling import listing, suggestion
+
+_NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])")
+_SIGN = re.compile(r"==?|[-+*/(),;\n]")
+_QUOTED = re.compile(r"`([^`]+)`")
+_WORD = re.compile(r"(?:\[[^\]]*\]|(?<=\w)\([^)]*\)|[^\s=+\-*/(),;])+")
+# What may follow a name, so that "x" is not read out of "x2", "x:z" or "x[T.b]".
+_BOUNDARY = re.compile(r"\s*(?:[-+*/=),;\n]|$)|\s")
+_DEEPEST = 50
+
+Token = str | int | float
+"""A sign, the position of a coefficient, or a number."""
+
+
+def parse(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Read equations about the coefficients as Lβ = value.
+
+    Equations are separated by commas, semicolons or line breaks. `a = b = 0` is two equations,
+    and a bare `a` means `a = 0`. Names are written as they are printed, or between backticks.
+
+    Returns
+    -------
+    L : (q, p) array
+    value : (q,) array
+
+    Examples
+    --------
+    >>> parse("tv = 1, radio = 2 * news", ["tv", "radio", "news"])
+    (array([[ 1.,  0.,  0.],
+           [ 0.,  1., -2.]]), array([1., 0.]))
+    """
+    with np.errstate(all="ignore"):
+        rows = np.array(_Reader(text, tuple(names)).equations())
+    if not np.isfinite(rows).all():
+        raise ValueError(f"The hypothesis {text!r} divides by zero or holds too large a number.")
+    if not rows[:, :-1].any(axis=1).all():
+        raise ValueError(f"An equation in the hypothesis {text!r} involves no coefficient.")
+    return rows[:, :-1] + 0.0, 0.0 - rows[:, -1]
+
+
+class _Reader:
+    """Recursive descent. A linear form is its p multipliers followed by its constant."""
+
+    def __init__(self, text: str, names: tuple[str, ...]) -> None:
+        self.text = text
+        self.size = len(names) + 1
+        self.pending = _tokens(unicodedata.normalize("NFC", text), names)[::-1]
+
+    def equations(self) -> list[np.ndarray]:
+        rows = []
+        while self.pending:
+            if self.take(",", ";", "\n"):
+                continue
+            sides = [self.sum(0)]
+            while self.take("=", "=="):
+                sides.append(self.sum(0))
+            if self.pending and self.pending[-1] not in (",", ";", "\n"):
+                raise self.fault("a sign such as `*`, `+`, `=` or `,` is missing or misplaced")
+            rows += [left - right for left, right in itertools.pairwise(sides)] or sides
+        if not rows:
+            raise self.fault("it is empty")
+        return rows
+
+    def sum(self, depth: int) -> np.ndarray:
+        total = self.product(depth)
+        while sign := self.take("+", "-"):
+            total = total + self.product(depth) * (1 if sign == "+" else -1)
+        return total
+
+    def product(self, depth: int) -> np.ndarray:
+        left = self.atom(depth)
+        while sign := self.take("*", "/"):
+            right = self.atom(depth)
+            if sign == "*" and not left[:-1].any():
+                left, right = right, left
+            if right[:-1].any():
+                raise self.fault("it must be linear, and an interaction is named with `:`")
+            left = left * right[-1] if sign == "*" else left / right[-1]
+        return left
+
+    def atom(self, depth: int) -> np.ndarray:
+        if depth > _DEEPEST:
+            raise self.fault("it is nested too deeply")
+        if sign := self.take("+", "-"):
+            return self.atom(depth + 1) * (1 if sign == "+" else -1)
+        if self.take("("):
+            inner = self.sum(depth + 1)
+            if not self.take(")"):
+                raise self.fault("a `)` is missing")
+            return inner
+        if not self.pending or isinstance(token := self.pending.pop(), str):
+            raise self.fault("a name or a number is missing")
+        form = np.zeros(self.size)
+        if isinstance(token, int):
+            form[token] = 1
+            return form
+        form[-1] = token
+        # "2 news" is a product, as in car.
+        if self.pending and isinstance(self.pending[-1], int):
+            self.pending.append("*")
+        return form
+
+    def take(self, *signs: str) -> Token | None:
+        return self.pending.pop() if self.pending and self.pending[-1] in signs else None
+
+    def fault(self, cause: str) -> ValueError:
+        return ValueError(
+            f"Cannot read the hypothesis {self.text!r}: {cause}. Write it like 'a = 0, b = 2 * c'."
+        )
+
+
+def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
+    tokens: list[Token] = []
+    at = 0
+    while at < len(text):
+        end, found = _name_at(text, at, names)
+        number = _NUMBER.match(text, at)
+        if number and number.end() >= end:
+            if number.end() == end and "`" not in text:
+                raise ValueError(
+                    f"In the hypothesis {text!r}, {number[0]} is both a number and a name. "
+                    f"Write the name as `{number[0]}`."
+                )
+            tokens.append(float(number[0]))
+            end = number.end()
+        elif len(found) > 1:
+            raise ValueError(
+                f"{text[at:end]!r} could be any of {listing([names[j] for j in found])}. "
+                "Rename the columns, or give the hypothesis as a matrix."
+            )
+        elif found:
+            tokens.append(found[0])
+        elif sign := _SIGN.match(text, at):
+            tokens.append(sign[0])
+            end = sign.end()
+        elif text[at].isspace():
+            end = at + 1
+        else:
+            match = _QUOTED.match(text, at) or _WORD.match(text, at)
+            word = match[0].strip("`") if match else text[at:]
+            raise ValueError(
+                f"The hypothesis names {word!r}, which is not a coefficient. "
+                f"{suggestion(word, names)}"
+            )
+        at = end
+    return tokens
+
+
+def _name_at(text: str, at: int, names: tuple[str, ...]) -> tuple[int, list[int]]:
+    """Where the longest name that starts here ends, and the coefficients that it may mean."""
+    best, found = (at, False), []
+    for position, name, pattern in _spellings(names).get(text[at : at + 2].lstrip("`")[:1], ()):
+        match = pattern.match(text, at)
+        if match and _BOUNDARY.match(text, match.end()):
+            rank = (match.end(), match[0] in (name, f"`{name}`"))
+            if rank > best:
+                best, found = rank, []
+            if rank == best:
+                found.append(position)
+    return best[0], found
+
+
+@functools.lru_cache(maxsize=32)
+def _spellings(names: tuple[str, ...]) -> dict[str, list[tuple[int, str, re.Pattern[str]]]]:
+    """By first character, each name with a pattern for the ways in which it may be typed."""
+    spellings: dict[str, list[tuple[int, str, re.Pattern[str]]]] = {}
+    listed = [(j, unicodedata.normalize("NFC", name)) for j, name in enumerate(names) if name]
+    if INTERCEPT in names and "(Intercept)" not in names:
+        listed.append((names.index(INTERCEPT), "(Intercept)"))
+    for position, name in listed:
+        exact = re.escape(name)
+        ways = [f"`{exact}`", exact] if not name.isspace() else [f"`{exact}`"]
+        if "(" in name or ":" in name:
+            # A term is printed in a standard form: I(x^2) as I(x ** 2), and "a" as 'a'.
+            pieces = re.findall(r"\*\*|\w+|[^\s`]", name)
+            loose = {"**": r"(?:\*\*|\^)", "'": "['\"]"}
+            ways.append("`?" + r"[ `]*".join(loose.get(p, re.escape(p)) for p in pieces) + "`?")
+        pattern = re.compile("|".join(ways))
+        for first in {name[:2].lstrip("`")[:1], f"`{name}"[:2].lstrip("`")[:1], name[0]}:
+            spellings.setdefault(first, []).append((position, name, pattern))
+    return spellings

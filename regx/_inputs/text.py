@@ -1,0 +1,75 @@
+"""Telling text that names categories from numbers, dates and IDs that arrived as text."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from regx._inputs.columns import Column
+from regx._inputs.spelling import listing
+
+_DIGITS = r"(?:\d[\d.,'’\s]*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_AMOUNT = rf"[\s'(<>=+\-−–$€£¥₹]*{_DIGITS}[\s)%\-$€£¥₹]*"
+_NUMBER = re.compile(_AMOUNT)
+_MEASURE = re.compile(rf"(?:[A-Z]{{3}}\s)?{_AMOUNT}(?:[^\W\d_]|[°/]){{0,6}}\s*")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"\s*(?:\d{{1,4}}[-/. ](?:\d\d?|{_MONTH})[-/. ]|{_MONTH} \d\d?,? )\d{{2,4}}(?:[T ].*)?",
+    re.IGNORECASE,
+)
+# Up to this many values such as "3 months" are doses or grades. More are measurements or IDs.
+_MANY_LEVELS = 20
+# Levels examined, spread evenly over all of them, so that a million IDs are refused at once.
+_SAMPLE = 500
+
+
+def refuse_disguised(column: Column, name: str) -> None:
+    """Raise if most of a text column's values are numbers or dates."""
+    if column.kind != "text":
+        return
+    levels = column.levels
+    sample = levels[:: 1 + len(levels) // _SAMPLE]
+    number = _MEASURE if len(levels) > _MANY_LEVELS else _NUMBER
+    for pattern, content in ((_DATE, "dates"), (number, "numbers")):
+        if 2 * sum(pattern.fullmatch(level) is not None for level in sample) <= len(sample):
+            continue
+        culprits = [level for level in levels[: 100 * _SAMPLE] if not _is_float(level)]
+        odd = [level for level in culprits if not pattern.fullmatch(level)] or culprits
+        because = f"because of {listing(odd, 3)}" if odd else f"such as {listing(levels[:3])}"
+        raise ValueError(
+            f"Column {name!r} holds {content} as text, {because}. Convert it to {content} (when "
+            "loading, name the marks for missing values and for decimals). If its "
+            f"{len(levels):,} values are categories, {_as_factor(name)}."
+        )
+
+
+def refuse_doubtful(column: Column, name: str, levels: Sequence[str], rows: int) -> None:
+    """Raise unless a text column, with these `levels` in `rows` rows, is plainly a factor."""
+    refuse_disguised(column, name)
+    if len(levels) == rows > _MANY_LEVELS:
+        raise ValueError(
+            f"Column {name!r} has a different value in each of its {rows:,} rows, like an ID, so "
+            "as a factor it would fit every row exactly. Leave it out of the model."
+        )
+    seen: dict[str, str] = {}
+    for level in levels:
+        twin = seen.setdefault(unicodedata.normalize("NFC", " ".join(level.split())), level)
+        if twin != level:
+            raise ValueError(
+                f"Column {name!r} has the levels {twin!a} and {level!a}, which differ only in "
+                f"spaces or in how accents are encoded. Make them one, or {_as_factor(name)}."
+            )
+
+
+def _as_factor(name: str) -> str:
+    spelled = name if name.isidentifier() else f"`{name}`"
+    return f"give the column a categorical dtype or write C({spelled})"
+
+
+def _is_float(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
