@@ -38,23 +38,33 @@ class Column(NamedTuple):
         mask = self.values < 0 if self.is_coded else np.isnan(self.values)
         if not mask.any():
             return None
-        return mask if mask.ndim == 1 else mask.any(axis=1)
+        return mask if mask.ndim == 1 else np.asarray(mask.any(axis=1))
 
     def take(self, rows: Rows) -> Column:
         times = None if self.times is None else self.times[rows]
         return self._replace(values=self.values[rows], times=times)
 
 
+def size_of(rows: Rows, count: int) -> int:
+    """How many rows a mask, or `EVERY_ROW`, chooses among `count`."""
+    return count if isinstance(rows, slice) else int(np.count_nonzero(rows))
+
+
+def frame_library(obj: object) -> str | None:
+    """The frame library that an object comes from, found without importing any."""
+    cls: Any = type(obj)
+    return _library(cls)
+
+
 @functools.lru_cache(maxsize=64)
-def frame_library(cls: type) -> str | None:
-    """The frame library that a class comes from, found without importing any."""
+def _library(cls: Any) -> str | None:
     roots = (base.__module__.partition(".")[0] for base in cls.__mro__)
     return next((root for root in roots if root in ("pandas", "polars", "pyarrow")), None)
 
 
 def to_column(values: Any, what: str) -> Column:
     """Read a series, an array or a list. `what` names it in errors."""
-    library = frame_library(type(values))
+    library = frame_library(values)
     if library == "polars":
         return _from_polars(values, what)
     if library == "pyarrow":

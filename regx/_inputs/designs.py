@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from regx._inputs.columns import EVERY_ROW, Rows
+from regx._inputs.columns import Rows, size_of
 from regx._inputs.factors import Coding, Factor
 from regx._inputs.layout import Term
 
 # A fit holds the design and at most one working copy of it, and a few k × k matrices.
 _COPIES, _SQUARES = 2, 4
+# Bytes that any machine can spare, so that small fits need not ask the system.
+_TRIFLE = 2**27
 
 
 class Part(NamedTuple):
@@ -79,10 +80,10 @@ def fill(
     values: Sequence[np.ndarray],
     rows: Rows,
     count: int,
-    dtype: type[np.floating],
+    dtype: np.dtype,
 ) -> np.ndarray:
     """The (n, k) design of the chosen rows among `count`, written once, a column at a time."""
-    size = count if rows is EVERY_ROW else int(np.count_nonzero(rows))
+    size = size_of(rows, count)
     refuse_oversized(blocks, codings, size, dtype)
     design = np.empty((sum(width(block, codings) for block in blocks), size), dtype)
     targets = iter(design)
@@ -102,13 +103,17 @@ def fill(
 
 
 def refuse_oversized(
-    blocks: Sequence[Block], codings: Sequence[Coding], rows: int, dtype: type[np.floating]
+    blocks: Sequence[Block], codings: Sequence[Coding], rows: int, dtype: np.dtype
 ) -> None:
-    """Raise, naming the widest term, if the fit would need more memory than the machine has."""
+    """Raise, naming the widest term, if the fit would need more memory than is free."""
     columns = sum(width(block, codings) for block in blocks)
     squares = _SQUARES * min(rows, columns) * columns
-    needed = (_COPIES * rows * columns + squares) * np.dtype(dtype).itemsize
-    if needed <= (memory := _memory()):
+    needed = (_COPIES * rows * columns + squares) * dtype.itemsize
+    if needed <= _TRIFLE:
+        return
+    import psutil
+
+    if needed <= (memory := psutil.virtual_memory().available):
         return
     widest = max(blocks, key=lambda block: width(block, codings))
     name = ":".join(codings[variable].name for variable, _ in widest)
@@ -120,15 +125,8 @@ def refuse_oversized(
     )
     raise ValueError(
         f"A design of {rows:,} rows and {columns:,} columns needs about {needed / 1e9:,.1f} GB of "
-        f"memory, and this machine has {memory / 1e9:,.1f} GB. {cause} in chunks with ols_stream."
+        f"memory, and {memory / 1e9:,.1f} GB are free. {cause} in chunks with ols_stream."
     )
-
-
-def _memory() -> float:
-    # Windows has no sysconf, but neither does it grant memory that it lacks.
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _combinations(options: Sequence[Sequence]) -> Iterator[tuple]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from regx._inputs import designs, samples
-from regx._inputs.columns import EVERY_ROW, Column, Kind, Rows
+from regx._inputs.columns import EVERY_ROW, Column, Kind, Rows, recode, size_of, to_labels
 from regx._inputs.designs import Block
 from regx._inputs.expressions import Expression
 from regx._inputs.factors import Coding, Factor, Numeric, find_factor, with_contrasts
-from regx._inputs.formulas import Formula
-from regx._inputs.tables import Table, index_of, is_frame
+from regx._inputs.formulas import Formula, Variable
+from regx._inputs.samples import Sample
+from regx._inputs.spelling import listing
+from regx._inputs.tables import Table, index_of, is_frame, is_labelled
 from regx._inputs.text import refuse_disguised
 
 _CONTENT = {"number": "numbers", "boolean": "numbers", "time": "dates or durations", "text": "text"}
@@ -27,21 +30,31 @@ class Encoding:
     predictors: tuple[Expression, ...]
     responses: tuple[Expression, ...]
     codings: tuple[Coding, ...]
+    """One for each predictor."""
     blocks: tuple[Block, ...]
-    kinds: Mapping[str, Kind]
-    """What each column held when the model was fitted."""
-    dtype: type[np.floating]
+    """One for each term."""
+    originals: Mapping[str, tuple[Kind, Sequence[Any]]]
+    """The kind and levels of each column when the model was fitted."""
+    dtype: np.dtype
 
     def __call__(self, new: Any) -> np.ndarray:
+        """One row for each of `new`, all NaN where a value is missing or a term is not finite."""
         table = Table(self._as_frame(new), "new")
         columns = self.read(table, self.predictors)
-        sample = samples.evaluate(self.predictors, columns, {}, table.rows, learning=False)
-        design = self.design(sample.values, sample.rows, EVERY_ROW, table.rows, self.dtype)
+        sample = samples.for_predicting(self.predictors, columns, table.rows)
+        design = self.design(sample, EVERY_ROW, self.dtype)
         usable = np.isfinite(design).all(axis=1)
-        if sample.rows is not EVERY_ROW:
+        if isinstance(sample.rows, np.ndarray):
             usable &= sample.rows
         design[~usable] = np.nan
         return design
+
+    def __eq__(self, other: object) -> bool:
+        """Equal encodings let fits of one model share a pytree structure and compiled code."""
+        return isinstance(other, Encoding) and _same(vars(self), vars(other))
+
+    def __hash__(self) -> int:
+        return hash(self.blocks)
 
     @property
     def learned(self) -> dict[str, str]:
@@ -50,9 +63,8 @@ class Encoding:
         The reason is "levels" (found in the rows, not declared), "state" (such as the mean in
         `center(x)`) or "rows" (the value depends on other rows, as in `lag(x)`).
         """
-        reasons = {
-            c.name: "levels" for c in self.codings if isinstance(c, Factor) and not c.declared
-        }
+        factors = (coding for coding in self.codings if isinstance(coding, Factor))
+        reasons = {factor.name: "levels" for factor in factors if not factor.declared}
         for expression in (*self.predictors, *self.responses):
             if expression.uses_neighbours or not expression.portable:
                 reasons[expression.variable.name] = "rows"
@@ -61,44 +73,27 @@ class Encoding:
         return reasons
 
     def read(self, table: Table, expressions: Sequence[Expression]) -> dict[str, Column]:
-        """The columns that the expressions use, which must hold what they held at first."""
+        """The columns that the expressions use, in the form that they had at first."""
         columns = read_columns(table, expressions)
-        for name, column in columns.items():
-            was, now = _CONTENT.get(self.kinds[name]), _CONTENT.get(column.kind)
-            gaps = column.gaps() if was and now and was != now else np.True_
-            if table.rows and (gaps is None or not gaps.all()):
-                if was != "text":
-                    refuse_disguised(column, name)
-                raise ValueError(
-                    f"Column {name!r} held {was} when the model was fitted, but now holds {now}"
-                    f"{self._levels_of(name)}. Convert it."
-                )
-        return columns
+        return {name: _like(c, name, *self.originals[name]) for name, c in columns.items()}
 
-    def design(
-        self,
-        values: Sequence[Column],
-        complete: Rows,
-        wanted: Rows,
-        count: int,
-        dtype: type[np.floating],
-    ) -> np.ndarray:
-        """The `wanted` rows of the design, from the values of the predictors."""
-        prepared = [c.prepare(x, complete) for c, x in zip(self.codings, values, strict=True)]
-        return designs.fill(self.blocks, self.codings, prepared, wanted, count, dtype)
-
-    def _levels_of(self, name: str) -> str:
-        factors = (c for c in self.codings if isinstance(c, Factor) and c.name == name)
-        return next((f", while its levels are such as {c.levels[0]!r}" for c in factors), "")
+    def design(self, sample: Sample, rows: Rows, dtype: np.dtype) -> np.ndarray:
+        """The chosen rows of the design. The predictors come first among the sample's values."""
+        pairs = zip(self.codings, sample.values, strict=False)
+        values = [coding.prepare(column, sample.rows) for coding, column in pairs]
+        return designs.fill(self.blocks, self.codings, values, rows, sample.total, dtype)
 
     def _as_frame(self, new: Any) -> Any:
         """A series is one row if it is indexed by the columns' names, or else the one column."""
-        if is_frame(new):
-            return new
         names = list(dict.fromkeys(n for e in self.predictors for n in e.variable.columns))
+        if is_frame(new) or not names:
+            return new
         if (index := index_of(new)) is not None and index.dtype.kind == "O" and names[0] in index:
             return new.to_dict()
-        return {getattr(new, "name", None) or names[0]: new} if len(names) == 1 else new
+        if len(names) == 1 and is_labelled(new):
+            name = getattr(new, "name", None)
+            return {names[0] if name in (None, "") else name: new}
+        return new
 
 
 def read_columns(table: Table, expressions: Sequence[Expression]) -> dict[str, Column]:
@@ -107,29 +102,66 @@ def read_columns(table: Table, expressions: Sequence[Expression]) -> dict[str, C
 
 
 def learn_codings(
-    formula: Formula,
-    values: Sequence[Column],
-    rows: Rows,
-    *,
-    keep_levels: bool,
-    dtype: type[np.floating],
+    formula: Formula, sample: Sample, *, keep_levels: bool, dtype: np.dtype
 ) -> tuple[tuple[Coding, ...], tuple[Block, ...]]:
     """How each predictor is coded, given its values, and the blocks that the terms make."""
     predictors = formula.predictors
     codings: list[Coding] = []
-    for variable, column in zip(predictors, values, strict=True):
+    for variable, column in zip(predictors, sample.values, strict=False):
         # In a formula a boolean is a factor, as in R; in a plain X it is a column of 0 and 1.
-        if column.is_coded or (column.kind == "boolean" and formula.responses):
-            codings.append(find_factor(variable.name, column, rows, keep_levels=keep_levels))
+        if column.is_coded or (column.kind == "boolean" and formula.text):
+            codings.append(find_factor(variable.name, column, sample.rows, keep_levels=keep_levels))
         else:
             codings.append(Numeric(variable.name, *column.values.shape[1:]))
     position = {variable: j for j, variable in enumerate(predictors)}
     terms = [[position[variable] for variable in term] for term in formula.terms]
     blocks = designs.plan(terms, codings, formula.intercept)
-    if values:
-        # Before any matrix of contrasts, which is as large as the design for an ID.
-        designs.refuse_oversized(blocks, codings, len(values[0].values), dtype)
-    for j, (coding, column) in enumerate(zip(codings, values, strict=True)):
+    # Before any matrix of contrasts or list of names, which for an ID are themselves too large.
+    designs.refuse_oversized(blocks, codings, size_of(sample.rows, sample.total), dtype)
+    for j, (coding, column) in enumerate(zip(codings, sample.values, strict=False)):
         if isinstance(coding, Factor) and column.contrasts is not None:
             codings[j] = with_contrasts(coding, column.contrasts)
     return tuple(codings), blocks
+
+
+@functools.lru_cache(maxsize=64)
+def numeric_encoding(names: tuple[str, ...], columns: tuple[str, ...], dtype: np.dtype) -> Encoding:
+    """The encoding that takes columns of numbers as they are."""
+    predictors = tuple(Expression(Variable(a, (b,))) for a, b in zip(names, columns, strict=True))
+    blocks = tuple((designs.Part(j, False),) for j in range(len(names)))
+    originals: dict[str, Any] = dict.fromkeys(columns, ("number", ()))
+    return Encoding(predictors, (), tuple(map(Numeric, names)), blocks, originals, dtype)
+
+
+def _like(column: Column, name: str, kind: Kind, levels: Sequence[Any]) -> Column:
+    """A new column in the form of the original, so that expressions treat the two alike."""
+    if kind == "category":
+        column = to_labels(column)
+        ordered = list(dict.fromkeys((*levels, *column.levels)))
+        return Column(kind, recode(column.values, column.levels, ordered), ordered)
+    if column.kind == "category":
+        is_text = kind == "text" and all(isinstance(level, str) for level in column.levels)
+        return column._replace(kind="text") if is_text else column
+    was, now = _CONTENT[kind], _CONTENT[column.kind]
+    if was == now or (not column.is_coded and np.isnan(column.values).all()):
+        return column
+    refuse_disguised(column, name)
+    raise ValueError(
+        f"Column {name!r} held {was}{f' ({listing(levels)})' if levels else ''} when the model was "
+        f"fitted, but now holds {now}. Convert it."
+    )
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Equality of nested records that hold arrays. What cannot be compared is taken to differ."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, Expression):
+        return _same(vars(a), vars(b))
+    if isinstance(a, dict):
+        return _same(list(a.items()), list(b.items()))
+    if isinstance(a, tuple | list):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if isinstance(a, np.ndarray):
+        return np.array_equal(a, b)
+    return np.isscalar(a) and bool(a == b)

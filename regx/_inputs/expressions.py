@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import ast
-import builtins
-import copy
 import functools
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from regx._inputs.columns import EVERY_ROW, Column, Rows, to_column
+from regx._inputs.columns import EVERY_ROW, Column, Rows, size_of, to_column
 from regx._inputs.formulas import Variable
-from regx._inputs.spelling import suggestion
+from regx._inputs.programs import RAW, compiled
+from regx._inputs.scopes import namespace
 from regx._inputs.text import refuse_disguised
 
 # Calls that must see incomplete rows too: to find a row's true neighbours, or to fill its gaps.
@@ -24,39 +20,6 @@ _NEIGHBOURS = frozenset({"lag", "shift", "diff", "pct_change", "rolling", "cumsu
 _FILLS = frozenset({"fillna", "ffill", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"})
 # Enough rows that an expression which looks at other rows will hardly agree on them by chance.
 _PROBE_ROWS = 32
-
-
-class _Module(NamedTuple):
-    """A module by its name, since modules do not pickle."""
-
-    name: str
-
-
-class _Program(NamedTuple):
-    code: CodeType
-    names: frozenset[str]
-    called: frozenset[str]
-
-
-def capture(
-    free: tuple[str, ...], context: Mapping[str, Any], columns: tuple[str, ...]
-) -> dict[str, Any]:
-    """The caller's values for a formula's free names, as they are now."""
-    from regx._inputs.transforms import NAMESPACE
-
-    scope = {}
-    for name in free:
-        if name in context and name not in ("C", "I"):
-            value = context[name]
-            if isinstance(value, list | dict | set | np.ndarray):
-                value = copy.copy(value)
-            scope[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
-        elif name not in NAMESPACE and not hasattr(builtins, name):
-            raise ValueError(
-                f"The formula uses {name!r}, which is not a column, a variable or a function. "
-                f"{suggestion(name, columns)}"
-            )
-    return scope
 
 
 @dataclass
@@ -96,12 +59,12 @@ class Expression:
 
     def _calls(self, functions: frozenset[str]) -> bool:
         source = self.variable.source
-        return source is not None and bool(_compile(source).called & functions)
+        return source is not None and bool(compiled(source).called & functions)
 
     def _repeats(self, result: Column, columns: Mapping[str, Column], rows: Rows) -> bool:
         """Whether a few rows, taken by themselves, get the values that they had among all."""
         count = len(result.values)
-        few = np.arange(min(count, _PROBE_ROWS)) if rows is EVERY_ROW else np.flatnonzero(rows)
+        few = np.arange(count)[rows]
         few = few[: min(_PROBE_ROWS, (len(few) + 1) // 2)]
         part = {name: columns[name].take(few) for name in self.variable.columns}
         try:
@@ -122,39 +85,28 @@ class Expression:
         variable = self.variable
         if variable.source is None:
             return columns[variable.columns[0]]
-        if self.uses_neighbours or self.fills_gaps:
+        if self.uses_neighbours or self.fills_gaps or not variable.columns:
             rows = EVERY_ROW
-        size = count if rows is EVERY_ROW else int(np.count_nonzero(rows))
+        size = size_of(rows, count)
         if size == 0 and not learning:
             return Column("number", np.full(count, np.nan))
-        program = _compile(variable.source)
-        scope = self._names(program)
+        program = compiled(variable.source)
+        scope = namespace(self.scope, program.called)
+        scope["_float_"] = _to_float
         scope["_call_"] = functools.partial(self._call, size, learning)
         for alias, name in zip(variable.aliases, variable.columns, strict=True):
-            scope[f"{alias}raw"] = column = columns[name].take(rows)
+            scope[alias + RAW] = column = columns[name].take(rows)
             if alias in program.names:
                 scope[alias] = _to_series(column)
         try:
             with np.errstate(all="ignore"):
                 result = _to_result(eval(program.code, scope), variable.name, size)
         except Exception as error:
-            for name in variable.columns:
-                if f"{variable.aliases[variable.columns.index(name)]}raw" not in program.names:
+            for alias, name in zip(variable.aliases, variable.columns, strict=True):
+                if alias in program.names:
                     refuse_disguised(columns[name], name)
             raise ValueError(f"Cannot compute {variable.name}: {error}") from error
         return _spread(result, rows, count)
-
-    def _names(self, program: _Program) -> dict[str, Any]:
-        from regx._inputs.transforms import NAMESPACE
-
-        scope = {**NAMESPACE, "_float_": _to_float}
-        for name, value in self.scope.items():
-            if isinstance(value, _Module):
-                scope[name] = importlib.import_module(value.name)
-            # As in R, a variable named `scale` or `log` does not hide the function.
-            elif callable(value) or name not in program.called:
-                scope[name] = value
-        return scope
 
     def _call(
         self, size: int, learning: bool, key: int, function: Any, /, *args: Any, **options: Any
@@ -180,56 +132,6 @@ class Expression:
         ):
             self.memory[key] = result
         return result
-
-
-class _Rewriter(ast.NodeTransformer):
-    """Sends calls on columns through `Expression._call`, and does arithmetic in floating point."""
-
-    def __init__(self) -> None:
-        self.calls = 0
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        if "_regx_" not in ast.unparse(node):
-            return node
-        first = node.args[0] if node.args else None
-        makes_factor = ast.unparse(node.func) in ("C", "factor", "relevel")
-        if makes_factor and isinstance(first, ast.Name):
-            first.id += "raw"
-        self.generic_visit(node)
-        self.calls += 1
-        return _invoke("_call_", [ast.Constant(self.calls), node.func, *node.args], node.keywords)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        self.generic_visit(node)
-        if not isinstance(node.op, ast.BitAnd | ast.BitOr):
-            node.left, node.right = (_invoke("_float_", [x], []) for x in (node.left, node.right))
-        return node
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        self.generic_visit(node)
-        if isinstance(node.op, ast.USub):
-            node.operand = _invoke("_float_", [node.operand], [])
-        return node
-
-    def _leave(self, node: ast.expr) -> ast.expr:
-        """A call that is made once for each value summarises nothing."""
-        return node
-
-    visit_Lambda = visit_ListComp = visit_GeneratorExp = visit_DictComp = visit_SetComp = _leave
-
-
-def _invoke(name: str, args: list[ast.expr], keywords: list[ast.keyword]) -> ast.Call:
-    return ast.Call(ast.Name(name, ast.Load()), args, keywords)
-
-
-@functools.lru_cache(maxsize=1024)
-def _compile(source: str) -> _Program:
-    tree = ast.parse(source, mode="eval")
-    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    called = frozenset(ast.unparse(function).rpartition(".")[2] for function in calls)
-    tree = ast.fix_missing_locations(_Rewriter().visit(tree))
-    names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return _Program(compile(tree, "<formula>", "eval"), names, called)
 
 
 def _to_float(value: Any) -> Any:

@@ -15,7 +15,7 @@ def used_levels(column: Column, rows: Rows = EVERY_ROW) -> list[Any]:
     """The levels that occur in the chosen rows, in their order."""
     used = np.zeros(len(column.levels) + 1, dtype=bool)
     used[column.values[rows]] = True
-    return [column.levels[j] for j in np.flatnonzero(used[:-1])]
+    return [column.levels[j] for j in np.flatnonzero(used[:-1]).tolist()]
 
 
 def to_numbers(column: Column, name: str) -> np.ndarray:

@@ -8,11 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from regx._inputs.spelling import suggestion
-from regx._inputs.tables import find
+from regx._inputs.spelling import find, suggestion
 
 # Columns are swapped for aliases before anything is parsed, so that no column's name is ever code.
-_ALIAS = re.compile(r"_regx_(\d+)_")
+ALIAS = re.compile(r"_regx_(\d+)_")
 _NAME = r"[^\W\d][\w\u0300-\u036f]*"
 _PIECE = re.compile(
     rf"""`(?P<ticked>[^`]+)`
@@ -38,6 +37,8 @@ class Variable(NamedTuple):
 class Formula(NamedTuple):
     """A parsed formula. Each term is the product of its variables."""
 
+    text: str | None
+    """None for the model of a plain X, in which each column is a term."""
     responses: tuple[Variable, ...]
     terms: tuple[tuple[Variable, ...], ...]
     intercept: bool
@@ -69,7 +70,7 @@ def parse(text: str, columns: tuple[str, ...], outside: tuple[str, ...] = ()) ->
         )
     try:
         left = [ast.unparse(node) for node in _responses(sides[0])]
-        taken = set(_ALIAS.findall(sides[0]))
+        taken = set(ALIAS.findall(sides[0]))
         others = [f"_regx_{j}_" for j in range(len(columns)) if str(j) not in taken]
         terms, mentioned = _terms(sides[1], others, names)
         variables = {source: _variable(source, names) for source in (*left, *mentioned)}
@@ -87,6 +88,7 @@ def parse(text: str, columns: tuple[str, ...], outside: tuple[str, ...] = ()) ->
     ordered = sorted((sorted(t, key=place.__getitem__) for t in terms if t != ["1"]), key=len)
     sources = (v.source for v in variables.values() if v.source)
     return Formula(
+        text=text,
         responses=tuple(variables[source] for source in left),
         terms=tuple(tuple(variables[source] for source in term) for term in ordered),
         intercept=["1"] in terms,
@@ -120,15 +122,15 @@ def _reveal(source: str, names: tuple[str, ...]) -> str:
         name = names[int(alias[1])]
         return name if name.replace(".", "_").isidentifier() else f"`{name}`"
 
-    return _ALIAS.sub(spelled, source)
+    return ALIAS.sub(spelled, source)
 
 
 def _variable(source: str, names: tuple[str, ...]) -> Variable:
-    if alias := _ALIAS.fullmatch(source):
+    if alias := ALIAS.fullmatch(source):
         name = names[int(alias[1])]
         return Variable(name, (name,))
     ast.parse(source, mode="eval")
-    used = {alias[0]: names[int(alias[1])] for alias in _ALIAS.finditer(source)}
+    used = {alias[0]: names[int(alias[1])] for alias in ALIAS.finditer(source)}
     return Variable(_reveal(source, names), tuple(used.values()), source, tuple(used))
 
 
@@ -137,7 +139,7 @@ def _free_names(source: str) -> list[str]:
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     bound |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    return [node.id for node in names if node.id not in bound and not _ALIAS.fullmatch(node.id)]
+    return [node.id for node in names if node.id not in bound and not ALIAS.fullmatch(node.id)]
 
 
 def _responses(side: str) -> list[ast.expr]:

@@ -60,7 +60,7 @@ class _Reader:
         self.pending = _tokens(unicodedata.normalize("NFC", text), names)[::-1]
 
     def equations(self) -> list[np.ndarray]:
-        rows = []
+        rows: list[np.ndarray] = []
         while self.pending:
             if self.take(",", ";", "\n"):
                 continue
@@ -161,7 +161,8 @@ def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
 
 def _name_at(text: str, at: int, names: tuple[str, ...]) -> tuple[int, list[int]]:
     """Where the longest name that starts here ends, and the coefficients that it may mean."""
-    best, found = (at, False), []
+    best = (at, False)
+    found: list[int] = []
     for position, name, pattern in _spellings(names).get(text[at : at + 2].lstrip("`")[:1], ()):
         match = pattern.match(text, at)
         if match and _BOUNDARY.match(text, match.end()):

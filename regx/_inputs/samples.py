@@ -9,85 +9,116 @@ import numpy as np
 
 from regx._inputs.columns import EVERY_ROW, Column, Rows
 from regx._inputs.expressions import Expression
+from regx._inputs.observations import Observations
+
+Gaps = dict[str, np.ndarray]
+"""For each input that lacks values, the rows where it does."""
 
 
 class Sample(NamedTuple):
-    """The value of each expression, and the rows in which nothing is missing."""
+    """The value of each expression in all `total` rows, and the rows that lack nothing."""
 
     values: list[Column]
     rows: Rows
-    gaps: dict[str, np.ndarray]
-    """For each input that lacks values, the rows where it does."""
+    total: int
 
 
-def evaluate(
+def for_predicting(
+    expressions: Sequence[Expression], columns: Mapping[str, Column], total: int
+) -> Sample:
+    """The expressions in new rows, whatever those hold."""
+    gaps = _gaps(_required(expressions, columns))
+    rows = _complete(gaps)
+    values = [expression.apply(columns, rows, total) for expression in expressions]
+    return Sample(values, _complete(gaps | _computed_gaps(expressions, values)), total)
+
+
+def for_fitting(
+    given: Observations,
     expressions: Sequence[Expression],
     columns: Mapping[str, Column],
-    others: Mapping[str, Column],
-    count: int,
+    missing: str,
     *,
     learning: bool,
 ) -> Sample:
-    """Evaluate the expressions on the rows that are complete in `columns` and in `others`."""
-    required = {n for e in expressions if not e.fills_gaps for n in e.variable.columns}
-    inputs = {f"column {name!r}": c for name, c in columns.items() if name in required}
-    gaps = _gaps({**inputs, **others})
-    rows = _complete(gaps)
-    if learning and gaps and not np.any(rows):
-        return Sample([], rows, gaps)
+    """The expressions in rows to be fitted, of which the complete ones must be finite.
+
+    Incomplete rows are set aside first, so that transforms learn from the rows of the fit.
+    """
+    total, beside = given.table.rows, given.beside
+    gaps = _gaps(_required(expressions, columns) | beside)
+    rows = _allowed(gaps, missing, may_be_none=not learning)
     step = Expression.learn if learning else Expression.apply
-    values = [step(expression, columns, rows, count) for expression in expressions]
-    # Elsewhere a NaN from complete inputs, such as the log of a negative, is a fault and no gap.
-    gaps |= _gaps(
+    values = [step(expression, columns, rows, total) for expression in expressions]
+    if computed := _computed_gaps(expressions, values):
+        rows = _allowed(gaps | computed, missing, may_be_none=not learning)
+    for expression, column in zip(expressions, values, strict=True):
+        name, used, source, _ = expression.variable
+        if source is None:
+            _refuse_nonfinite(column, f"Column {used[0]!r}", rows, {})
+        else:
+            _refuse_nonfinite(column, name, rows, {n: columns[n] for n in used})
+    for what, column in beside.items():
+        _refuse_nonfinite(column, what, rows, {})
+    return Sample(values, rows, total)
+
+
+def _required(
+    expressions: Sequence[Expression], columns: Mapping[str, Column]
+) -> dict[str, Column]:
+    names = (name for e in expressions if not e.fills_gaps for name in e.variable.columns)
+    return {f"column {name!r}": columns[name] for name in names}
+
+
+def _computed_gaps(expressions: Sequence[Expression], values: Sequence[Column]) -> Gaps:
+    """Gaps such as the first row of a lag. Any other NaN from complete inputs is a fault."""
+    return _gaps(
         {
             e.variable.name: column
             for e, column in zip(expressions, values, strict=True)
             if e.variable.source and (e.uses_neighbours or e.fills_gaps or column.is_coded)
         }
     )
-    return Sample(values, _complete(gaps), gaps)
 
 
-def refuse_gaps(sample: Sample, missing: str, *, allow_empty: bool) -> None:
-    """Raise if rows are incomplete and `missing` is "raise", or if none is complete."""
-    if not sample.gaps:
-        return
-    name, mask = max(sample.gaps.items(), key=lambda item: np.count_nonzero(item[1]))
-    share = f"{np.count_nonzero(mask):,} of {len(mask):,} rows"
-    if missing == "raise":
-        raise ValueError(
-            f"Values are missing in {name}: in {share}, first in row {np.argmax(mask)}. "
-            'Fill them in, or pass missing="drop" to leave those rows out.'
-        )
-    if not allow_empty and not np.any(sample.rows):
-        raise ValueError(f"No row is complete: {name} lacks a value in {share}.")
+def _gaps(columns: Mapping[str, Column]) -> Gaps:
+    return {name: mask for name, c in columns.items() if (mask := c.gaps()) is not None}
 
 
-def refuse_nonfinite(
-    column: Column, what: str, rows: Rows, inputs: Mapping[str, Column] | None = None
-) -> None:
+def _complete(gaps: Gaps) -> Rows:
+    return ~np.logical_or.reduce(list(gaps.values())) if gaps else EVERY_ROW
+
+
+def _allowed(gaps: Gaps, missing: str, *, may_be_none: bool) -> Rows:
+    """The complete rows, if the others may be dropped."""
+    rows = _complete(gaps)
+    if not isinstance(rows, np.ndarray) or (missing != "raise" and (may_be_none or rows.any())):
+        return rows
+    name, mask = max(gaps.items(), key=lambda item: np.count_nonzero(item[1]))
+    cause = f"{name} lacks a value in {np.count_nonzero(mask):,} of {len(mask):,} rows"
+    if missing != "raise":
+        raise ValueError(f"No row is complete: {cause}. Leave it out of the model, or fill it in.")
+    raise ValueError(
+        f"Values are missing: {cause}, first in row {np.argmax(mask)}. Fill them in, or pass "
+        'missing="drop" to leave those rows out.'
+    )
+
+
+def _refuse_nonfinite(column: Column, what: str, rows: Rows, inputs: Mapping[str, Column]) -> None:
     """Raise if a complete row holds inf or NaN, quoting the `inputs` it was computed from."""
     if column.values.dtype.kind != "f" or (finite := np.isfinite(column.values)).all():
         return
     bad = ~(finite if finite.ndim == 1 else finite.all(axis=1))
-    if rows is not EVERY_ROW:
+    if isinstance(rows, np.ndarray):
         bad &= rows
     if not bad.any():
         return
     row = int(np.argmax(bad))
     value = np.ravel(column.values[row])[np.argmin(finite[row])]
-    given = [f"{n} is {c.values[row]:g}" for n, c in (inputs or {}).items() if c.kind == "number"]
+    given = [f"{n} is {c.values[row]:g}" for n, c in inputs.items() if c.kind == "number"]
     raise ValueError(
         f"{what} is {'NaN' if np.isnan(value) else 'infinite'} in row {row}"
-        f"{', where ' + ' and '.join(given) if given else ''} ({np.count_nonzero(bad):,} of "
-        f"{len(bad):,} rows are not finite). Correct or remove those rows"
+        f"{', where ' + ' and '.join(given) if given else ''} (not finite in "
+        f"{np.count_nonzero(bad):,} of {len(bad):,} rows). Correct or remove those rows"
         f"{', or change the term' if inputs else ''}."
     )
-
-
-def _gaps(columns: Mapping[str, Column]) -> dict[str, np.ndarray]:
-    return {name: mask for name, c in columns.items() if (mask := c.gaps()) is not None}
-
-
-def _complete(gaps: Mapping[str, np.ndarray]) -> Rows:
-    return ~np.logical_or.reduce(list(gaps.values())) if gaps else EVERY_ROW

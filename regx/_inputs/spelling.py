@@ -1,9 +1,18 @@
-"""Names and values as error messages quote them."""
+"""Looking names up, and quoting them in errors."""
 
 from __future__ import annotations
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Sequence
+
+
+def find(name: str, names: Sequence[str]) -> str | None:
+    """The entry of `names` that is `name`, however its accents are encoded."""
+    if name in names:
+        return name
+    wanted = unicodedata.normalize("NFC", name)
+    return next((n for n in names if unicodedata.normalize("NFC", n) == wanted), None)
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:

@@ -2,46 +2,42 @@
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from regx._inputs.columns import Column, frame_library, to_column
-from regx._inputs.spelling import listing, suggestion
+from regx._inputs.spelling import find, listing, suggestion
+
+
+def is_labelled(obj: Any) -> bool:
+    """Whether `obj` is a pandas, polars or Arrow frame or series, or a mapping of columns."""
+    return frame_library(obj) is not None or isinstance(obj, Mapping)
 
 
 def is_frame(obj: Any) -> bool:
     """Whether `obj` has named columns, as opposed to being one."""
-    if frame_library(type(obj)) is None:
+    if frame_library(obj) is None:
         return isinstance(obj, Mapping)
-    cls = type(obj)
-    return hasattr(cls, "columns") or hasattr(cls, "read_all")
+    return hasattr(type(obj), "columns")
 
 
 def index_of(obj: Any) -> Any:
     """The row labels of a pandas frame or series, or None."""
-    return getattr(obj, "index", None) if frame_library(type(obj)) == "pandas" else None
+    return getattr(obj, "index", None) if frame_library(obj) == "pandas" else None
 
 
-def find(name: str, names: Sequence[str]) -> str | None:
-    """The entry of `names` that is `name`, however its accents are encoded."""
-    if name in names:
-        return name
-    wanted = unicodedata.normalize("NFC", name)
-    return next((n for n in names if unicodedata.normalize("NFC", n) == wanted), None)
+def float_type(dtypes: Iterable[np.dtype]) -> np.dtype:
+    """float32 if all the dtypes are that, otherwise float64."""
+    single = np.dtype(np.float32)
+    return single if set(dtypes) == {single} else np.dtype(np.float64)
 
 
 class Table:
-    """The columns of a frame or a mapping, each read when it is asked for.
+    """The columns of a frame, a mapping or an (n, k) array, each read when it is asked for.
 
-    Parameters
-    ----------
-    data : frame or mapping
-        In a mapping, a scalar stands for that value in every row.
-    what : str
-        The argument's name, for errors.
+    In a mapping, a scalar stands for that value in every row. `what` names the argument in errors.
     """
 
     def __init__(self, data: Any, what: str) -> None:
@@ -49,23 +45,19 @@ class Table:
         self.index = index_of(data)
         if isinstance(data, Mapping):
             keys = list(data)
-            lengths = (len(v) for v in data.values() if not _is_scalar(v))
-            self.rows = next(lengths, 1)
+            self.rows = next((len(v) for v in data.values() if not _is_scalar(v)), 1)
             self.index = next((i for i in map(index_of, data.values()) if i is not None), None)
         elif isinstance(data, np.ndarray) and what == "X":
-            keys = [f"x{j + 1}" for j in range(data.shape[1])]
-            self.rows = len(data)
-        elif is_frame(data):
-            data = _eager(data)
-            arrow = frame_library(type(data)) == "pyarrow"
-            keys = data.column_names if arrow else data.columns
-            keys = keys if isinstance(keys, list) else keys.tolist()
-            self.rows = len(data)
-        else:
+            self.rows, keys = len(data), [f"x{j + 1}" for j in range(data.shape[1])]
+        elif not is_frame(data):
             raise TypeError(
                 f"{what} must be a pandas, polars or Arrow frame, or a dict of columns; "
                 f"received {type(data).__name__}."
             )
+        elif self.index is not None:
+            self.rows, keys = len(self.index), data.columns.tolist()
+        else:
+            data, self.rows, keys = _collect(data)
         self.names = tuple(map(str, keys))
         self._data = data
         self._keys = dict(zip(self.names, keys, strict=True))
@@ -95,7 +87,7 @@ class Table:
         """Read a vector that goes with this table's rows, in their order."""
         shape = getattr(values, "shape", None)
         if shape is None:
-            shape = (len(values),) if frame_library(type(values)) else np.shape(values)
+            shape = (len(values),) if frame_library(values) else np.shape(values)
         if tuple(shape) != (self.rows,):
             raise ValueError(
                 f"{what} must have one value for each of the {self.rows} rows of {self.what}; "
@@ -113,7 +105,7 @@ class Table:
         if index.equals(self.index):
             return values
         if not (index.is_unique and self.index.is_unique):
-            cause = "and has repeated labels, so the rows cannot be matched"
+            cause = "and labels are repeated, so the rows cannot be matched"
         elif (absent := (order := index.get_indexer(self.index)) < 0).any():
             cause = f"and lacks {listing(self.index[absent].tolist(), 3)}"
         else:
@@ -124,36 +116,34 @@ class Table:
         )
 
     def matrix(self) -> np.ndarray | None:
-        """All columns as (n, k) floats in one step, or None where that cannot be done."""
-        if isinstance(self._data, np.ndarray):
-            return self._data if self._data.dtype in (np.float32, np.float64) else None
-        library = frame_library(type(self._data))
-        if library not in ("pandas", "polars") or len(self._keys) < len(self.names):
+        """All columns as (n, k) floats, if the frame's library can give them so in one step."""
+        data, library = self._data, frame_library(self._data)
+        if type(data) is np.ndarray:
+            return data if data.dtype in (np.float32, np.float64) else None
+        if library not in ("pandas", "polars") or not 0 < len(self._keys) == len(self.names):
             return None
-        dtypes = self._data.dtypes
         if library == "pandas":
-            kinds = set(dtypes.tolist())
-            if kinds and all(isinstance(d, np.dtype) and d.kind in "fiu" for d in kinds):
-                return self._data.to_numpy(float_type(kinds))
-            return None
+            dtypes = set(data.dtypes.tolist())
+            is_plain = all(isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
+            return data.to_numpy(float_type(dtypes)) if is_plain else None
         import polars as pl
 
-        kinds = set(dtypes)
-        if kinds == {pl.Float32} or (pl.Float64 in kinds and kinds <= {pl.Float64, pl.Int64}):
-            return self._data.to_numpy()
-        return None
-
-
-def float_type(dtypes: Any) -> type[np.floating]:
-    """float32 if all the dtypes are that, otherwise float64."""
-    return np.float32 if set(dtypes) == {np.dtype(np.float32)} else np.float64
+        dtypes = set(data.dtypes)
+        is_plain = dtypes in ({pl.Float32}, {pl.Float64}, {pl.Float64, pl.Int64})
+        return data.to_numpy() if is_plain else None
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__") or np.isscalar(value)
+    return isinstance(value, str) or not hasattr(value, "__len__")
 
 
-def _eager(frame: Any) -> Any:
-    if hasattr(type(frame), "read_all"):
-        return frame.read_all()
-    return frame.collect() if hasattr(type(frame), "collect") else frame
+def _collect(native: Any) -> tuple[Any, int, list[str]]:
+    """A polars or Arrow frame in memory, its number of rows and its column names."""
+    if frame_library(native) == "pyarrow":
+        # Not through narwhals, which refuses record batches and repeated names that go unused.
+        return native, native.num_rows, native.column_names
+    import narwhals as nw
+
+    frame = nw.from_native(native)
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    return frame.to_native(), len(frame), frame.columns

@@ -40,7 +40,7 @@ def coded(data: Any, contrasts: Any = None, *, levels: Sequence[Any] | None = No
 
 def relevel(data: Any, ref: Any) -> Column:
     """A factor whose baseline is `ref`."""
-    return coded(data, TRANSFORMS["Treatment"](ref))  # type: ignore[operator]
+    return coded(data, TRANSFORMS["Treatment"](ref))
 
 
 def log(x: Any, base: float | None = None) -> Any:
