@@ -1,1 +1,28 @@
 """Multiple linear regression on NumPy, CuPy, JAX and PyTorch."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ._inference.hypotheses import FTest
+from ._inference.prediction import Prediction
+from ._inference.status import Status
+from ._model.comparison import compare
+from ._model.fit import Fit
+from ._model.ols import ols
+from ._model.problems import RegxWarning
+from ._report.anova import Anova
+
+if TYPE_CHECKING:
+    from . import mc as mc
+
+__version__ = "0.1.0"
+
+__all__ = ["Anova", "FTest", "Fit", "Prediction", "RegxWarning", "Status", "compare", "ols"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These load JAX and matplotlib, which take most of a second.
+    if name in ("mc", "plot"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """The only place below `mc` that names an array library."""
 
+from .blocks import select
 from .dispatch import backend_for, backend_of, kernel, namespace
 from .portable import Backend
 from .records import Array, leaves, record, static, tree_map
@@ -13,6 +14,7 @@ __all__ = [
     "leaves",
     "namespace",
     "record",
+    "select",
     "static",
     "tree_map",
 ]

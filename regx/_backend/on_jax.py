@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+import math
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .jax_blocks import CompiledBlocking
 from .portable import Backend
-from .records import Array, register_records
+from .records import Array, register_records, tree_map
 
 T = TypeVar("T")
+
+_UNROLLED = 8
+"""Up to this order, a batch of matrices is handled entry by entry in one fused loop."""
+
+
+def _is_small_batch(matrices: Array) -> bool:
+    return 0 < matrices.shape[-1] <= _UNROLLED and math.prod(matrices.shape[:-2]) >= 32
 
 
 @functools.cache
@@ -27,7 +38,9 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
     return jax.jit(at_full_precision, static_argnames=options)
 
 
-class JaxBackend(Backend):
+class JaxBackend(CompiledBlocking, Backend):
+    mutable = False
+
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         return _compiled(function, tuple(options))(*args, **options)
 
@@ -39,6 +52,14 @@ class JaxBackend(Backend):
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
+
+    def widest_float(self, device: Any) -> Any:
+        return jax.dtypes.canonicalize_dtype(jnp.float64)
+
+    @contextlib.contextmanager
+    def widened(self, like: Array) -> Iterator[Any]:
+        with jax.enable_x64(True):
+            yield jnp.float64
 
     def loop(self, count: Any, step: Callable[[Any, T], T], state: T) -> T:
         return jax.lax.fori_loop(0, count, step, state)
@@ -59,6 +80,42 @@ class JaxBackend(Backend):
                 return result, jax.jvp(around_result, primals, tangents)[1]
 
         return wrapped(*args)
+
+    def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
+        @jax.custom_batching.custom_vmap
+        def mapped(arrays: Any) -> T:
+            # The barrier keeps the compiler from evaluating or rearranging constant data.
+            with jax.default_matmul_precision("highest"):
+                return function(jax.lax.optimization_barrier(arrays))
+
+        @mapped.def_vmap
+        def _(size: int, has_axis: list[Any], arrays: Any) -> tuple[T, T]:
+            result = mapped(tree_map(lambda a, has: a if has else a[None], arrays, has_axis[0]))
+            varies = tree_map(lambda a: len(a) == size, result)
+            return tree_map(lambda a, has: a if has else a[0], result, varies), varies
+
+        return mapped(arrays)
+
+    def gram(self, A: Array) -> Array:
+        n, width = A.shape[-2:]
+        if not _is_small_batch(A) or n > 256:
+            return super().gram(A)
+        # One reduction with an accumulator for each entry is four times as fast as small products.
+        pairs = [(i, j) for i in range(width) for j in range(i, width)]
+        sums = jax.lax.reduce(
+            [A[..., i] * A[..., j] for i, j in pairs],
+            [np.zeros((), A.dtype)] * len(pairs),
+            lambda a, b: list(map(operator.add, a, b)),
+            (A.ndim - 2,),
+        )
+        entry = dict(zip(pairs, sums, strict=True))
+        flat = [entry[min(i, j), max(i, j)] for i in range(width) for j in range(width)]
+        return jnp.stack(flat, axis=-1).reshape(*A.shape[:-2], width, width)
+
+    def cholesky(self, G: Array) -> tuple[Array, Array]:
+        R = jax.lax.linalg.cholesky(G, symmetrize_input=False).mT
+        identity = jnp.broadcast_to(self.eye(G.shape[-1], G), G.shape)
+        return R, jax.lax.linalg.triangular_solve(R, identity, left_side=True, lower=False)
 
 
 register_records(jax.tree_util.register_dataclass)

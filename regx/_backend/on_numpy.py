@@ -1,16 +1,168 @@
-"""NumPy."""
+"""NumPy, whose speed depends on the order of elements in memory.
+
+A NumPy operation is fast when its innermost loop is long. Blocks of rows are therefore stored
+column by column, and batches of small matrices with the batch varying fastest.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
 import numpy as np
 
-from .portable import Backend
-from .records import Array
+from .blocks import CACHE, Sizes, pairwise
+from .portable import PROBE_PERIOD, Backend
+from .records import Array, leaves
+from .threads import reduce_in_parallel
+
+T = TypeVar("T")
+
+_SMALL = 12
+"""Up to this order, arithmetic across a batch of matrices beats a LAPACK call for each."""
+
+_WIDE = 200
+"""From this many columns on, BLAS threads a matrix product well by itself."""
+
+_WORTH_THREADS = 2**20
+"""The number of elements whose processing repays starting threads."""
+
+
+def _is_small_batch(matrices: Array) -> bool:
+    return matrices.shape[-1] <= _SMALL and math.prod(matrices.shape[:-2]) >= 32
+
+
+@functools.lru_cache(maxsize=_SMALL)
+def _border(p: int, dtype: np.dtype) -> Array:
+    border = np.eye(2 * p, k=-p, dtype=dtype)
+    border[p:, p:] = np.eye(p) * np.finfo(dtype).max
+    return border
+
+
+@functools.cache
+def _shares(count: int, dtype: np.dtype) -> Array:
+    return np.full(count, 1 / count, dtype)
+
+
+def _eliminate_across_batch(G: Array) -> tuple[Array, Array]:
+    p = G.shape[-1]
+    work = np.zeros((p, 2 * p, *G.shape[-3::-1]), G.dtype)
+    work[:, :p] = G.T
+    for j in range(p):
+        work[j, :j] = 0
+        work[j, p + j] = 1
+        row = work[j, j : p + j + 1]
+        row /= np.sqrt(row[0])
+        work[j + 1 :, j + 1 : p + j + 1] -= row[1 : p - j, None] * row[1:]
+    return work[:, :p].T.mT, work[:, p:].T
 
 
 class NumPyBackend(Backend):
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
+
+    def freeze(self, array: Array) -> Array:
+        array.setflags(write=False)
+        return array
+
+    def widest_float(self, device: Any) -> Any:
+        return np.float64
+
+    def sizes(self, like: Array) -> Sizes:
+        return CACHE
+
+    def reduce(
+        self, combine: Callable[[T, T], T], item: Callable[[int], T], count: int, arrays: Any
+    ) -> T:
+        first = next(leaves(arrays))
+        wide = first.ndim == 2 and first.shape[1] >= _WIDE
+        if wide or sum(array.size for array in leaves(arrays)) < _WORTH_THREADS:
+            return pairwise(combine, item, 0, count)
+        return reduce_in_parallel(combine, item, count)
+
+    def repair(
+        self, failed: Array, fix: Callable[[Any], T], arrays: Any, result: T, rounds: int = 1
+    ) -> T:
+        if failed.ndim == 0:
+            return fix(arrays) if failed else result
+        return super().repair(failed, fix, arrays, result)
+
+    def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
+        first = parts[0][0]
+        batch = first.shape[:-2]
+        if batch:
+            batch = np.broadcast_shapes(*(array.shape[:-2] for part in parts for array in part))
+        start = int(constant)
+        n, width = first.shape[-2], start + sum([values.shape[-1] for values, _ in parts])
+        if width > 2 * _SMALL and first.strides[-1] == first.itemsize:
+            out = np.empty((*batch, n, width), first.dtype)
+        else:
+            out = np.empty((*batch, width, n), first.dtype).mT
+        out[..., :start] = 1
+        for values, origin in parts:
+            stop = start + values.shape[-1]
+            if out.flags.c_contiguous:
+                np.subtract(values, origin, out=out[..., start:stop])
+            else:
+                np.subtract(values.mT, origin.mT, out=out.mT[..., start:stop, :])
+            start = stop
+        return out
+
+    def gram(self, A: Array) -> Array:
+        G = A.mT @ A
+        return np.asfortranarray(G) if G.ndim > 2 and _is_small_batch(G) else G
+
+    def matvec(self, A: Array, v: Array) -> Array:
+        if v.ndim == 1:
+            return A @ v
+        if v.ndim == 2 and A.shape[:-2] == (1,) and A.shape[1] <= 2 * _SMALL:
+            return (A[0] @ v.T).T
+        if A.shape[:-2] == v.shape[:-1] and _is_small_batch(A):
+            return np.einsum("...ij,...j->...i", A, v)
+        return super().matvec(A, v)
+
+    def cholesky(self, G: Array) -> tuple[Array, Array]:
+        if G.ndim > 2 and _is_small_batch(G):
+            return _eliminate_across_batch(G)
+        # NumPy cannot invert triangles, but [[G, I], [I, ∞I]] has the factor [[R', 0], [R⁻¹, ·]].
+        p = G.shape[-1]
+        bordered = np.empty((*G.shape[:-2], 2 * p, 2 * p), G.dtype)
+        bordered[...] = (_border if p < _WIDE else _border.__wrapped__)(p, G.dtype)
+        bordered[..., :p, :p] = G
+        try:
+            L = np.linalg.cholesky(bordered)
+        except np.linalg.LinAlgError:
+            return _eliminate_across_batch(G) if G.ndim > 2 else (G * np.nan, G * np.nan)
+        return L[..., :p, :p].mT.copy(), L[..., p:, :p].copy()
+
+    def diagonal(self, A: Array) -> Array:
+        return A.diagonal(0, -2, -1)
+
+    def count(self, flags: Array) -> Array:
+        return np.add.reduce(flags, axis=-1, dtype=np.int64)
+
+    def mean(self, v: Array) -> Array:
+        return v @ _shares(v.shape[-1], v.dtype)
+
+    def sum_squares(self, v: Array) -> Array:
+        if v.ndim == 1 or (v.strides[-1] == v.itemsize and v.size < v.shape[-1] ** 2):
+            return np.vecdot(v, v)
+        return np.einsum("...i,...i->...", v, v)
+
+    def norm(self, v: Array) -> Array:
+        if v.ndim == 1 and v.size < _WIDE:
+            return v.dtype.type(math.hypot(*v.tolist()))
+        return super().norm(v)
+
+    def probe(self, start: int, count: int, like: Array) -> Array:
+        start %= PROBE_PERIOD
+        return self._probes(like.dtype)[start : start + count]
+
+    @functools.cache  # noqa: B019 (there is one instance)
+    def _probes(self, dtype: np.dtype) -> Array:
+        return super().probe(0, PROBE_PERIOD + CACHE.most_rows, np.empty(0, dtype))
 
 
 BACKEND = NumPyBackend(np)

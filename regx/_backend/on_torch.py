@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import array_api_compat.torch as xp
 import numpy as np
 import torch
 
+from .blocks import ACCELERATOR, Sizes
 from .portable import Backend
 from .records import Array, leaves, tree_map
 
 T = TypeVar("T")
+
+_CPU = Sizes(block=2**18, chunk=2**20, most_rows=2**14)
 
 
 class _Graft(torch.autograd.Function):
@@ -27,11 +31,40 @@ class _Graft(torch.autograd.Function):
         return None, gradient
 
 
+def _graft(value: Array, carrier: Array) -> Array:
+    return _Graft.apply(value, carrier) if carrier.requires_grad else value
+
+
+@contextlib.contextmanager
+def _full_precision(device: str) -> Iterator[None]:
+    """Suspend the two settings that let float32 matrix products run at lower precision."""
+    matmul = (torch.backends.cuda if device == "cuda" else torch.backends.mkldnn).matmul
+    with contextlib.ExitStack() as stack:
+        if (chosen := matmul.fp32_precision) in ("tf32", "bf16"):
+            stack.callback(setattr, matmul, "fp32_precision", chosen)
+            matmul.fp32_precision = "ieee"
+        if device != "meta" and torch.is_autocast_enabled(device):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
 class TorchBackend(Backend):
-    def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
-        if isinstance(values, torch.Tensor):  # `asarray` may cut a tensor from its graph.
-            return values.to(device=like.device, dtype=dtype or like.dtype)
-        return torch.tensor(values, device=like.device, dtype=dtype or like.dtype)
+    def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
+        with _full_precision(next(leaves(args)).device.type):
+            return function(*args, **options)
+
+    def sizes(self, like: Array) -> Sizes:
+        return _CPU if like.is_cpu else ACCELERATOR
+
+    def convert(self, array: Array, dtype: Any, device: Any) -> Array:
+        if isinstance(array, torch.Tensor):  # `asarray` may cut a tensor from its graph.
+            return array.to(device=device, dtype=dtype)
+        if isinstance(array, np.ndarray):  # PyTorch has no negative strides.
+            array = np.asarray(array, order="C")
+        return torch.tensor(array, device=device, dtype=dtype)
+
+    def widest_float(self, device: Any) -> Any:
+        return torch.float32 if str(device).startswith("mps") else torch.float64
 
     def readable(self, array: Array) -> bool:
         return not array.is_meta
@@ -47,7 +80,12 @@ class TorchBackend(Backend):
         wanted = any(getattr(leaf, "requires_grad", False) for leaf in leaves(args))
         if not (wanted and torch.is_grad_enabled()):
             return result
-        return tree_map(_Graft.apply, result, smooth(result, *args))
+        return tree_map(_graft, result, smooth(result, *args))
+
+    def cholesky(self, G: Array) -> tuple[Array, Array]:
+        R, failure = torch.linalg.cholesky_ex(G, upper=True)
+        inverse = torch.linalg.solve_triangular(R, self.eye(G.shape[-1], G), upper=True)
+        return R, torch.where(failure[..., None, None] == 0, inverse, torch.nan)
 
 
 BACKEND = TorchBackend(xp)

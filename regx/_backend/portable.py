@@ -2,42 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from .blocks import Blocking
 from .records import Array
 
 T = TypeVar("T")
 
+PROBE_PERIOD = 8191
+"""A prime whose square fits an int32."""
 
-class Backend:
+_SUMMED_ROWS = 2048
+"""The longest run of products that one matrix product is trusted to add up in sequence."""
+
+
+class Backend(Blocking):
     """Primitives for any conforming library. A subclass overrides what its library does better."""
 
-    def __init__(self, xp: Any) -> None:
-        self.xp = xp
+    mutable = True
+    """Whether a caller can overwrite an array after passing it in."""
+
+    # Arrays and devices
 
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         """Call a `kernel`."""
         with np.errstate(all="ignore"):
             return function(*args, **options)
 
-    def device(self, array: Array) -> Any:
-        """What to pass as `device=` to create an array that can meet this one."""
-        return array.device
-
     def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
-        """Numbers or an array of this library, with the device and by default the dtype of `like`."""
-        return self.xp.asarray(values, dtype=dtype or like.dtype, device=self.device(like))
+        """Numbers or an array, with the device and by default the dtype of `like`."""
+        return self.convert(values, like.dtype if dtype is None else dtype, self.device(like))
 
-    def readable(self, array: Array) -> bool:
-        """Whether the array has values now, as opposed to being traced."""
-        return True
+    def convert(self, array: Array, dtype: Any, device: Any) -> Array:
+        """Numbers, or an array of NumPy or this library, copied only if need be."""
+        return self.xp.asarray(array, dtype=dtype, device=device)
+
+    def eye(self, size: int, like: Array) -> Array:
+        """An identity matrix with the device and dtype of `like`."""
+        return self.xp.eye(size, dtype=like.dtype, device=self.device(like))
 
     def to_numpy(self, array: Array) -> np.ndarray:
         """Bring a readable array to the host."""
         return np.from_dlpack(array, device="cpu")
+
+    def freeze(self, array: Array) -> Array:
+        """Make an array of ours read-only, where the library can."""
+        return array
+
+    def widest_float(self, device: Any) -> Any:
+        """float64 where the device offers it, and otherwise float32."""
+        offered = self.xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
+        return offered.get("float64", self.xp.float32)
+
+    @contextlib.contextmanager
+    def widened(self, like: Array) -> Iterator[Any]:
+        """Yield the widest floating dtype that intermediate results can have."""
+        yield self.widest_float(self.device(like))
+
+    # Control
 
     def loop(self, count: Any, step: Callable[[Any, T], T], state: T) -> T:
         """Replace `state` by `step(i, state)` for i from 0 to `count` - 1. Both may be traced."""
@@ -60,3 +87,95 @@ class Backend:
         only when a derivative is wanted, and sees `result` as a constant.
         """
         return function(*args)
+
+    def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
+        """Call a function that handles batch axes itself, showing it those that `vmap` hides."""
+        return function(arrays)
+
+    # Linear algebra
+
+    def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
+        """Set `values - origin` side by side for each part, after a column of ones if asked."""
+        xp = self.xp
+        blocks = [values - origin for values, origin in parts]
+        rows = np.broadcast_shapes(*(block.shape[:-1] for block in blocks))
+        if constant:
+            blocks.insert(0, self.asarray([1.0], blocks[0]))
+        if len(blocks) == 1:
+            return blocks[0]
+        return xp.concat([xp.broadcast_to(b, (*rows, b.shape[-1])) for b in blocks], axis=-1)
+
+    def gram(self, A: Array) -> Array:
+        """A'A."""
+        *batch, n, width = A.shape
+        runs = n // _SUMMED_ROWS
+        if runs < 8 or width > _SUMMED_ROWS // 8:
+            return A.mT @ A
+        # A tall, narrow product occupies few of a GPU's cores, and its long sums lose digits.
+        head = self.xp.reshape(A[..., : runs * _SUMMED_ROWS, :], (*batch, runs, -1, width))
+        total = self.xp.sum(head.mT @ head, axis=-3)
+        if n % _SUMMED_ROWS:
+            tail = A[..., runs * _SUMMED_ROWS :, :]
+            total = total + tail.mT @ tail
+        return total
+
+    def matvec(self, A: Array, v: Array) -> Array:
+        """The product of matrices `(..., r, c)` and vectors `(..., c)`."""
+        if A.ndim > v.ndim + 1:
+            v = self.xp.reshape(v, (1,) * (A.ndim - v.ndim - 1) + tuple(v.shape))
+        if math.prod(A.shape[:-2]) == 1:
+            return v @ self.xp.reshape(A, A.shape[-2:]).mT
+        if A.shape[-3] == 1:  # Each matrix meets several vectors: do not repeat it for each.
+            return v @ A[..., 0, :, :].mT
+        return (A @ v[..., None])[..., 0]
+
+    def cholesky(self, G: Array) -> tuple[Array, Array]:
+        """The upper triangle R with R'R = G, and its inverse.
+
+        Where G is not positive definite, the inverse is not finite. Nothing is raised.
+        """
+        xp, p = self.xp, G.shape[-1]
+        rest = xp.concat([G, xp.broadcast_to(self.eye(p, G), G.shape)], axis=-1)
+        done = [xp.zeros_like(rest[..., :0, :])] if p else [rest]
+        for j in range(p):
+            row = rest[..., :1, :] / xp.sqrt(rest[..., :1, j : j + 1])
+            done.append(row)
+            if j + 1 < p:
+                rest = rest[..., 1:, :] - row[..., j + 1 : p].mT * row
+        both = xp.concat(done, axis=-2)
+        return xp.triu(both[..., :p]), both[..., p:].mT
+
+    def diagonal(self, A: Array) -> Array:
+        """The diagonals of matrices."""
+        return self.xp.linalg.diagonal(A)
+
+    def all(self, flags: Array) -> bool:
+        """Whether every element of a readable array is true."""
+        return bool(self.xp.all(flags) if flags.ndim else flags)
+
+    def count(self, flags: Array) -> Array:
+        """The number of true elements along the last axis."""
+        return self.xp.count_nonzero(flags, axis=-1)
+
+    def mean(self, v: Array) -> Array:
+        """The mean along a short last axis."""
+        return self.xp.mean(v, axis=-1)
+
+    def sum_squares(self, v: Array) -> Array:
+        """The sum of squares along the last axis."""
+        return self.xp.sum(v * v, axis=-1)
+
+    def norm(self, v: Array) -> Array:
+        """The Euclidean length along the last axis, even where its square would overflow."""
+        xp = self.xp
+        if v.shape[-1] == 0:
+            return xp.sum(v, axis=-1)
+        peak = xp.max(xp.abs(v), axis=-1)
+        zero = peak == 0
+        squares = self.sum_squares(v / xp.where(zero, 1.0, peak)[..., None])
+        return peak * xp.sqrt(xp.where(zero, 1.0, squares))
+
+    def probe(self, start: int, count: int, like: Array) -> Array:
+        """Patternless numbers in [-1, 1] that depend only on their position, from `start` on."""
+        i = self.xp.arange(start, start + count, device=self.device(like)) % PROBE_PERIOD
+        return self.xp.sin(self.xp.astype(i * i % PROBE_PERIOD, like.dtype))

@@ -18,6 +18,12 @@ def probability(value: float) -> str:
     return "<1e-300" if value < 1e-300 else number(value, 3)
 
 
+def listing(names: Sequence[str], most: int = 20) -> str:
+    """Names in a sentence, cut short if there are many."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
 def _one_line(text: str) -> str:
     """Spell out control characters, so that a name can neither break a row nor steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,106 @@
+"""Blocks of rows, chunks of a batch and repairs as compiled loops, whose shapes are fixed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .blocks import ACCELERATOR, Blocking, Sizes, add, split_sizes
+from .records import Array, tree_map
+
+T = TypeVar("T")
+
+_CPU = Sizes(block=2**17, chunk=2**20, most_rows=2**12)
+
+
+def _zeros(function: Callable[..., T], *args: Any) -> T:
+    return jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(function, *args))
+
+
+def _rows(arrays: T, start: Any, count: int, axis: int) -> T:
+    return tree_map(lambda a: lax.dynamic_slice_in_dim(a, start, count, axis), arrays)
+
+
+class CompiledBlocking(Blocking):
+    """The part of JAX's backend that schedules work."""
+
+    def sizes(self, like: Array) -> Sizes:
+        return _CPU if jax.default_backend() == "cpu" else ACCELERATOR
+
+    def sum_rows(
+        self,
+        function: Callable[[Any, Any], T],
+        arrays: Any,
+        axis: int,
+        combine: Callable[[T, T], T] = add,
+        most: int | None = None,
+    ) -> T:
+        n, rows = self.block_rows(arrays, axis, most)
+        if n <= rows:
+            return function(arrays, 0)
+        blocks, first = (n - 1) // rows, (n - 1) % rows + 1
+        total = function(_rows(arrays, 0, first, axis), 0)
+
+        def block(i: Array) -> T:
+            return function(_rows(arrays, first + i * rows, rows, axis), first + i * rows)
+
+        if combine is not add:
+            return lax.fori_loop(0, blocks, lambda i, total: combine(total, block(i)), total)
+
+        def compensated(i: Array, state: tuple[T, T]) -> tuple[T, T]:
+            """Kahan's summation: thousands of blocks would otherwise cost float32 two digits."""
+            total, lost = state
+            term = add(block(i), lost)
+            new = add(total, term)
+            return new, tree_map(operator.sub, term, tree_map(operator.sub, new, total))
+
+        return lax.fori_loop(0, blocks, compensated, (total, tree_map(jnp.zeros_like, total)))[0]
+
+    def map_rows(self, function: Callable[[Any], T], arrays: Any, axis: int) -> T:
+        return function(arrays)  # The compiler fuses what it can, and this stays differentiable.
+
+    def map_problems(self, function: Callable[[Any], T], arrays: Any) -> T:
+        count, size = self.chunk_problems(arrays)
+        if count <= 2 * size:
+            return function(arrays)
+        chunks = -(-count // size)
+        size = -(-count // chunks)
+
+        def step(i: Array, result: T) -> T:
+            # The last chunk is moved back to fit, and repeats a few problems.
+            start = jnp.minimum(i * size, count - size)
+            part = tree_map(lambda a: a if len(a) == 1 else _rows(a, start, size, 0), arrays)
+            return tree_map(
+                lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0),
+                result,
+                function(part),
+            )
+
+        return lax.fori_loop(0, chunks, step, _zeros(function, arrays))
+
+    def repair(
+        self, failed: Array, fix: Callable[[Any], T], arrays: Any, result: T, rounds: int = 1
+    ) -> T:
+        count = size = 1
+        if failed.ndim and len(failed) != 1:
+            count, own, shared = split_sizes(arrays)
+            size = max(min(-(-count // rounds), self.chunk_problems(arrays)[1]), shared // own)
+        if size >= count:
+            return lax.cond(jnp.any(failed), fix, lambda _: result, arrays)
+
+        def step(state: tuple[Array, T]) -> tuple[Array, T]:
+            waiting, result = state
+            index = lax.top_k(waiting, size)[1]
+            fixed = fix(tree_map(lambda a: a if len(a) == 1 else a[index], arrays))
+            merged = tree_map(
+                lambda old, new: new if len(old) == 1 else old.at[index].set(new), result, fixed
+            )
+            return waiting.at[index].set(0), merged
+
+        waiting = jnp.any(failed.reshape(count, -1), axis=1).astype(jnp.float32)
+        return lax.while_loop(lambda state: jnp.any(state[0]), step, (waiting, result))[1]

@@ -1,0 +1,46 @@
+"""Running pieces of NumPy work on several cores, which BLAS does not do for narrow products."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from .blocks import pairwise
+
+T = TypeVar("T")
+
+_GROUPS = 16
+"""Pieces are summed in this many groups on any machine, so results do not depend on its cores."""
+
+_cores = threading.Lock()
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], count: int) -> T:
+    """Combine `item(0)` to `item(count - 1)` on as many threads as BLAS is allowed to use."""
+    groups = min(count, _GROUPS)
+
+    def group(g: int) -> T:
+        return pairwise(combine, item, g * count // groups, (g + 1) * count // groups)
+
+    # The BLAS thread count is global, so only one call at a time may lower and restore it.
+    if not _cores.acquire(blocking=False):
+        return pairwise(combine, group, 0, groups)
+    try:
+        workers = min((library.num_threads for library in _blas().lib_controllers), default=1)
+        with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
+            # NumPy keeps its floating-point error settings in the context.
+            sums = [pool.submit(contextvars.copy_context().run, group, g) for g in range(groups)]
+            return pairwise(combine, lambda g: sums[g].result(), 0, groups)
+    finally:
+        _cores.release()

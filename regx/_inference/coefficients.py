@@ -1,0 +1,70 @@
+"""Estimates, standard errors, t tests and limits for the coefficients."""
+
+from __future__ import annotations
+
+from .._backend import Array, backend_of, kernel, namespace
+from .._distributions import t_quantile, t_tail
+from .._solve.problem import Solution, prepend
+from .._solve.rowwise import aliased
+from .estimate import Estimate
+from .variation import sigma
+
+
+@kernel
+def coef(estimate: Estimate) -> Array:
+    """b, with NaN for an aliased column."""
+    xp = namespace(estimate)
+    return xp.where(aliased(estimate.solution), xp.nan, estimate.solution.projection.coef)
+
+
+@kernel
+def std_err(estimate: Estimate) -> Array:
+    """s(b)."""
+    xp, factor = namespace(estimate), estimate.solution.factor
+    return xp.where(factor.absent, xp.nan, sigma(estimate)[..., None] * factor.spread)
+
+
+@kernel
+def t_stat(estimate: Estimate) -> Array:
+    """b / s(b). In an exact fit, a coefficient that is only rounding error gives 0/0."""
+    xp, factor, fit = namespace(estimate), estimate.solution.factor, estimate.solution.projection
+    effect = fit.coef / factor.spread
+    undefined = factor.absent | (xp.abs(effect) < fit.noise[..., None])
+    return xp.where(undefined, xp.nan, effect / sigma(estimate)[..., None])
+
+
+@kernel
+def p_value(estimate: Estimate, statistic: Array) -> Array:
+    """The two-sided p-values of t statistics."""
+    return t_tail(statistic, estimate.df_resid[..., None])
+
+
+def unshifted_inverse(solution: Solution) -> Array:
+    """(..., p, p): the matrix S with S S' = (X'WX)⁻¹."""
+    inverse = solution.factor.inverse
+    if not solution.intercept:
+        return inverse
+    backend = backend_of(inverse)
+    at_zero = backend.matvec(inverse.mT, prepend(1.0, -solution.origin.x))
+    first = backend.eye(inverse.shape[-1], inverse)[:, :1] == 1
+    return backend.xp.where(first, at_zero[..., None, :], inverse)
+
+
+@kernel
+def vcov(estimate: Estimate) -> Array:
+    """s²(b)."""
+    xp, absent = namespace(estimate), estimate.solution.factor.absent
+    root = unshifted_inverse(estimate.solution) * sigma(estimate)[..., None, None]
+    return xp.where(absent[..., None] | absent[..., None, :], xp.nan, root @ root.mT)
+
+
+def critical_t(estimate: Estimate, tail: Array) -> Array:
+    """(..., 1): the t value that is exceeded in size with probability `tail`."""
+    return t_quantile(tail, estimate.df_resid)[..., None]
+
+
+@kernel
+def conf_int(estimate: Estimate, tail: Array) -> Array:
+    """b ± t s(b), for limits that miss with probability `tail`."""
+    centre, margin = coef(estimate), critical_t(estimate, tail) * std_err(estimate)
+    return namespace(centre).stack([centre - margin, centre + margin], axis=-1)

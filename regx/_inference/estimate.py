@@ -1,0 +1,52 @@
+"""A solution with its counts, from which every statistic follows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._backend import Array, backend_of, kernel, namespace
+from .._solve.problem import Rows, Solution
+from .._solve.tiers import Solved, solve
+
+
+class Estimate(NamedTuple):
+    """A solution, the number of rows that have weight in it, and the rank of its design.
+
+    The counts keep length 1 along the batch axes over which they cannot vary.
+    """
+
+    solution: Solution
+    nobs: Array
+    rank: Array
+
+    @property
+    def df_resid(self) -> Array:
+        """The residual degrees of freedom."""
+        return self.nobs - self.rank
+
+    @property
+    def has_constant(self) -> Array | bool:
+        """Whether a constant lies in the span of the design."""
+        centre = self.solution.centre
+        return True if centre is None else centre.spanned
+
+    def real(self, count: Array) -> Array:
+        """A count in the floating dtype of the data."""
+        return namespace(count).astype(count, self.solution.factor.root.dtype)
+
+    def for_each(self, values: Array, core: int = 0) -> Array:
+        """Values that a batch shares, with `core` axes of their own, repeated for each problem."""
+        residual = self.solution.projection.residual
+        shape = (*residual.shape, *values.shape[values.ndim - core :])
+        return values if values.shape == shape else namespace(values).broadcast_to(values, shape)
+
+
+@kernel
+def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Estimate, Solved]:
+    """Fit by least squares."""
+    backend = backend_of(rows)
+    solved = solve(rows, include, intercept=intercept)
+    rank = backend.count(~solved.solution.factor.absent)
+    weights = rows.weights
+    nobs = rank * 0 + rows.y.shape[-1] if weights is None else backend.count(weights != 0)
+    return Estimate(solved.solution, nobs, rank), solved

@@ -1,0 +1,95 @@
+"""F tests of linear hypotheses and of nested models."""
+
+from __future__ import annotations
+
+from .._backend import Array, backend_of, kernel, namespace, record
+from .._distributions import f_tail
+from .._solve.basis import orthonormalise
+from .._solve.problem import Rows, epsilon, left_out, prepend, weigh
+from .._solve.rowwise import coordinates, estimable
+from .._solve.span import lies_within
+from .estimate import Estimate
+from .prediction import residuals
+from .variation import sigma
+
+
+@record
+class FTest:
+    """An F test. Each attribute has the shape of the batch.
+
+    Attributes
+    ----------
+    f_stat, p_value
+        The statistic and its upper tail; NaN for a hypothesis that the data cannot address.
+    df_num, df_den
+        The number of independent restrictions, and the residual degrees of freedom.
+    """
+
+    f_stat: Array
+    df_num: Array
+    df_den: Array
+    p_value: Array
+
+
+def _f_test(length: Array, df_num: Array, estimate: Estimate, valid: Array) -> FTest:
+    """The test of a part of y with this length and dimension against the residuals."""
+    xp, noise = namespace(length), estimate.solution.projection.noise
+    f = (xp.where(length < noise, 0.0, length) / sigma(estimate)) ** 2 / estimate.real(df_num)
+    f = xp.where(valid & (df_num > 0), f, xp.nan)
+    df = (xp.broadcast_to(count, f.shape) for count in (df_num, estimate.df_resid))
+    return FTest(f, *df, f_tail(f, df_num, estimate.df_resid))
+
+
+@kernel
+def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
+    """Test L β = value, for `L` (..., q, p) and `value` (..., q). Redundant rows add no df."""
+    backend = backend_of(L)
+    xp, solution = backend.xp, estimate.solution
+    origin = solution.origin
+    if origin.include is not None:
+        L = xp.where(left_out(origin, intercept=solution.intercept)[..., None, :], 0.0, L)
+    # A row of L is a point at which to predict, so it moves with the origin as rows of X do.
+    D, target = L, value
+    if solution.intercept:
+        D = L - L[..., :1] * prepend(0.0, origin.x)[..., None, :]
+        target = value - L[..., 0] * origin.y[..., None]
+
+    sizes = backend.norm(xp.abs(D) @ xp.abs(solution.factor.inverse))
+    _, recipe, independent = orthonormalise(coordinates(D, solution), sizes)
+    departure = backend.matvec(recipe, backend.matvec(D, solution.shifted) - target)
+    length = backend.norm(xp.where(independent, departure, 0.0))
+
+    # Rows that combine to zero contradict each other unless their values do so too.
+    slack = epsilon(xp, L.dtype) ** 0.5 * xp.max(xp.abs(value * xp.ones_like(sizes)), axis=-1)
+    clash = xp.abs(backend.matvec(recipe, value)) > slack[..., None] * xp.sum(
+        xp.abs(recipe), axis=-1
+    )
+    valid = xp.all(estimable(D, solution) & (independent | ~clash), axis=-1)
+    return _f_test(length, backend.count(independent), estimate, valid)
+
+
+@kernel
+def same_sample(a: Rows, b: Rows) -> Array:
+    """Whether two fits have the same response and weights in each row that either uses."""
+    xp = namespace(a)
+    w_a, w_b = (xp.ones_like(r.y) if r.weights is None else r.weights for r in (a, b))
+    differs = (w_a != w_b) | ((a.y != b.y) & (w_a != 0))
+    return ~xp.any(differs & ~xp.isnan(a.y * w_a + b.y * w_b) | (w_a == 0) & (w_b != 0), axis=-1)
+
+
+@kernel
+def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[FTest, Array]:
+    """The partial F test of two fits in either order, and whether they are nested."""
+    backend = backend_of(a)
+    xp, a_larger = backend.xp, a.rank >= b.rank
+    nested = xp.where(
+        a_larger,
+        lies_within(b_rows, b.solution, a_rows, a.solution),
+        lies_within(a_rows, a.solution, b_rows, b.solution),
+    )
+    # SSE₀ - SSE is the squared distance between the residuals, and this way nothing cancels.
+    change = residuals(a_rows, a.solution) - residuals(b_rows, b.solution)
+    length, df = backend.norm(weigh(change, a_rows.weights)), xp.abs(a.rank - b.rank)
+    valid = nested & same_sample(a_rows, b_rows)
+    first, second = (vars(_f_test(length, df, larger, valid)) for larger in (a, b))
+    return FTest(**{key: xp.where(a_larger, first[key], second[key]) for key in first}), nested

@@ -1,0 +1,53 @@
+"""What is unusual about a fit, as bits."""
+
+from __future__ import annotations
+
+import enum
+
+from .._backend import Array, kernel, namespace
+from .._solve.rowwise import aliased
+from .estimate import Estimate
+from .variation import explained
+
+
+class Status(enum.IntFlag):
+    """The bits of `Fit.status`, which is 0 for an ordinary fit.
+
+    >>> import regx
+    >>> regx.Status(int(regx.ols([1, 2, 3], [2, 4, 6]).status))
+    <Status.EXACT_FIT: 8>
+    """
+
+    NOT_FINITE = 1
+    """X, y or the weights hold NaN or infinity. The estimates are NaN."""
+    NEGATIVE_WEIGHT = 2
+    """A weight is negative. The estimates are NaN."""
+    ALIASED = 4
+    """A column depends on those before it. Its coefficient is NaN."""
+    EXACT_FIT = 8
+    """The residuals are zero, up to the rounding of the data."""
+    CONSTANT_RESPONSE = 16
+    """y does not vary, so R², F and the slopes' tests are NaN."""
+    NO_RESIDUAL_DF = 32
+    """There are as many coefficients as rows, so σ² cannot be estimated."""
+    NO_ROWS = 64
+    """Every row is incomplete or has zero weight. The estimates are NaN."""
+
+
+@kernel
+def status(estimate: Estimate, weights: Array | None) -> Array:
+    """The `Status` bits of each problem."""
+    xp, residual = namespace(estimate), estimate.solution.projection.residual
+    failed, empty = xp.isnan(residual), estimate.nobs == 0
+    negative = xp.zeros_like(empty) if weights is None else xp.any(weights < 0, axis=-1)
+    sound = ~failed & ~empty
+    flags = {
+        Status.NOT_FINITE: failed & ~negative & ~empty,
+        Status.NEGATIVE_WEIGHT: negative,
+        Status.ALIASED: sound & xp.any(aliased(estimate.solution), axis=-1),
+        Status.EXACT_FIT: sound & (residual == 0),
+        Status.CONSTANT_RESPONSE: sound & (residual == 0) & (explained(estimate) == 0),
+        Status.NO_RESIDUAL_DF: sound & (estimate.df_resid == 0),
+        Status.NO_ROWS: empty,
+    }
+    return sum(xp.astype(flag, xp.int32) * int(bit) for bit, flag in flags.items())

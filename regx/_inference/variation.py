@@ -1,0 +1,119 @@
+"""How the variation of y divides between the model and the residuals.
+
+The functions work with lengths, the roots of sums of squares, so that a ratio stays right at
+scales where the squares themselves would overflow.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from .._backend import Array, backend_of, kernel, namespace
+from .._distributions import f_tail
+from .._solve.problem import slopes
+from .estimate import Estimate
+
+
+def explained(estimate: Estimate) -> Array:
+    """√SSR: about the mean if a constant lies in the span of the design, and otherwise about 0."""
+    backend = backend_of(estimate)
+    xp, centre = backend.xp, estimate.solution.centre
+    _, _, effects, residual, noise = estimate.solution.projection
+    if centre is None:
+        return backend.norm(slopes(effects, intercept=True)) + 0 * residual
+    uncentred = backend.norm(effects)
+    total = xp.where(centre.deviation < noise, 0.0, centre.deviation)
+    # Centring the effects loses digits to a large mean, and subtracting SSE to a small R².
+    centred = backend.norm(effects - centre.mean[..., None] * centre.effects)
+    subtract = centre.spanned & (centred >= total * (total / uncentred))
+    ratio = xp.where(subtract & (residual != 0), residual / xp.where(total == 0, 1.0, total), 0.0)
+    centred = xp.where(
+        subtract, total * xp.sqrt(xp.clip((1 - ratio) * (1 + ratio), min=0)), centred
+    )
+    centred = xp.where(estimate.rank == 1, 0 * residual, centred)
+    return xp.where(centre.spanned, centred, uncentred)
+
+
+@kernel
+def df_model(estimate: Estimate) -> Array:
+    """The rank, less one for the constant."""
+    xp, rank = namespace(estimate), estimate.rank
+    constant = (rank > 0) & estimate.has_constant
+    return rank - xp.astype(constant, rank.dtype)
+
+
+@kernel
+def sigma(estimate: Estimate) -> Array:
+    """√MSE."""
+    residual = estimate.solution.projection.residual
+    return residual / namespace(residual).sqrt(estimate.real(estimate.df_resid))
+
+
+class SumsOfSquares(NamedTuple):
+    """SSR, SSE and SSTO, and the mean squares of the first two."""
+
+    regression: Array
+    residual: Array
+    total: Array
+    msr: Array
+    mse: Array
+
+
+@kernel
+def sums_of_squares(estimate: Estimate) -> SumsOfSquares:
+    """The entries of the ANOVA table."""
+    ssr, sse = explained(estimate) ** 2, estimate.solution.projection.residual**2
+    msr, mse = ssr / estimate.real(df_model(estimate)), sse / estimate.real(estimate.df_resid)
+    return SumsOfSquares(ssr, sse, ssr + sse, msr, mse)
+
+
+def _shares(estimate: Estimate) -> tuple[Array, Array]:
+    """SSR / SSTO and SSE / SSTO."""
+    model, residual = explained(estimate), estimate.solution.projection.residual
+    total = namespace(model).hypot(model, residual)
+    return (model / total) ** 2, (residual / total) ** 2
+
+
+@kernel
+def r2(estimate: Estimate) -> Array:
+    """SSR / SSTO."""
+    return _shares(estimate)[0]
+
+
+@kernel
+def r2_adj(estimate: Estimate) -> Array:
+    """1 - MSE / MSTO, in a form that keeps its digits near 0."""
+    model, residual = _shares(estimate)
+    return model - residual * estimate.real(df_model(estimate)) / estimate.real(estimate.df_resid)
+
+
+@kernel
+def f_stat(estimate: Estimate) -> Array:
+    """MSR / MSE."""
+    return (explained(estimate) / sigma(estimate)) ** 2 / estimate.real(df_model(estimate))
+
+
+@kernel
+def f_p_value(estimate: Estimate, statistic: Array) -> Array:
+    """The p-value of the overall F statistic."""
+    return f_tail(statistic, df_model(estimate), estimate.df_resid)
+
+
+@kernel
+def log_lik(estimate: Estimate, weights: Array | None) -> Array:
+    """The normal log likelihood at its maximum, where σ² = SSE / n."""
+    xp, n = namespace(estimate), estimate.real(estimate.nobs)
+    log_variance = 2 * xp.log(estimate.solution.projection.residual / xp.sqrt(n))
+    value = -n / 2 * (math.log(2 * math.pi) + 1 + log_variance)
+    if weights is None:
+        return value
+    return value + xp.sum(xp.log(xp.where(weights == 0, 1.0, weights)), axis=-1) / 2
+
+
+@kernel
+def information_criteria(estimate: Estimate, log_lik: Array) -> tuple[Array, Array]:
+    """AIC and BIC, with σ counted as a parameter."""
+    parameters = estimate.real(estimate.rank + 1)
+    log_n = namespace(log_lik).log(estimate.real(estimate.nobs))
+    return 2 * parameters - 2 * log_lik, log_n * parameters - 2 * log_lik

@@ -1,0 +1,142 @@
+"""Bringing a caller's arrays and lists to one library, device and floating dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+
+from .._backend import Array, Backend, backend_for, backend_of
+
+_HOST = backend_for(np)
+_FLOAT64 = np.dtype(np.float64)
+
+
+def _host_numbers(values: Any, name: str) -> np.ndarray:
+    """A list or any kind of NumPy array as a plain array of real numbers."""
+    if hasattr(values, "toarray"):
+        raise TypeError(f"`{name}` is a sparse matrix. Pass `{name}.toarray()`.")
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            if any(isinstance(value, str | bytes) for value in array.flat):
+                raise TypeError("it holds text")
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"`{name}` must be an array or a rectangular list of numbers, "
+            f"but this {type(values).__name__} is not: {error}"
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"`{name}` must hold real numbers, but its dtype is {array.dtype}. Convert it, or "
+            "pass a frame, in which text and categories become factors."
+        )
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.nan, array)
+    return array
+
+
+def _library_name(array: Array) -> str:
+    return backend_of(array).xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+
+
+def _mixed(first: str, a: Array, second: str, b: Array) -> TypeError:
+    return TypeError(
+        f"`{first}` is a {_library_name(a)} array but `{second}` is a {_library_name(b)} array. "
+        "Convert one of them, so that both belong to the same library."
+    )
+
+
+def _float_bits(array: Array, name: str) -> int:
+    """32 or 64 for a floating array, and 0 for integers and booleans."""
+    xp = backend_of(array).xp
+    if xp.isdtype(array.dtype, "real floating"):
+        return min(max(xp.finfo(array.dtype).bits, 32), 64)
+    if xp.isdtype(array.dtype, ("integral", "bool")):
+        return 0
+    raise TypeError(f"`{name}` must hold real numbers, but its dtype is {array.dtype}.")
+
+
+def _needs_float64(integers: Array) -> bool:
+    """Whether float32 would round some of these integers."""
+    backend = backend_of(integers)
+    xp = backend.xp
+    if not backend.readable(integers) or integers.dtype == xp.bool:
+        return False
+    return bool(xp.any(xp.abs(xp.astype(integers, xp.float32)) >= 2.0**24))
+
+
+def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend, Any]:
+    """The backend and device to compute on. NumPy data may join a traced array, or go to `xp`."""
+    foreign = {name: a for name, a in arrays.items() if backend_of(a) is not _HOST}
+    if not foreign:
+        return (_HOST if xp is None else backend_for(xp)), device
+    lead_name, lead = next(iter(foreign.items()))
+    backend = backend_of(lead)
+    if xp is not None and backend_for(xp) is not backend:
+        raise TypeError(
+            f"`xp` is {xp.__name__}, but `{lead_name}` is a {_library_name(lead)} array."
+        )
+    host_may_join = xp is not None or not all(map(backend.readable, foreign.values()))
+    for name, array in arrays.items():
+        if backend_of(array) is not backend:
+            if name in foreign or not host_may_join:
+                raise _mixed(lead_name, lead, name, array)
+        elif device is None and backend.device(array) != backend.device(lead):
+            raise ValueError(
+                f"`{lead_name}` is on {backend.device(lead)} but `{name}` is on "
+                f"{backend.device(array)}. Move them to one device."
+            )
+    return backend, backend.device(lead) if device is None else device
+
+
+def to_floats(inputs: Mapping[str, Any], xp: Any = None, device: Any = None) -> list[Array]:
+    """The named inputs as arrays of one library, device and floating dtype.
+
+    The dtype is the widest among the floating arrays, and at least float32. Lists and integers
+    take it on, and alone they become the widest that the device has.
+    """
+    given = list(inputs.values())
+    if xp is device is None and all(type(a) is np.ndarray and a.dtype == _FLOAT64 for a in given):
+        return given  # The usual case, in which the checks below would outlast a small fit.
+    if xp is not None and not hasattr(xp, "asarray"):
+        raise TypeError(f"`xp` must be an array module such as jax.numpy; received {xp!r}.")
+    typed = {name for name, values in inputs.items() if is_array_api_obj(values)}
+    arrays = {
+        name: values
+        if name in typed and not isinstance(values, np.ndarray | np.generic)
+        else _host_numbers(values, name)
+        for name, values in inputs.items()
+    }
+    backend, device = _target({name: a for name, a in arrays.items() if name in typed}, xp, device)
+    xp, widest = backend.xp, backend.widest_float(device)
+
+    bits = {name: _float_bits(array, name) for name, array in arrays.items()}
+    wide = [name for name in arrays if name in typed and bits[name] == 64]
+    narrow = widest != getattr(xp, "float64", None) or any(bits[name] == 32 for name in typed)
+    if narrow and not wide:
+        wide = [name for name, a in arrays.items() if bits[name] == 0 and _needs_float64(a)]
+    if wide and widest == xp.float32:
+        raise TypeError(
+            f"`{wide[0]}` needs float64, which is not available here. For JAX, call "
+            "jax.config.update('jax_enable_x64', True). Or convert the data to float32 yourself."
+        )
+    dtype = widest if wide or not narrow else xp.float32
+    return [backend.convert(array, dtype, device) for array in arrays.values()]
+
+
+def beside(values: Any, name: str, like: Array, *, constant: bool = False) -> Array:
+    """A later argument in the dtype of a fit's arrays. A `constant` may come from NumPy."""
+    backend = backend_of(like)
+    if not is_array_api_obj(values) or isinstance(values, np.ndarray | np.generic):
+        may_join = constant or backend is _HOST or not backend.readable(like)
+        if isinstance(values, np.ndarray) and not may_join:
+            raise _mixed("X", like, name, values)
+        values = _host_numbers(values, name)
+    elif backend_of(values) is not backend:
+        raise _mixed("X", like, name, values)
+    _float_bits(values, name)
+    return backend.convert(values, like.dtype, backend.device(like))

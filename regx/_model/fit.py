@@ -1,0 +1,321 @@
+"""The result of a regression. It only delegates: the statistics are in `_inference`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, Literal
+
+from .._backend import Array, backend_of, record, static
+from .._inference import anova, coefficients, hypotheses, prediction, variation
+from .._inference.estimate import Estimate
+from .._inference.hypotheses import FTest
+from .._inference.prediction import Prediction
+from .._inference.status import status
+from .._inputs import arrays
+from .._inputs.conversion import beside
+from .._inputs.frames import is_labelled
+from .._inputs.layout import Layout
+from .._report import summary
+from .._report.anova import Anova
+from .._report.table import Table
+from .._solve import rowwise
+from .._solve.problem import Rows
+from .lazy import lazy
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@record
+class Fit:
+    """A fitted linear model, or a batch of them. `regx.ols` makes it.
+
+    Attributes are arrays of the data's library, device and dtype, computed on first use. Their
+    leading axes ``...`` are the batch; n counts rows and p coefficients, the intercept first.
+    A fit is immutable, pickles, and is a JAX pytree.
+    """
+
+    _estimate: Estimate
+    _data: Rows
+    _marks: tuple[Array, Array] | None
+    _layout: Layout = static()
+    _n_removed: int = static(default=0)
+    """The rows of a frame that were dropped before it became arrays."""
+
+    # Coefficients
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the p coefficients."""
+        return self._layout.coefficients
+
+    @lazy
+    def coef(self) -> Array:
+        """``(..., p)``: the estimates b, with NaN for an aliased column."""
+        return coefficients.coef(self._estimate)
+
+    @lazy
+    def std_err(self) -> Array:
+        """``(..., p)``: the standard errors s(b)."""
+        return coefficients.std_err(self._estimate)
+
+    @lazy
+    def t_stat(self) -> Array:
+        """``(..., p)``: b / s(b)."""
+        return coefficients.t_stat(self._estimate)
+
+    @lazy
+    def p_value(self) -> Array:
+        """``(..., p)``: the two-sided p-values of `t_stat`."""
+        return coefficients.p_value(self._estimate, self.t_stat)
+
+    @lazy
+    def vcov(self) -> Array:
+        """``(..., p, p)``: the estimated covariance matrix of b."""
+        return coefficients.vcov(self._estimate)
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """``(..., p, 2)``: lower and upper confidence limits b ± t·s(b), as R's ``confint``."""
+        return coefficients.conf_int(self._estimate, arrays.tail_of(level, self._like))
+
+    # Variation
+
+    @lazy
+    def ss_total(self) -> Array:
+        """SSTO: about the mean of y if `has_constant`, and otherwise about zero."""
+        return variation.sums_of_squares(self._estimate).total
+
+    @lazy
+    def ss_regression(self) -> Array:
+        """SSR: the part of `ss_total` that the model explains."""
+        return variation.sums_of_squares(self._estimate).regression
+
+    @lazy
+    def ss_residual(self) -> Array:
+        """SSE: the weighted sum of squared residuals."""
+        return variation.sums_of_squares(self._estimate).residual
+
+    @lazy
+    def msr(self) -> Array:
+        """SSR / `df_model`."""
+        return variation.sums_of_squares(self._estimate).msr
+
+    @lazy
+    def mse(self) -> Array:
+        """SSE / `df_resid`: the unbiased estimate of σ²."""
+        return variation.sums_of_squares(self._estimate).mse
+
+    @lazy
+    def sigma(self) -> Array:
+        """√MSE: the residual standard error."""
+        return variation.sigma(self._estimate)
+
+    @lazy
+    def r2(self) -> Array:
+        """SSR / SSTO."""
+        return variation.r2(self._estimate)
+
+    @lazy
+    def r2_adj(self) -> Array:
+        """R² adjusted for the degrees of freedom."""
+        return variation.r2_adj(self._estimate)
+
+    @lazy
+    def f_stat(self) -> Array:
+        """The F statistic for the hypothesis that every slope is zero."""
+        return variation.f_stat(self._estimate)
+
+    @lazy
+    def f_p_value(self) -> Array:
+        """The p-value of `f_stat`."""
+        return variation.f_p_value(self._estimate, self.f_stat)
+
+    @lazy
+    def log_lik(self) -> Array:
+        """The normal log likelihood at b and σ² = SSE / n."""
+        return variation.log_lik(self._estimate, self._data.weights)
+
+    @lazy
+    def aic(self) -> Array:
+        """Akaike's criterion. It counts σ as a parameter, as R's ``AIC`` does."""
+        return variation.information_criteria(self._estimate, self.log_lik)[0]
+
+    @lazy
+    def bic(self) -> Array:
+        """Schwarz's criterion. It counts σ as a parameter, as R's ``BIC`` does."""
+        return variation.information_criteria(self._estimate, self.log_lik)[1]
+
+    # Counts and flags
+
+    @lazy
+    def nobs(self) -> Array:
+        """The number of rows used: those that are complete and have a nonzero weight."""
+        return self._estimate.for_each(self._estimate.nobs)
+
+    @lazy
+    def n_dropped(self) -> Array:
+        """The number of rows dropped for missing values."""
+        complete, count = self._data.complete, self.nobs * 0 + self._n_removed
+        return count if complete is None else count + backend_of(count).count(~complete)
+
+    @lazy
+    def rank(self) -> Array:
+        """The number of coefficients estimated."""
+        return self._estimate.for_each(self._estimate.rank)
+
+    @lazy
+    def df_model(self) -> Array:
+        """The rank, less one if `has_constant`."""
+        return self._estimate.for_each(variation.df_model(self._estimate))
+
+    @lazy
+    def df_resid(self) -> Array:
+        """`nobs` less the rank."""
+        return self._estimate.for_each(self._estimate.df_resid)
+
+    @lazy
+    def has_constant(self) -> Array:
+        """Whether the model has an intercept, or columns that combine to a constant."""
+        return (self.rank >= 0) & self._estimate.has_constant
+
+    @lazy
+    def aliased(self) -> Array:
+        """``(..., p)``: which columns depend on those before them."""
+        return self._estimate.for_each(rowwise.aliased(self._estimate.solution), 1)
+
+    @lazy
+    def status(self) -> Array:
+        """The bits of `regx.Status`: 0 for an ordinary fit."""
+        return status(self._estimate, self._data.weights)
+
+    # Rows
+
+    @lazy
+    def fitted(self) -> Array:
+        """``(..., n)``: Xb."""
+        return prediction.fitted(self._rows(), self._estimate.solution)
+
+    @lazy
+    def residuals(self) -> Array:
+        """``(..., n)``: y - Xb, not multiplied by any weight."""
+        return prediction.residuals(self._rows(), self._estimate.solution)
+
+    @lazy
+    def leverage(self) -> Array:
+        """``(..., n)``: the diagonal of the hat matrix, found without forming it."""
+        return self._estimate.for_each(
+            prediction.leverage(self._rows(), self._estimate.solution), 1
+        )
+
+    def hat_matrix(self) -> Array:
+        """``(..., n, n)``: the matrix H = X(X'WX)⁻¹X'W, for which Hy is `fitted`."""
+        H = prediction.hat_matrix(self._rows(), self._estimate.solution)
+        return self._estimate.for_each(H, 2)
+
+    def predict(
+        self,
+        new: Any = None,
+        interval: Literal["confidence", "prediction"] | None = None,
+        level: float = 0.95,
+        *,
+        weights: Any = 1.0,
+    ) -> Prediction:
+        """Predict the response, as R's ``predict``.
+
+        Parameters
+        ----------
+        new
+            Predictors ``(..., m, k)`` with no column for the intercept, or a frame whose columns
+            are matched by name. By default, the rows that were fitted.
+        interval
+            Limits for the mean response (``"confidence"``) or a new observation
+            (``"prediction"``).
+        level
+            The probability that the limits for one row cover.
+        weights
+            The weights of the new observations, whose variances are σ² / weights.
+
+        Examples
+        --------
+        >>> import regx
+        >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
+        >>> band = fit.predict([6], interval="prediction")
+        >>> band.lower.round(2), band.mean.round(2), band.upper.round(2)
+        (array([5.01]), array([5.95]), array([6.89]))
+        """
+        arrays.choice(interval, "interval", (None, "confidence", "prediction"))
+        tail = arrays.tail_of(level, self._like)
+        X = self._rows().X if new is None else self._new_rows(new)
+        weights = arrays.new_weights(weights, X)
+        return prediction.predict(self._estimate, X, weights, tail, interval=interval)
+
+    # Tests and tables
+
+    def test(self, hypothesis: Any, value: Any = 0) -> FTest:
+        """The F test of Lβ = value, as ``linearHypothesis`` in R's car.
+
+        Parameters
+        ----------
+        hypothesis
+            The matrix L, ``(..., q, p)`` or ``(p,)``. Rows that repeat others add no df.
+        value
+            A number or ``(..., q)``.
+
+        Examples
+        --------
+        >>> import regx
+        >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
+        >>> print(fit.test([0, 1], value=1).p_value.round(3))
+        0.672
+        """
+        L = beside(hypothesis, "hypothesis", self._like, constant=True)
+        value = beside(value, "value", self._like, constant=True)
+        L, value = arrays.arrange_hypothesis(L, value, len(self.names), self._like.shape)
+        return hypotheses.linear_test(self._estimate, L, value)
+
+    def anova(self) -> Anova:
+        """The analysis of variance: regression, residual and total."""
+        return Anova(*anova.overall(self._estimate), ("Regression", "Residual", "Total"))
+
+    def summary(self) -> Table:
+        """The coefficients and the overall fit: text in a terminal, HTML in a notebook."""
+        return summary.summarise(self, self._layout)
+
+    def to_frame(self, level: float = 0.95) -> pandas.DataFrame:
+        """A pandas frame with a row for each coefficient of each fit, and limits at `level`."""
+        return summary.coefficient_frame(self, self._layout, level)
+
+    def __repr__(self) -> str:
+        batch = f", batch={tuple(self._like.shape)}" if getattr(self._like, "ndim", 0) else ""
+        return f"Fit(names={self.names}{batch})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    @property
+    def _like(self) -> Array:
+        """An array with the library, device and dtype of the results and the shape of the batch."""
+        return self._estimate.solution.projection.residual
+
+    def _rows(self) -> Rows:
+        """The data, after checking that the caller has not written over it."""
+        if self._marks is not None:
+            same = rowwise.unchanged(self._data, self._estimate.solution.origin, self._marks)
+            if backend_of(same).readable(same) and not same:
+                raise RuntimeError(
+                    "X or y was changed after the fit, and this result needs the original rows. "
+                    "Ask for it before changing them, or fit a copy."
+                )
+        return self._data
+
+    def _new_rows(self, new: Any) -> Array:
+        labelled = is_labelled(new) and self._layout.encode is not None
+        if labelled:
+            new = self._layout.encode(new)  # type: ignore[misc]
+        new = beside(new, "new", self._like, constant=labelled)
+        return arrays.arrange_new(new, len(self._layout.names), self._like.shape)
+
+
+def _restore(estimate: Estimate, *fields: Any) -> Fit:
+    backend_of(estimate)  # Loading JAX's backend is what registers the records as pytrees.
+    return Fit(estimate, *fields)

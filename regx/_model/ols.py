@@ -1,0 +1,108 @@
+"""Ordinary and weighted least squares."""
+
+from __future__ import annotations
+
+import sys
+from collections import ChainMap
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from .._backend import backend_of
+from .._inference.estimate import estimate
+from .._inputs import arrays, frames
+from .._inputs.conversion import to_floats
+from .fit import Fit
+from .problems import describe_problems, warn
+
+
+def ols(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    missing: Literal["raise", "drop"] | None = None,
+    names: Iterable[str] | None = None,
+    include: Any = None,
+    xp: Any = None,
+    device: Any = None,
+) -> Fit:
+    """Fit y = Xβ + ε by least squares, as R's ``lm``.
+
+    Leading axes broadcast: one X with `y` of shape ``(m, n)`` is m responses and one
+    factorisation, and `X` of shape ``(m, n, k)`` is m designs. The function works under JAX's
+    ``jit``, ``vmap`` and ``grad``, and with PyTorch's autograd.
+
+    Parameters
+    ----------
+    X
+        Predictors ``(..., n, k)`` or ``(n,)``, with no column for the intercept: an array of
+        NumPy, CuPy, JAX or PyTorch, a list or a frame. Or a formula such as ``"y ~ a * b"``.
+    y
+        Responses ``(..., n)`` or, after a formula, the frame that holds its variables.
+    intercept
+        Whether to add an intercept, which becomes the first coefficient.
+    weights
+        ``(..., n)``, or the name of a column: inverse variances, up to a factor. A row with zero
+        weight does not count towards the degrees of freedom.
+    missing
+        ``"drop"`` leaves out incomplete rows, separately for each problem, and ``"raise"``
+        refuses them. By default a frame's are dropped with a warning, and NaN in an array is an
+        error or, in one member of a batch, makes that member's results NaN.
+    names
+        The names of the k predictors.
+    include
+        Booleans ``(..., k)``: fit only these columns, and hold the other coefficients at 0. No
+        shape depends on the choice, so it may be computed under ``jit`` and ``vmap``.
+    xp, device
+        The array module, such as ``jax.numpy``, and the device to which frames, lists and NumPy
+        arrays are moved.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import regx
+    >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
+    >>> fit.coef.round(2), fit.std_err.round(3)
+    (array([0.13, 0.97]), array([0.213, 0.064]))
+    """
+    arrays.choice(intercept, "intercept", (True, False))
+    arrays.choice(missing, "missing", (None, "raise", "drop"))
+    layout, removed, messages = None, 0, []
+    if isinstance(X, str) or frames.is_labelled(X) or frames.is_labelled(y):
+        caller = sys._getframe(1)
+        data = frames.read(
+            X,
+            y,
+            intercept=bool(intercept),
+            weights=weights,
+            missing=missing or "drop",
+            names=names if names is None or isinstance(names, str) else tuple(names),
+            context=ChainMap(caller.f_locals, caller.f_globals),
+        )
+        X, y, weights, layout, removed = data.X, data.y, data.weights, data.layout, data.n_dropped
+        if removed:
+            total = removed + len(X)
+            messages.append(f"{removed:,} of {total:,} rows were dropped for missing values.")
+        missing = "raise"
+
+    inputs = {"X": X, "y": y} if weights is None else {"X": X, "y": y, "weights": weights}
+    rows = arrays.arrange(*to_floats(inputs, xp, device))
+    arrays.check_width(rows.X)
+    if layout is None:
+        layout = arrays.plain_layout(rows.X.shape[-1], names, bool(intercept))
+    if include is not None:
+        rows, include = arrays.arrange_include(include, rows)
+    if missing == "drop":
+        rows = arrays.drop_incomplete(rows)
+
+    result, solved = estimate(rows, include, intercept=layout.intercept)
+    fit = Fit(result, rows, solved.marks, layout, removed)
+    backend = backend_of(solved.routine)
+    if backend.readable(solved.routine) and not backend.all(solved.routine):
+        messages += describe_problems(fit, strict=missing == "raise")
+    warn(messages)
+    return fit

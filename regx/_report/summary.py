@@ -1,0 +1,107 @@
+"""The summary of a fit or of a batch of fits."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._inference.status import Status
+from .._inputs.layout import Layout
+from .frames import on_host, tidy
+from .table import Table, listing, number, probability
+
+if TYPE_CHECKING:
+    import pandas
+
+_COLUMNS = ("coef", "std_err", "t_stat", "p_value")
+
+_REMARKS = {
+    Status.NOT_FINITE: "NaN or infinite data",
+    Status.NEGATIVE_WEIGHT: "negative weights",
+    Status.ALIASED: "aliased columns",
+    Status.EXACT_FIT: "an exact fit",
+    Status.CONSTANT_RESPONSE: "a constant response",
+    Status.NO_RESIDUAL_DF: "no residual degrees of freedom",
+    Status.NO_ROWS: "no usable rows",
+}
+
+
+def coefficient_frame(fit: Any, layout: Layout, level: float) -> pandas.DataFrame:
+    """The coefficient table of a `Fit`, with confidence limits."""
+    limits = on_host(fit.conf_int(level))
+    columns = {name: getattr(fit, name) for name in _COLUMNS}
+    columns |= {"lower": limits[..., 0], "upper": limits[..., 1]}
+    return tidy(columns, layout.coefficients, layout.responses)
+
+
+def summarise(fit: Any, layout: Layout) -> Table:
+    """The summary of a `Fit`."""
+    model = f": {layout.formula}" if layout.formula else ""
+    if fit.status.ndim == 0:
+        return _one(fit, f"Least squares{model}")
+    return _batch(fit, f"{math.prod(fit.status.shape):,} least-squares fits{model}")
+
+
+def _one(fit: Any, title: str) -> Table:
+    def get(name: str) -> Any:
+        return on_host(getattr(fit, name)).tolist()
+
+    rows = [
+        [name, number(b), number(se), number(t, 4), probability(p)]
+        for name, b, se, t, p in zip(fit.names, *map(get, _COLUMNS), strict=True)
+    ]
+    notes = [
+        f"Residual standard error {number(get('sigma'))} on {get('df_resid'):,} df, "
+        f"from {get('nobs'):,} rows",
+        f"R² {number(get('r2'))}, adjusted {number(get('r2_adj'))}",
+    ]
+    if get("df_model"):
+        notes.append(
+            f"F {number(get('f_stat'))} on {get('df_model'):,} and {get('df_resid'):,} df, "
+            f"p-value {probability(get('f_p_value'))}"
+        )
+    if not get("has_constant"):
+        notes.append("R² and F are uncentred, since the model has no constant.")
+    if get("n_dropped"):
+        notes.append(f"Rows dropped for missing values: {get('n_dropped'):,}")
+    if aliased := [name for name, flag in zip(fit.names, get("aliased"), strict=True) if flag]:
+        notes.append(f"Aliased with earlier columns, so not estimated: {listing(aliased)}")
+    if remarks := [_REMARKS[bit] for bit in Status(get("status")) & ~Status.ALIASED]:
+        notes.append(f"Some statistics are undefined, because of {' and '.join(remarks)}.")
+    return Table(("", "Estimate", "Std. error", "t", "p-value"), rows, title, notes)
+
+
+def _spread(values: np.ndarray) -> list[str]:
+    """The median and the central 90% of the values that exist."""
+    values = values[np.isfinite(values)]
+    return list(
+        map(number, np.quantile(values, [0.5, 0.05, 0.95]) if values.size else [np.nan] * 3)
+    )
+
+
+def _batch(fit: Any, title: str) -> Table:
+    coef, p_value, status = on_host(fit.coef), on_host(fit.p_value), on_host(fit.status)
+
+    def rejected(p: np.ndarray) -> str:
+        return f"{np.mean(p < 0.05):.1%}" if p.size else ""
+
+    rows = [
+        [name, *_spread(coef[..., j]), rejected(p_value[..., j])]
+        for j, name in enumerate(fit.names)
+    ]
+    rows += [
+        ["Residual standard error", *_spread(on_host(fit.sigma)), ""],
+        ["R²", *_spread(on_host(fit.r2)), ""],
+        ["F", *_spread(on_host(fit.f_stat)), rejected(on_host(fit.f_p_value))],
+    ]
+    notes = [
+        f"Fits with {remark}: {count:,}"
+        for bit, remark in _REMARKS.items()
+        if (count := np.count_nonzero(status & bit))
+    ]
+    if not on_host(fit.has_constant).all():
+        notes.append("R² and F are uncentred where the model has no constant.")
+    notes.append("`to_frame()` lists every fit.")
+    return Table(("", "Median", "5%", "95%", "p < 0.05"), rows, title, notes)

@@ -1,0 +1,96 @@
+"""The first tier: one pass that forms the Gram matrix, and its Cholesky factor."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._backend import Array, backend_of
+from .problem import Origin, Rows, Solution, design, factor_of, left_out, projection_of, readings
+
+_SAMPLED_ROWS = 16
+"""The mean of this many rows lies close enough to the middle of the data to serve as origin."""
+
+
+class Moments(NamedTuple):
+    """D'WD, D'Wy and y'Wy, with y measured from its origin."""
+
+    xx: Array
+    xy: Array
+    yy: Array
+
+
+def find_origin(rows: Rows, include: Array | None, *, intercept: bool) -> Origin:
+    """A point among the data: their weighted mean, or the mean of evenly spaced rows."""
+    backend = backend_of(rows)
+    xp = backend.xp
+    if rows.weights is not None and intercept:
+        total = xp.sum(rows.weights, axis=-1, keepdims=True)
+        total = xp.where(total == 0, 1.0, total)
+
+        def weighted(block: Rows, _: int) -> tuple[Array, Array]:
+            X, y = readings(block, Origin(None, None))
+            share = block.weights / total
+            return backend.matvec(X.mT, share), xp.sum(share * y, axis=-1)
+
+        x, y = backend.sum_rows(weighted, rows, rows.axis)
+    elif intercept:
+        step = max(1, rows.y.shape[-1] // _SAMPLED_ROWS)
+        x, y = backend.mean(rows.X[..., ::step, :].mT), backend.mean(rows.y[..., ::step])
+    else:
+        x, y = xp.zeros_like(rows.X[..., 0, :]), xp.zeros_like(rows.y[..., 0])
+    return Origin(x if include is None else xp.where(include, x, 0.0), y, include)
+
+
+def block_moments(
+    block: Rows, start: int, origin: Origin, *, intercept: bool
+) -> tuple[Moments, tuple[Array, Array] | None]:
+    """The moments of a block of rows, and the probe's products with its columns and with y."""
+    backend = backend_of(block)
+    xp = backend.xp
+    X, y = readings(block, origin)
+    w = block.weights
+    probe = backend.probe(start, y.shape[-1], y) if backend.mutable else None
+
+    owners = [X.shape, origin.x.shape, *([] if w is None else [w.shape])]
+    if any(m != 1 and all(s[i] == 1 for s in owners) for i, m in enumerate(y.shape[:-1])):
+        D, y = design(X, origin, intercept=intercept), y - origin.y[..., None]
+        marks = None if probe is None else (probe @ D, y @ probe)
+        if w is not None:
+            D, y = D * xp.sqrt(w)[..., None], y * xp.sqrt(w)
+        return Moments(backend.gram(D), backend.matvec(D.mT, y), backend.sum_squares(y)), marks
+
+    # Each response has a design of its own, so one product gives all three moments.
+    parts = [(X, origin.x[..., None, :]), (y[..., None], origin.y[..., None, None])]
+    A = backend.columns(parts, constant=intercept)
+    marks = None
+    if probe is not None:
+        mark = probe @ A
+        marks = mark[..., :-1], mark[..., -1]
+    G = backend.gram(A if w is None else A * xp.sqrt(w)[..., None])
+    return Moments(G[..., :-1, :-1], G[..., :-1, -1], G[..., -1, -1]), marks
+
+
+def pad_absent(xx: Array, absent: Array) -> Array:
+    """A Gram matrix with ones on the diagonal for its absent columns, which are zero."""
+    backend = backend_of(xx)
+    return backend.xp.where(absent[..., None], backend.eye(xx.shape[-1], xx), xx)
+
+
+def solve_moments(moments: Moments, origin: Origin) -> Solution:
+    """Solve the normal equations. The guards say whether the answer can be believed."""
+    backend = backend_of(moments)
+    xp = backend.xp
+    absent = xp.zeros(moments.xx.shape[:-1], dtype=xp.bool, device=backend.device(moments.yy))
+    if origin.include is None:
+        root, inverse = backend.cholesky(moments.xx)
+    else:
+        absent = absent | left_out(origin, intercept=absent.shape[-1] > origin.x.shape[-1])
+        both = backend.cholesky(pad_absent(moments.xx, absent))
+        root, inverse = (xp.where(absent[..., None], 0.0, part) for part in both)
+    effects = backend.matvec(inverse.mT, moments.xy)
+    squares = moments.yy - backend.sum_squares(effects)
+    return Solution(
+        origin,
+        factor_of(root, inverse, absent, origin.x),
+        projection_of(backend.matvec(inverse, effects), effects, squares, origin),
+    )

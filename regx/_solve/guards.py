@@ -1,0 +1,140 @@
+"""Error estimates that say which tier a problem needs. Each is written so that NaN fails it.
+
+They rest on two numbers. The inflation κ² is the sum of the variance inflation factors, which
+bounds the squared condition number of the scaled design. The size T is the root sum of squares
+of y and of the terms bⱼxⱼ that are subtracted from it, to which rounding errors are relative.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from .._backend import Array, backend_of
+from .problem import Solution, epsilon, prepend, rounding, slopes, with_first
+
+GRAM_LOSS = 2.0**10
+"""The Gram tier errs by κ²ε in the variances and by (T/‖e‖)²ε in SSE. It may lose three digits."""
+
+_CORRECTED_INFLATION = 2.0**24
+"""The second tier errs by κε in the variances: here twelve digits are left in float64."""
+
+_NORMWISE_LOSS = 2.0**17
+"""The error allowed in the scaled coefficient vector, in units of ε: 3e-11 in float64."""
+
+_SHARE_OF_STD_ERR = 0.005
+"""The error allowed in a coefficient, in standard errors. It is what binds in float32."""
+
+_SMALL_PROBLEM = 2**12
+_SMALL_LOSS = 2.0**7
+"""Up to n·p of the first the exact tier is cheap, so no single number may lose over the second."""
+
+
+class Verdict(NamedTuple):
+    """Whether the Gram tier's factor, and its projection too, can be believed."""
+
+    inflation: Array
+    factor: Array
+    projection: Array
+
+
+@functools.cache
+def _underflow(xp: Any, dtype: Any) -> float:
+    """A mean square below which products have lost digits, even after amplification."""
+    return float(xp.finfo(dtype).smallest_normal) / epsilon(xp, dtype) ** 2
+
+
+def _most_inflation(solution: Solution) -> float:
+    return GRAM_LOSS + 4 * solution.factor.root.shape[-1]
+
+
+def _nearness(solution: Solution) -> float:
+    """A squared ratio of residual to uncentred size that is safely above the aliasing threshold."""
+    root = solution.factor.root
+    return 8 * (root.shape[-1] + 1) * rounding(root) ** 2
+
+
+def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> Verdict:
+    """Judge the first tier, given the sums of squares of D's columns and of y."""
+    backend = backend_of(squares)
+    xp, intercept, origin = backend.xp, solution.intercept, solution.origin
+    coef, limit = solution.projection.coef, _most_inflation(solution)
+
+    # Two more hazards count as added length, and so fail the same tests: squares that underflow,
+    # and variation that is mere rounding beside the offset.
+    floor = n * _underflow(xp, squares.dtype)
+    x_squares, y_size, scaled_norm = slopes(squares, intercept=intercept) + floor, y_squares, 0.0
+    if intercept:
+        weight = squares[..., 0]
+        offset = weight * (limit * _nearness(solution))
+        x_squares = x_squares + offset[..., None] * origin.x**2
+        y_size = y_size + offset * origin.y**2
+        scaled_norm = weight * coef[..., 0] ** 2
+    lengths = xp.sqrt(x_squares)
+    inflation = 1 + backend.sum_squares(
+        lengths * slopes(solution.factor.spread, intercept=intercept)
+    )
+    terms = backend.sum_squares(lengths * slopes(coef, intercept=intercept))
+
+    loss = (y_size + terms + floor) / solution.projection.residual**2
+    resolved = (_SHARE_OF_STD_ERR / epsilon(xp, squares.dtype)) ** 2 / n
+    factor = inflation <= limit
+    projection = (
+        (loss <= GRAM_LOSS)
+        & (loss * inflation <= resolved)
+        & (inflation**2 * y_squares <= _NORMWISE_LOSS**2 * (terms + scaled_norm))
+    )
+    return Verdict(inflation, factor, factor & projection)
+
+
+def _uncentred_lengths(solution: Solution, squares: Array) -> Array:
+    if solution.intercept:
+        squares = squares + squares[..., :1] * prepend(0.0, solution.origin.x) ** 2
+    return backend_of(squares).xp.sqrt(squares)
+
+
+def factor_is_correctable(solution: Solution, squares: Array, inflation: Array, n: int) -> Array:
+    """Whether the second tier can bring the Gram tier's factor to full accuracy."""
+    backend = backend_of(squares)
+    xp, spread = backend.xp, solution.factor.spread
+    # CholeskyQR2 needs the first factor to have a couple of correct digits.
+    limit = min(_CORRECTED_INFLATION, 0.01 / epsilon(xp, squares.dtype))
+    uncentred = backend.sum_squares(_uncentred_lengths(solution, squares) * spread)
+    representable = n * _underflow(xp, squares.dtype) * backend.sum_squares(spread) <= limit
+    return (inflation <= limit) & (uncentred * _nearness(solution) <= 1) & representable
+
+
+def corrected_is_sound(solution: Solution, squares: Array, inflation: Array, n: int) -> Array:
+    """Whether the projection is accurate after the second tier."""
+    backend = backend_of(squares)
+    xp, intercept, origin = backend.xp, solution.intercept, solution.origin
+    coef, _, effects, residual, _ = solution.projection
+    eps, root_n = epsilon(xp, squares.dtype), n**0.5
+    spread = xp.where(solution.factor.absent, 0.0, solution.factor.spread)
+    lengths = _uncentred_lengths(solution, squares)
+
+    size = xp.sqrt(
+        backend.sum_squares(effects)
+        + backend.sum_squares(xp.sqrt(squares) * solution.shifted)
+        + residual**2
+    )
+    scaled_norm = xp.sqrt(backend.sum_squares(lengths * coef))
+    # In units of ε, the error of the effects: from forming the residuals, and from their products
+    # with D, where the roundings within runs of about 64 additions average out over the rows.
+    from_products = xp.sqrt(inflation) * residual
+    error = size + from_products * min(1.0, 8 / root_n)
+    sound = (
+        (residual**2 > _nearness(solution) * scaled_norm**2 + n * _underflow(xp, squares.dtype))
+        & (size <= _NORMWISE_LOSS * root_n * residual)
+        & (eps * root_n * error <= 4 * _SHARE_OF_STD_ERR * residual)
+        & (error * xp.sqrt(backend.sum_squares(lengths * spread)) <= _NORMWISE_LOSS * scaled_norm)
+    )
+    if n * coef.shape[-1] > _SMALL_PROBLEM:
+        return sound
+    errors = spread * ((size + from_products) / root_n)[..., None]
+    if intercept:
+        moved = xp.abs(origin.y) + xp.sum(xp.abs(origin.x * slopes(coef, intercept=True)), axis=-1)
+        errors = with_first(errors[..., 0] + moved, errors, intercept=True)
+    meaningful = xp.maximum(xp.abs(coef), spread * (residual / root_n)[..., None])
+    each = xp.all(errors <= _SMALL_LOSS * meaningful, axis=-1)
+    return sound & each & (size <= _SMALL_LOSS * root_n * residual)
