@@ -1,96 +1,61 @@
-"""Tails and quantiles of t, F and χ² from one continued fraction (DiDonato and Morris, 1992)."""
+"""Upper tails and quantiles of t, F and χ².
+
+All arguments broadcast. The first is a floating array, and the result has its library, device and
+dtype; df are arrays or numbers, and need not be whole or finite. NaN, or df that are not positive,
+give NaN. First and second derivatives are exact in the first argument, and treat df as constants.
+
+The relative error of a tail is below 1e-9 down to 1e-100 in float64, and below 1e-3 down to 1e-30
+in float32. A quantile is the exact one for a tail with that error, rounded.
+"""
 
 from __future__ import annotations
 
-import math
+from .._backend import Array
+from . import host, portable
+from .portable import chi2_slope, f_slope, t_slope
+from .routes import Routes
 
-from .._backend import Array, backend_of, kernel, namespace
-
-_INFINITE_DF = 1e18
-
-
-def _stirling_remainder(z: Array) -> Array:
-    xp = namespace(z)
-    r = 1 / (z + 10) ** 2
-    total = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / (z + 10)
-    for i in range(10):
-        total = total + (z + i + 0.5) * xp.log1p(1 / (z + i)) - 1
-    return total
-
-
-def _log_tail(f: Array, df_num: Array, df_den: Array) -> tuple[Array, Array]:
-    backend = backend_of(f)
-    xp = backend.xp
-    a, b = backend.asarray(df_den, f) / 2, backend.asarray(df_num, f) / 2
-    valid = (a > 0) & (b > 0) & (f == f)
-    edge = xp.where(f > 0, xp.full_like(f, -math.inf), xp.zeros_like(f))
-    inside = (f > 0) & (f < math.inf)
-    f = xp.where(inside, f, 1.0)
-    x, y = a / (a + b * f), b * f / (a + b * f)
-    lam = b * x * (f - 1)
-    shift = b * (f - 1) / (a + b)
-    log_density = (
-        b * xp.log(f)
-        - (a + b) * xp.where(shift < -0.5, xp.log((a + b * f) / (a + b)), xp.log1p(shift))
-        + xp.log(a * b / (2 * math.pi * (a + b))) / 2
-        + (_stirling_remainder(a + b) - _stirling_remainder(a) - _stirling_remainder(b))
-    )
-    swap = y < (b + 1) / (a + b + 2)
-    a, b = xp.where(swap, b, a), xp.where(swap, a, b)
-    x, y, lam = xp.where(swap, y, x), xp.where(swap, x, y), xp.where(swap, -lam, lam)
-
-    def step(i: Array, rest: Array) -> Array:
-        m = 60 - i
-        d = a + 2 * m - 1
-        alpha = (a + m - 1) / d * ((a + b + m - 1) * x) / d * m * ((b - m) * x)
-        return alpha / (
-            m + m * (b - m) * x / d + (a + m) / (d + 2) * (lam + 1 + m * (1 + y)) + rest
-        )
-
-    near = log_density - xp.log(a * (lam + 1) / (a + 1) + backend.loop(60, step, xp.zeros_like(x)))
-    log_tail = xp.where(swap, xp.log1p(-xp.exp(xp.where(swap, near, -1.0))), near)
-    return xp.where(valid, xp.where(inside, log_tail, edge), math.nan), log_density
+_F_TAIL = Routes(host.f_tail, portable.f_tail, lambda f, _, *df: f_slope(f, *df))
+_F_LOG_TAIL = Routes(host.f_log_tail, portable.f_log_tail, lambda f, y, *df: f_slope(f, *df, y))
+_T_TAIL = Routes(host.t_tail, portable.t_tail, lambda t, _, df: t_slope(t, df))
+_CHI2_TAIL = Routes(host.chi2_tail, portable.chi2_tail, lambda x, _, df: chi2_slope(x, df))
+_F_QUANTILE = Routes(host.f_quantile, portable.f_quantile, lambda _, f, *df: 1 / f_slope(f, *df))
+_T_QUANTILE = Routes(host.t_quantile, portable.t_quantile, lambda _, t, df: 1 / t_slope(t, df))
+_CHI2_QUANTILE = Routes(
+    host.chi2_quantile, portable.chi2_quantile, lambda _, x, df: 1 / chi2_slope(x, df)
+)
 
 
-@kernel
-def f_log_tail(f: Array, df_num: Array, df_den: Array) -> Array:
-    return _log_tail(f, df_num, df_den)[0]
+def f_tail(f: Array, df_num: Array | float, df_den: Array | float) -> Array:
+    """P(F > f): R's `pf(f, df_num, df_den, lower.tail = FALSE)`."""
+    return _F_TAIL(f, df_num, df_den)
 
 
-@kernel
-def f_tail(f: Array, df_num: Array, df_den: Array) -> Array:
-    return namespace(f).exp(f_log_tail(f, df_num, df_den))
+def f_log_tail(f: Array, df_num: Array | float, df_den: Array | float) -> Array:
+    """log P(F > f), which is finite where `f_tail` underflows."""
+    return _F_LOG_TAIL(f, df_num, df_den)
 
 
-@kernel
-def t_tail(t: Array, df: Array) -> Array:
-    return f_tail(t * t, 1, df)
+def t_tail(t: Array, df: Array | float) -> Array:
+    """P(|T| > |t|), the two-sided p-value: R's `2 * pt(-abs(t), df)`."""
+    return _T_TAIL(t, df)
 
 
-@kernel
-def chi2_tail(x: Array, df: Array) -> Array:
-    return f_tail(x / backend_of(x).asarray(df, x), df, _INFINITE_DF)
+def chi2_tail(x: Array, df: Array | float) -> Array:
+    """P(χ² > x): R's `pchisq(x, df, lower.tail = FALSE)`."""
+    return _CHI2_TAIL(x, df)
 
 
-@kernel
-def f_quantile(tail: Array, df_num: Array, df_den: Array) -> Array:
-    backend = backend_of(tail)
-    xp = backend.xp
-    a, b = backend.asarray(df_den, tail) / 2, backend.asarray(df_num, tail) / 2
-    depth = -xp.log(tail)
-
-    def step(_: Array, f: Array) -> Array:
-        log_tail, log_density = _log_tail(f, df_num, df_den)
-        return f * xp.exp((log_tail + depth) * xp.exp(log_tail - log_density))
-
-    return backend.loop(12, step, 1 + xp.sqrt(2 * depth * (1 + b / a) / b) + depth / b)
+def f_quantile(tail: Array, df_num: Array | float, df_den: Array | float) -> Array:
+    """The f at which `f_tail` is `tail`."""
+    return _F_QUANTILE(tail, df_num, df_den)
 
 
-@kernel
-def t_quantile(tail: Array, df: Array) -> Array:
-    return namespace(tail).sqrt(f_quantile(tail, 1, df))
+def t_quantile(tail: Array, df: Array | float) -> Array:
+    """The positive t at which `t_tail` is `tail`: 1.96 for 0.05 and many df."""
+    return _T_QUANTILE(tail, df)
 
 
-@kernel
-def chi2_quantile(tail: Array, df: Array) -> Array:
-    return f_quantile(tail, df, _INFINITE_DF) * backend_of(tail).asarray(df, tail)
+def chi2_quantile(tail: Array, df: Array | float) -> Array:
+    """The x at which `chi2_tail` is `tail`."""
+    return _CHI2_QUANTILE(tail, df)

@@ -1,0 +1,47 @@
+"""Which code evaluates a tail or a quantile for each library, and how it is differentiated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backend import Array, backend_of, kernel
+from .._backend.special import as_parameter, shares_host_memory
+from . import host
+
+
+class Routes(NamedTuple):
+    """One function y(x, *df), from SciPy and in the standard, and its slope(x, y, *df)."""
+
+    on_host: Callable[..., host.Estimate]
+    portable: Callable[..., Array]
+    slope: Callable[..., Array]
+
+    def __call__(self, x: Array, *df: Array | float) -> Array:
+        if isinstance(x, np.ndarray | np.generic):
+            return host.evaluate(self.on_host, self.portable, x, *df)
+        return _differentiable(x, *df, routes=self)
+
+
+@kernel
+def _differentiable(x: Array, *df: Array | float, routes: Routes) -> Array:
+    backend = backend_of(x)
+    xp = backend.xp
+
+    def evaluate(x: Array, *df: Array) -> tuple[Array, Array]:
+        x0 = 1 * x  # A new array, which unlike x itself is a constant to `heun_step`.
+        if shares_host_memory(x):
+            return x0, backend.asarray(routes(*map(backend.to_numpy, (x, *df))), x)
+        return x0, routes.portable(x, *df)
+
+    def heun_step(point: tuple[Array, Array], x: Array, *df: Array) -> tuple[Array, Array]:
+        # A step of length zero along dy/dx = slope has the first two derivatives of y.
+        finite = xp.isfinite(point[1]) & xp.isfinite(point[0])
+        x0, y0, x1 = (xp.where(finite, array, 0.5) for array in (*point, x))
+        first = (x1 - x0) * routes.slope(x0, y0, *df)
+        second = (x1 - x0) * routes.slope(x1, y0 + first, *df)
+        return x, y0 + (first + second) / 2
+
+    return backend.with_derivative(evaluate, heun_step, x, *(as_parameter(d, x) for d in df))[1]
