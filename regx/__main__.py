@@ -1,0 +1,87 @@
+"""The command line: `regx verify`, or `python -m regx verify`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+_INTERRUPTED = 130  # What a shell reports after Ctrl-C.
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, without the usage that argparse would put before it."""
+        self.exit(2, f"{self.prog}: error: {' '.join(message.split())}\n")
+
+
+def integer(text: str) -> int:
+    """Read 1000000, 1_000_000 or 1e6."""
+    return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="regx", description="Multiple linear regression and Monte Carlo.")
+    summary = "check the theory of least squares against simulated regressions"
+    verify = parser.add_subparsers(dest="command", required=True).add_parser(
+        "verify",
+        help=summary,
+        description=f"{summary.capitalize()}.",
+        epilog="Exit status: 0 if all checks pass, 1 if one fails, 2 for a bad option.",
+    )
+    for flags, default, meaning in [
+        (["-n", "--n"], 100, "rows"),
+        (["-k", "--k"], 4, "predictors, besides the intercept"),
+        (["--reps"], 1_000_000, "simulated regressions"),
+        (["--seed"], 0, "seed of the design and of the errors"),
+    ]:
+        verify.add_argument(*flags, type=integer, default=default, help=f"{meaning} ({default})")
+    verify.add_argument(
+        "--errors",
+        default="normal",
+        help="normal (the default), heavy-tailed, skewed, heteroskedastic or autocorrelated",
+    )
+    verify.add_argument("--plot", metavar="FILE", type=Path, help="draw F, t and MSE to this file")
+    return parser
+
+
+def _require_drawable(path: Path) -> None:
+    """Refuse now a picture that could not be saved after the run."""
+    from .mc.plots import pyplot
+
+    formats = pyplot().FigureCanvasBase.get_supported_filetypes()
+    if path.suffix.lower().removeprefix(".") not in formats:
+        raise ValueError(f"--plot must end in a picture format such as .png or .pdf; got {path}")
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"--plot must name a file in a folder that exists; got {path}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal has σ and χ.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        from . import mc
+
+        if options.plot:
+            _require_drawable(options.plot)
+        report = mc.verify(
+            options.n, options.k, reps=options.reps, seed=options.seed, errors=options.errors
+        )
+        print(report)
+        if options.plot:
+            report.plot(options.plot)
+    except (ValueError, MemoryError, ImportError, OSError) as error:
+        parser.error(str(error))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0 if report.passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

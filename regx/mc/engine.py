@@ -1,0 +1,171 @@
+"""Running a program for a range of replicates, on all devices and cores."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from tqdm import tqdm
+
+from .plan import Fold, compiled, plan
+from .program import Call, Program, settings, trace
+from .streams import halves, stream
+
+_QUIET_SECONDS = 3  # A run that ends sooner shows no progress bar.
+_MEMORY_SHARE = 0.8  # Of free memory, for kept draws. The rest is for working with them.
+
+
+def whole_number(name: str, value: Any, least: int, bits: int = 63) -> int:
+    """Check a count or a seed. A float such as 1e6 will do."""
+    numeric = isinstance(value, int | float | np.integer | np.floating)
+    if not numeric or isinstance(value, bool) or not least <= value < 2**bits or value % 1:
+        raise (ValueError if numeric else TypeError)(
+            f"{name} must be a whole number, at least {least} and below 2**{bits}; got {value!r}"
+        )
+    return int(value)
+
+
+def require_memory(outputs: Any, copies: int, what: str, remedy: str) -> None:
+    """Refuse to hold so many copies of a pytree of arrays, unless they fit."""
+    size = copies * sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(outputs))
+    free = psutil.virtual_memory().available
+    if size > _MEMORY_SHARE * free:
+        raise MemoryError(
+            f"{what} would take {size / 1e9:,.1f} GB of memory, "
+            f"and {free / 1e9:,.1f} GB is free. {remedy}"
+        )
+
+
+@dataclass(frozen=True)
+class Engine:
+    """How to run replicates. None of its options changes their draws."""
+
+    chunk: int | None = None
+    devices: Sequence[Any] | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if self.chunk is not None:
+            object.__setattr__(self, "chunk", whole_number("chunk", self.chunk, 1, bits=24))
+        devices = jax.devices() if self.devices is None else self.devices
+        listed = isinstance(devices, Sequence) and all(isinstance(d, jax.Device) for d in devices)
+        if not (listed and 0 < len(devices) == len(set(devices))):
+            raise ValueError(f"devices must list some of jax.devices(), once each; got {devices!r}")
+        object.__setattr__(self, "devices", tuple(devices))
+
+    def bar(self, total: int, done: int = 0) -> tqdm:
+        """A progress bar that appears once a run proves long, and only in the first process."""
+        return tqdm(
+            total=total,
+            initial=done,
+            unit=" replicates",
+            unit_scale=True,
+            delay=_QUIET_SECONDS,
+            mininterval=0.5,
+            leave=False,
+            disable=not self.progress or jax.process_index() > 0,
+        )
+
+    def blocks(
+        self, program: Program, stream: np.ndarray, start: int, stop: int, fold: Fold | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Run the replicates from `start` to `stop`, and yield `(count, result)` in their order.
+
+        A result is the outputs as NumPy arrays `(count, ...)`, or with a fold their float64
+        summary. The code is compiled before this returns; the replicates run as they are asked for.
+        """
+        code, devices = program.code, tuple(self.devices or ())
+        layout = plan(code, fold, devices, self.chunk)
+        block = compiled(layout)
+        with settings(code.double):
+            pairs = zip(program.inputs, code.inputs, strict=True)
+            inputs = jax.device_put([np.asarray(x, t.dtype) for x, t in pairs], layout.replicated)
+
+        def run(first: int) -> tuple[int, Any]:
+            count = min(layout.block, stop - first)
+            with settings(code.double):
+                result = jax.device_get(block(inputs, stream, halves(first), np.uint32(count)))
+            if fold:
+                return count, functools.reduce(fold.merge, _by_device(result, len(devices)))
+            shape = (layout.block,)
+            return count, jax.tree.map(lambda x: x.reshape(shape + x.shape[3:])[:count], result)
+
+        # XLA shares small arrays poorly among cores, so one CPU device is given a block for each.
+        # Several devices must all see the blocks in one order.
+        alone = len(devices) == 1 and devices[0].platform == "cpu"
+        return _ahead(run, range(start, stop, layout.block), _cores() if alone else 1)
+
+
+def _cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+
+
+def _by_device(summaries: Any, count: int) -> list[Any]:
+    def part(device: int) -> Any:
+        return jax.tree.map(lambda x: np.asarray(x[0, device], np.float64), summaries)
+
+    return [part(device) for device in range(count)]
+
+
+def _ahead(function: Callable[[int], Any], items: range, workers: int) -> Iterator[Any]:
+    """Map on threads, in order. Unlike `Executor.map`, it runs only a few items ahead."""
+    pool, pending = ThreadPoolExecutor(workers), collections.deque[Future[Any]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def fill(kept: Any, start: int, new: Any) -> None:
+    """Copy a block of outputs into the arrays that keep them."""
+    for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(new), strict=True):
+        whole[start : start + len(part)] = part
+
+
+def replicate(
+    function: Callable[..., Any],
+    traced: Mapping[str, Any],
+    static: Mapping[str, Any],
+    *,
+    reps: int,
+    seed: int,
+    fold: Fold | None = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Run `function(key, **traced, **static)` in float64, for each of `reps` keys.
+
+    This is the engine for procedures on data: `traced` holds arrays, or pytrees of them, and new
+    arrays of the same shapes compile nothing. The function returns any pytree of arrays. The
+    result is that pytree of NumPy arrays `(reps, ...)`, or with `fold` their summary.
+    """
+    reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
+    engine = engine or Engine()
+    (program,) = trace(function, [Call(traced, static)], double=True)
+    result, done = None, 0
+    if not fold:
+        require_memory(program.code.outputs, reps, f"{reps:,} draws", "Ask for fewer")
+        result = jax.tree.map(lambda x: np.empty((reps, *x.shape), x.dtype), program.code.outputs)
+    blocks = engine.blocks(program, stream(seed), 0, reps, fold)
+    with engine.bar(reps) as bar:
+        for count, new in blocks:
+            if fold:
+                result = fold.merge(result, new) if done else new
+            else:
+                fill(result, done, new)
+            done += count
+            bar.update(count)
+    return result

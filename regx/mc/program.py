@@ -1,0 +1,173 @@
+"""A function of one key, traced into a program whose data are inputs and not constants."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import pickle
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, errors
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from .snapshot import snapshot
+
+KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
+
+_FIXED = "A grid's floats are traced too: give a value that must be concrete as an int or a string"
+_REMEDIES: dict[type[Exception], str] = {
+    errors.TracerArrayConversionError: (
+        "passes a simulated value to NumPy or SciPy. Use jax.numpy, jax.scipy and the samplers "
+        "of regx.mc in their place, and index with it only into JAX arrays"
+    ),
+    errors.TracerBoolConversionError: (
+        "uses a simulated value in `if`, `while`, `and`, `or` or `not`. Use "
+        f"jnp.where(condition, a, b), &, | and ~, or jax.lax.cond. {_FIXED}"
+    ),
+    errors.NonConcreteBooleanIndexError: (
+        "indexes with a simulated mask, which would make a shape random. Keep the shape and use "
+        "jnp.where(mask, x, 0), or weights=mask in regx.ols"
+    ),
+    errors.TracerIntegerConversionError: (
+        f"uses a simulated value as a size or a Python index. Index JAX arrays with it. {_FIXED}"
+    ),
+    errors.ConcretizationTypeError: (
+        "turns a simulated value into a Python number, as float(), int(), .item() and the math "
+        f"module do. Leave it an array and use jax.numpy. {_FIXED}"
+    ),
+}
+
+
+@contextlib.contextmanager
+def settings(double: bool) -> Iterator[None]:
+    """For this thread and this block, the JAX settings on which results depend."""
+    with (
+        jax.enable_x64(double),
+        jax.threefry_partitionable(True),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
+
+
+@dataclass(frozen=True)
+class Code:
+    """A computation without its data. Equal computations compare equal, whatever made them."""
+
+    digest: str
+    double: bool
+    evaluate: Callable[[Array, list[Array]], Any] = field(compare=False)
+    """From a key's two words and the inputs to one replicate's outputs."""
+    inputs: list[jax.ShapeDtypeStruct] = field(compare=False)
+    outputs: Any = field(compare=False)
+
+
+class Program(NamedTuple):
+    """Code, and the values of its inputs: the arrays it closed over, then its arguments."""
+
+    code: Code
+    inputs: list[Any]
+
+    def fingerprint(self) -> str:
+        """A digest of the code and the data, which is the same in another process."""
+        digest = hashlib.sha256(self.code.digest.encode())
+        for value in self.inputs:
+            digest.update(np.asarray(value).tobytes())
+        return digest.hexdigest()
+
+
+class Call(NamedTuple):
+    """The arguments of `function(key, **traced, **static)`."""
+
+    traced: Mapping[str, Any]
+    """Arrays, floats or pytrees of them. New values of the same shapes compile nothing."""
+    static: Mapping[str, Any]
+    """Hashable values, which may set shapes and steer Python code."""
+
+
+# Its trace lives until `jax.clear_caches()`, and so dates the programs that are remembered.
+_epoch = jax.jit(lambda: None)
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(digest: str, epoch: object) -> dict[Any, Program]:
+    return {}
+
+
+def trace(function: Callable[..., Any], calls: Sequence[Call], *, double: bool) -> list[Program]:
+    """A program for each call of `function` as it is now, tracing only what is new."""
+    with settings(double):
+        before, epoch = snapshot(function), _epoch.trace().jaxpr
+        known = dict(_remembered(before.digest, epoch)) if before.digest else {}
+        count, programs = len(known), []
+        for call in calls:
+            arguments, structure = jax.tree.flatten(dict(call.traced))
+            static = tuple((name, type(v), v) for name, v in sorted(call.static.items()))
+            signature = double, structure, tuple(map(jax.typeof, arguments)), static
+            if signature not in known:
+                for helper in before.jitted:
+                    helper.clear_cache()
+                known[signature] = _repeatable(function, call, double, before.digest)
+            code, constants = known[signature]
+            programs.append(Program(code, [*constants, *arguments]))
+    # Filed under the state that tracing left, in case the function counts or logs its calls.
+    if len(known) > count and (after := snapshot(function).digest):
+        _remembered(after, epoch).update(known)
+    return programs
+
+
+def _repeatable(
+    function: Callable[..., Any], call: Call, double: bool, state: str | None
+) -> Program:
+    """Trace, and refuse randomness that does not come from the key: it would be drawn once."""
+    numpy_state = pickle.dumps(np.random.get_state())
+    identity = state or uuid.uuid4().hex
+    program = _traced(function, call, double, identity)
+    suspect = state is None or pickle.dumps(np.random.get_state()) != numpy_state
+    if suspect and _traced(function, call, double, identity).fingerprint() != program.fingerprint():
+        raise TypeError(
+            "the function gives different results for one key, as with NumPy's random numbers. "
+            "It is traced once, so all replicates would share those values. Draw from the key "
+            "with regx.mc or jax.random, and draw what is meant to be fixed outside the function"
+        )
+    return program
+
+
+def _traced(function: Callable[..., Any], call: Call, double: bool, identity: str) -> Program:
+    def replicate(words: Array, traced: dict[str, Any]) -> Any:
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        return function(key, **traced, **call.static)
+
+    try:
+        closed, outputs = jax.make_jaxpr(replicate, return_shape=True)(KEY_WORDS, dict(call.traced))
+    except tuple(_REMEDIES) as error:
+        remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))
+        raise TypeError(
+            f"JAX cannot trace the function: it {remedy}. The traceback above shows the line"
+        ) from error
+
+    # Keys have no NumPy form, so they stay built in. Other arrays are copied, and become inputs.
+    keys = [
+        c if jax.dtypes.issubdtype(jax.typeof(c).dtype, jax.dtypes.prng_key) else None
+        for c in closed.consts
+    ]
+    constants = [np.array(c) for c, key in zip(closed.consts, keys, strict=True) if key is None]
+    jaxpr, structure = closed.jaxpr, jax.tree.structure(outputs)
+
+    def evaluate(words: Array, inputs: list[Array]) -> Any:
+        rest = iter(inputs)
+        consts = [next(rest) if key is None else key for key in keys]
+        return structure.unflatten(jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(words, *rest))
+
+    types = map(jax.typeof, [*constants, *jax.tree.leaves(dict(call.traced))])
+    inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types]
+    text = jax.jit(evaluate, keep_unused=True).lower(KEY_WORDS, inputs).as_text()
+    if "python_cpu_callback" in text or "python_gpu_callback" in text:
+        text += identity  # The text does not say which Python function is called back.
+    digest = hashlib.sha256(f"{structure}{text}".encode()).hexdigest()
+    return Program(Code(digest, double, evaluate, inputs, outputs), constants)
