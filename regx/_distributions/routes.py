@@ -20,7 +20,7 @@ class Routes(NamedTuple):
     slope: Callable[..., Array]
 
     def __call__(self, x: Array, *df: Array | float) -> Array:
-        if isinstance(x, np.ndarray | np.generic):
+        if isinstance(x, (np.ndarray, np.generic)):
             return host.evaluate(self.on_host, self.portable, x, *df)
         return _differentiable(x, *df, routes=self)
 

@@ -16,7 +16,7 @@ from .portable import chi2_slope, f_slope, t_slope
 from .routes import Routes
 
 _F_TAIL = Routes(host.f_tail, portable.f_tail, lambda f, _, *df: f_slope(f, *df))
-_F_LOG_TAIL = Routes(host.f_log_tail, portable.f_log_tail, lambda f, y, *df: f_slope(f, *df, y))
+_F_LOG_TAIL = Routes(host.f_log_tail, portable.f_log_tail, lambda f, y, n, d: f_slope(f, n, d, y))
 _T_TAIL = Routes(host.t_tail, portable.t_tail, lambda t, _, df: t_slope(t, df))
 _CHI2_TAIL = Routes(host.chi2_tail, portable.chi2_tail, lambda x, _, df: chi2_slope(x, df))
 _F_QUANTILE = Routes(host.f_quantile, portable.f_quantile, lambda _, f, *df: 1 / f_slope(f, *df))

@@ -64,29 +64,29 @@ def bad_df(family):
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_tail(xp, family, dtype):
+def test_tail(eager, family, dtype):
     *rows, expected = cases(family, dtype)
     ends = {0: 1, np.inf: 0, -np.inf: float(family != "t"), np.nan: np.nan}
     edges = [(x, *[df] * len(GRIDS[family])) for df in (1, 5, 1e7) for x in ends]
     invalid = [(x, *df) for df in bad_df(family) for x in (0, 1, np.inf)]
     at_edges = [*ends.values()] * 3 + [np.nan] * len(invalid)
-    actual = with_edges(functions(family)[0], xp, dtype, rows, edges + invalid)
-    xp.assert_close(actual, [*expected, *at_edges], rtol=TOLERANCE[dtype], dtype=dtype)
-    np.testing.assert_array_equal(xp.to_numpy(actual)[len(expected) :], at_edges)
+    actual = with_edges(functions(family)[0], eager, dtype, rows, edges + invalid)
+    eager.assert_close(actual, [*expected, *at_edges], rtol=TOLERANCE[dtype], dtype=dtype)
+    np.testing.assert_array_equal(eager.to_numpy(actual)[len(expected) :], at_edges)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_quantile(xp, family, dtype):
+def test_quantile(eager, family, dtype):
     table = cases(family, dtype)
     # Rounding a tail of 0.9999 to float32 would itself move the quantile by the tolerance.
     expected, *df, tail = table[:, table[-1] < (0.99 if dtype == "float32" else 1)]
     ends = {0: np.inf, 1: 0, -0.1: np.nan, 1.5: np.nan, np.nan: np.nan}
     edges = [(p, *[5] * len(df)) for p in ends]
     invalid = [(p, *bad) for bad in bad_df(family) for p in (0, 0.05, 1)]
-    actual = with_edges(functions(family)[1], xp, dtype, [tail, *df], edges + invalid)
+    actual = with_edges(functions(family)[1], eager, dtype, [tail, *df], edges + invalid)
     expected = [*expected, *ends.values(), *[np.nan] * len(invalid)]
-    xp.assert_close(actual, expected, rtol=TOLERANCE[dtype] / 10, dtype=dtype)
+    eager.assert_close(actual, expected, rtol=TOLERANCE[dtype] / 10, dtype=dtype)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
