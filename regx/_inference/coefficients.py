@@ -7,6 +7,7 @@ from .._distributions import t_quantile, t_tail
 from .._solve.problem import Solution, prepend
 from .._solve.rowwise import aliased
 from .estimate import Estimate
+from .uncertainty import std_err_ratios
 from .variation import sigma
 
 
@@ -17,11 +18,19 @@ def coef(estimate: Estimate) -> Array:
     return xp.where(aliased(estimate.solution), xp.nan, estimate.solution.projection.coef)
 
 
+def _scale(estimate: Estimate) -> Array:
+    """(..., p) or (..., 1): s(b) over the roots of the diagonal of (X'WX)⁻¹."""
+    s = sigma(estimate)[..., None]
+    if estimate.sandwich is None:
+        return s
+    return s * std_err_ratios(estimate, unshifted_inverse(estimate.solution))
+
+
 @kernel
 def std_err(estimate: Estimate) -> Array:
     """s(b)."""
     xp, factor = namespace(estimate), estimate.solution.factor
-    return xp.where(factor.absent, xp.nan, sigma(estimate)[..., None] * factor.spread)
+    return xp.where(factor.absent, xp.nan, _scale(estimate) * factor.spread)
 
 
 @kernel
@@ -30,13 +39,13 @@ def t_stat(estimate: Estimate) -> Array:
     xp, factor, fit = namespace(estimate), estimate.solution.factor, estimate.solution.projection
     effect = fit.coef / factor.spread
     undefined = factor.absent | (xp.abs(effect) < fit.noise[..., None])
-    return xp.where(undefined, xp.nan, effect / sigma(estimate)[..., None])
+    return xp.where(undefined, xp.nan, effect / _scale(estimate))
 
 
 @kernel
 def p_value(estimate: Estimate, statistic: Array) -> Array:
     """The two-sided p-values of t statistics."""
-    return t_tail(statistic, estimate.df_resid[..., None])
+    return t_tail(statistic, estimate.df_test[..., None])
 
 
 def unshifted_inverse(solution: Solution) -> Array:
@@ -55,12 +64,17 @@ def vcov(estimate: Estimate) -> Array:
     """s²(b)."""
     xp, absent = namespace(estimate), estimate.solution.factor.absent
     root = unshifted_inverse(estimate.solution) * sigma(estimate)[..., None, None]
-    return xp.where(absent[..., None] | absent[..., None, :], xp.nan, root @ root.mT)
+    if estimate.sandwich is None:
+        V = root @ root.mT
+    else:
+        V, absent = root @ estimate.sandwich.meat @ root.mT, xp.isnan(std_err(estimate))
+        V = (V + V.mT) / 2
+    return xp.where(absent[..., None] | absent[..., None, :], xp.nan, V)
 
 
 def critical_t(estimate: Estimate, tail: Array) -> Array:
     """(..., 1): the t value that is exceeded in size with probability `tail`."""
-    return t_quantile(tail, estimate.df_resid)[..., None]
+    return t_quantile(tail, estimate.df_test)[..., None]
 
 
 @kernel

@@ -9,6 +9,15 @@ from .._solve.problem import Rows, Solution
 from .._solve.tiers import Solved, solve
 
 
+class Sandwich(NamedTuple):
+    """A robust covariance."""
+
+    meat: Array
+    """(..., p, p): the covariance of the effects over MSE, which classically is the identity."""
+    df: Array
+    """(...): the df of the t and F distributions to which tests are referred."""
+
+
 class Estimate(NamedTuple):
     """A solution, the number of rows that have weight in it, and the rank of its design.
 
@@ -18,6 +27,12 @@ class Estimate(NamedTuple):
     solution: Solution
     nobs: Array
     rank: Array
+    sandwich: Sandwich | None = None
+
+    @property
+    def df_test(self) -> Array:
+        """The degrees of freedom of t, and of the denominator of F."""
+        return self.df_resid if self.sandwich is None else self.sandwich.df
 
     @property
     def df_resid(self) -> Array:
@@ -42,11 +57,14 @@ class Estimate(NamedTuple):
 
 
 @kernel
+def _counts(absent: Array, weights: Array | None, *, n: int) -> tuple[Array, Array]:
+    backend = backend_of(absent)
+    rank = backend.count(~absent)
+    return rank * 0 + n if weights is None else backend.count(weights != 0), rank
+
+
 def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Estimate, Solved]:
     """Fit by least squares."""
-    backend = backend_of(rows)
     solved = solve(rows, include, intercept=intercept)
-    rank = backend.count(~solved.solution.factor.absent)
-    weights = rows.weights
-    nobs = rank * 0 + rows.y.shape[-1] if weights is None else backend.count(weights != 0)
+    nobs, rank = _counts(solved.solution.factor.absent, rows.weights, n=rows.y.shape[-1])
     return Estimate(solved.solution, nobs, rank), solved

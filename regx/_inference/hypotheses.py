@@ -10,6 +10,7 @@ from .._solve.rowwise import coordinates, estimable
 from .._solve.span import lies_within
 from .estimate import Estimate
 from .prediction import residuals
+from .uncertainty import whiten
 from .variation import sigma
 
 
@@ -36,8 +37,8 @@ def _f_test(length: Array, df_num: Array, estimate: Estimate, valid: Array) -> F
     xp, noise = namespace(length), estimate.solution.projection.noise
     f = (xp.where(length < noise, 0.0, length) / sigma(estimate)) ** 2 / estimate.real(df_num)
     f = xp.where(valid & (df_num > 0), f, xp.nan)
-    df = (xp.broadcast_to(count, f.shape) for count in (df_num, estimate.df_resid))
-    return FTest(f, *df, f_tail(f, df_num, estimate.df_resid))
+    df = (xp.broadcast_to(count, f.shape) for count in (df_num, estimate.df_test))
+    return FTest(f, *df, f_tail(f, df_num, estimate.df_test))
 
 
 @kernel
@@ -55,9 +56,9 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
         target = value - L[..., 0] * origin.y[..., None]
 
     sizes = backend.norm(xp.abs(D) @ xp.abs(solution.factor.inverse))
-    _, recipe, independent = orthonormalise(coordinates(D, solution), sizes)
+    vectors, recipe, independent = orthonormalise(coordinates(D, solution), sizes)
     departure = backend.matvec(recipe, backend.matvec(D, solution.shifted) - target)
-    length = backend.norm(xp.where(independent, departure, 0.0))
+    length = backend.norm(whiten(estimate, vectors, xp.where(independent, departure, 0.0)))
 
     # Rows that combine to zero contradict each other unless their values do so too.
     slack = epsilon(xp, L.dtype) ** 0.5 * xp.max(xp.abs(value * xp.ones_like(sizes)), axis=-1)

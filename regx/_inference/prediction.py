@@ -7,6 +7,7 @@ from .._solve.problem import Rows, Solution
 from .._solve.rowwise import coordinates, design_rows, estimable
 from .coefficients import critical_t
 from .estimate import Estimate
+from .uncertainty import variances
 from .variation import sigma
 
 
@@ -108,7 +109,7 @@ def predict(
         D = design_rows(X, solution)
         known = estimable(D, solution)
         mean = solution.origin.y[..., None] + _shifted_fit(D, solution)
-        variance = backend.sum_squares(coordinates(D, solution))
+        variance = variances(estimate, coordinates(D, solution))
         return xp.where(known, mean, xp.nan), xp.where(known, variance, xp.nan)
 
     mean, variance = backend.map_rows(block, new, new.ndim - 2)

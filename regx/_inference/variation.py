@@ -13,6 +13,7 @@ from .._backend import Array, backend_of, kernel, namespace
 from .._distributions import f_tail
 from .._solve.problem import slopes
 from .estimate import Estimate
+from .uncertainty import whiten
 
 
 def explained(estimate: Estimate) -> Array:
@@ -88,16 +89,32 @@ def r2_adj(estimate: Estimate) -> Array:
     return model - residual * estimate.real(df_model(estimate)) / estimate.real(estimate.df_resid)
 
 
+def _wald_length(estimate: Estimate) -> Array:
+    """`explained`, measured by the robust covariance."""
+    backend, solution = backend_of(estimate), estimate.solution
+    xp, effects = backend.xp, solution.projection.effects
+    identity = backend.eye(effects.shape[-1], effects)
+    constant = identity[0, :] if solution.centre is None else solution.centre.effects
+    if solution.centre is not None:
+        spanned = solution.centre.spanned
+        constant = constant / xp.where(spanned, backend.norm(constant), xp.inf)[..., None]
+    tested = xp.where(solution.factor.absent[..., None], 0.0, identity)
+    tested = tested - constant[..., None] * constant[..., None, :]
+    length = backend.norm(whiten(estimate, tested, backend.matvec(tested, effects)))
+    return xp.where(explained(estimate) == 0, 0.0, length)
+
+
 @kernel
 def f_stat(estimate: Estimate) -> Array:
-    """MSR / MSE."""
-    return (explained(estimate) / sigma(estimate)) ** 2 / estimate.real(df_model(estimate))
+    """MSR / MSE, or the Wald statistic that takes its place under a robust covariance."""
+    length = explained(estimate) if estimate.sandwich is None else _wald_length(estimate)
+    return (length / sigma(estimate)) ** 2 / estimate.real(df_model(estimate))
 
 
 @kernel
 def f_p_value(estimate: Estimate, statistic: Array) -> Array:
     """The p-value of the overall F statistic."""
-    return f_tail(statistic, df_model(estimate), estimate.df_resid)
+    return f_tail(statistic, df_model(estimate), estimate.df_test)
 
 
 @kernel

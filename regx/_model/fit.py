@@ -13,13 +13,16 @@ from .._inference.prediction import Prediction
 from .._inference.status import status
 from .._inputs import arrays
 from .._inputs.conversion import beside
+from .._inputs.covariances import Covariance, check_covariance
 from .._inputs.frames import is_labelled
 from .._inputs.layout import Layout
+from .._inputs.origins import RowOrigin
 from .._report import summary
 from .._report.anova import Anova
 from .._report.table import Table
 from .._solve import rowwise
 from .._solve.problem import Rows
+from .covariance import with_covariance
 from .lazy import lazy
 
 if TYPE_CHECKING:
@@ -41,6 +44,11 @@ class Fit:
     _layout: Layout = static()
     _n_removed: int = static(default=0)
     """The rows of a frame that were dropped before it became arrays."""
+    _origin: RowOrigin | None = static(default=None)
+    cov: str = static(default="classical")
+    """The kind of covariance behind the standard errors, tests and limits."""
+    lags: int | None = static(default=None)
+    """The number of lags of a Newey–West covariance."""
 
     # Coefficients
 
@@ -77,6 +85,24 @@ class Fit:
     def conf_int(self, level: float = 0.95) -> Array:
         """``(..., p, 2)``: lower and upper confidence limits b ± t·s(b), as R's ``confint``."""
         return coefficients.conf_int(self._estimate, arrays.tail_of(level, self._like))
+
+    def with_cov(self, cov: Covariance, *, cluster: Any = None, lags: int | None = None) -> Fit:
+        """The same fit with another covariance, without refitting. See `regx.ols` for the options.
+
+        Examples
+        --------
+        >>> import regx
+        >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
+        >>> fit.with_cov("HC3").std_err.round(3)
+        array([0.268, 0.087])
+        """
+        check_covariance(cov, cluster, lags)
+        estimate, name = self._estimate._replace(sandwich=None), str(cov)
+        if cluster is not None and self._origin is not None:
+            cluster = self._origin.select(cluster, "`cluster`")
+        if cov != "classical":
+            estimate, name, lags = with_covariance(estimate, self._rows(), cov, cluster, lags)
+        return dataclasses.replace(self, _estimate=estimate, cov=name, lags=lags)
 
     # Variation
 
@@ -172,6 +198,11 @@ class Fit:
     def df_resid(self) -> Array:
         """`nobs` less the rank."""
         return self._estimate.for_each(self._estimate.df_resid)
+
+    @lazy
+    def df_test(self) -> Array:
+        """The df of t tests and of F's denominator: `df_resid`, or one less than the clusters."""
+        return self._estimate.for_each(self._estimate.df_test)
 
     @lazy
     def has_constant(self) -> Array:

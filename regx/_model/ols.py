@@ -11,6 +11,10 @@ from .._backend import backend_of
 from .._inference.estimate import estimate
 from .._inputs import arrays, frames
 from .._inputs.conversion import to_floats
+from .._inputs.covariances import Covariance, check_covariance
+from .._inputs.origins import RowOrigin
+from .._inputs.tables import index_of
+from .covariance import with_covariance
 from .fit import Fit
 from .problems import describe_problems, warn
 
@@ -21,6 +25,9 @@ def ols(
     *,
     intercept: bool = True,
     weights: Any = None,
+    cov: Covariance = "classical",
+    cluster: Any = None,
+    lags: int | None = None,
     missing: Literal["raise", "drop"] | None = None,
     names: Iterable[str] | None = None,
     include: Any = None,
@@ -45,6 +52,15 @@ def ols(
     weights
         ``(..., n)``, or the name of a column: inverse variances, up to a factor. A row with zero
         weight does not count towards the degrees of freedom.
+    cov
+        The covariance behind standard errors, tests and limits: ``"classical"``; ``"HC0"`` to
+        ``"HC4"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
+        within groups; ``"newey_west"``, or ``"HAC"``, for errors correlated from row to row.
+    cluster
+        For ``cov="cluster"``: the group of each row, ``(..., n)``, or the name of a column.
+    lags
+        For ``cov="newey_west"``: how far apart correlated rows may be. By default,
+        ⌊4 (n/100)^(2/9)⌋.
     missing
         ``"drop"`` leaves out incomplete rows, separately for each problem, and ``"raise"``
         refuses them. By default a frame's are dropped with a warning, and NaN in an array is an
@@ -71,7 +87,9 @@ def ols(
     """
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))
-    layout, removed, messages = None, 0, []
+    if not (type(cov) is str and cov == "classical" and cluster is lags is None):
+        check_covariance(cov, cluster, lags)
+    layout, origin, removed, messages = None, None, 0, []
     if isinstance(X, str) or frames.is_labelled(X) or frames.is_labelled(y):
         caller = sys._getframe(1)
         data = frames.read(
@@ -81,8 +99,11 @@ def ols(
             weights=weights,
             missing=missing or "drop",
             names=names if names is None or isinstance(names, str) else tuple(names),
+            extra={"cluster": cluster},
             context=ChainMap(caller.f_locals, caller.f_globals),
         )
+        index = index_of(y) if index_of(X) is None else index_of(X)
+        origin, cluster = RowOrigin(index, data.kept), data.extra.get("cluster")
         X, y, weights, layout, removed = data.X, data.y, data.weights, data.layout, data.n_dropped
         if removed:
             total = removed + len(X)
@@ -100,7 +121,10 @@ def ols(
         rows = arrays.drop_incomplete(rows)
 
     result, solved = estimate(rows, include, intercept=layout.intercept)
-    fit = Fit(result, rows, solved.marks, layout, removed)
+    name = str(cov)
+    if name != "classical":
+        result, name, lags = with_covariance(result, rows, name, cluster, lags)
+    fit = Fit(result, rows, solved.marks, layout, removed, origin, name, lags)
     backend = backend_of(solved.routine)
     if backend.readable(solved.routine) and not backend.all(solved.routine):
         messages += describe_problems(fit, strict=missing == "raise")

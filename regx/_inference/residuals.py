@@ -1,0 +1,66 @@
+"""Residuals and leverage in the form that robust covariances and diagnostics share."""
+
+from __future__ import annotations
+
+from .._backend import Array, backend_of, namespace, tree_map
+from .._solve.guards import GRAM_LOSS
+from .._solve.problem import Rows, Solution, design, epsilon, readings, weigh
+from .estimate import Estimate
+from .variation import sigma
+
+
+def design_and_errors(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
+    """D for some rows, and their weighted residuals in units of s: zero for an exact fit."""
+    backend, solution = backend_of(rows), estimate.solution
+    X, y = readings(rows, solution.origin)
+    D = design(X, solution.origin, intercept=solution.intercept)
+    e = (y - solution.origin.y[..., None]) - backend.matvec(D, solution.shifted)
+    exact = solution.projection.residual == 0
+    unit = backend.xp.where(exact, backend.xp.inf, sigma(estimate))
+    return D, weigh(e, rows.weights) / unit[..., None]
+
+
+def leverage_of(Q: Array, weights: Array | None) -> Array:
+    """The leverage of rows whose coordinates in the orthonormal basis are `Q`."""
+    h = backend_of(Q).sum_squares(Q)
+    return h if weights is None else h * weights
+
+
+def leverage_error(solution: Solution) -> Array:
+    """(..., 1): a bound on the rounding error of a leverage.
+
+    With κ² the sum of the variance inflation factors, the Gram tier errs by κ²ε and is used only
+    while κ² is small. The other tiers, and the change of basis, err by κε.
+    """
+    backend = backend_of(solution)
+    xp, (root, inverse, _, _) = backend.xp, solution.factor
+    inflation = backend.sum_squares(backend.norm(root.mT) * backend.norm(inverse))
+    growth = xp.clip(inflation, max=GRAM_LOSS + 4 * root.shape[-1]) + xp.sqrt(inflation)
+    return 8 * epsilon(xp, root.dtype) * growth[..., None]
+
+
+def remainder(h: Array, error: Array) -> Array:
+    """1 - h, or NaN where h is 1: the residual there is 0, and dividing it gives 0/0."""
+    xp = namespace(h)
+    return xp.where(1 - h > error, 1 - h, xp.nan)
+
+
+def closing_order(weights: Array | None) -> Array | None:
+    """The order that moves the rows without weight to the end, or None if there are none."""
+    if weights is None:
+        return None
+    backend, unused = backend_of(weights), weights == 0
+    if backend.readable(unused) and not backend.xp.any(unused):
+        return None
+    return backend.xp.argsort(backend.xp.astype(unused, backend.xp.int8), axis=-1, stable=True)
+
+
+def reordered(rows: Rows, order: Array) -> Rows:
+    """The rows in another `order` (..., n)."""
+    xp, axis = namespace(order), rows.axis
+
+    def take(array: Array) -> Array:
+        index = order if array.ndim == order.ndim else order[..., None]
+        return xp.take_along_axis(*xp.broadcast_arrays(array, index), axis=axis)
+
+    return tree_map(take, rows)

@@ -1,0 +1,44 @@
+"""Which rows of a frame a fit used."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .tables import Table, index_of
+
+
+@dataclass(frozen=True, eq=False)
+class RowOrigin:
+    """The rows that were given. It hashes by identity, as JAX needs of a fit's metadata."""
+
+    index: Any
+    """The pandas index of all of them, or None."""
+    kept: np.ndarray | None
+    """A mask over them, or None if all were kept."""
+
+    def labels(self, n: int) -> Any:
+        """The labels of the n fitted rows or, without an index, their positions."""
+        if self.index is None:
+            return np.arange(n) if self.kept is None else np.flatnonzero(self.kept)
+        return self.index if self.kept is None else self.index[self.kept]
+
+    def select(self, values: Any, what: str) -> Any:
+        """A vector over all the given rows, or over the fitted ones, as one over the fitted."""
+        if self.index is not None and index_of(values) is not None:
+            import pandas
+
+            index = self.index if len(values) == len(self.index) else self.labels(len(values))
+            values = Table(pandas.DataFrame(index=index), "the data").aligned(values, what)
+        if self.kept is None or np.shape(values) != self.kept.shape:
+            return values
+        positions = np.flatnonzero(self.kept)
+        if hasattr(values, "take"):
+            return values.take(positions)
+        return (
+            [values[i] for i in positions]
+            if isinstance(values, list | tuple)
+            else values[positions]
+        )
