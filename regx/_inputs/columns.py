@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -95,6 +97,8 @@ def to_labels(column: Column) -> Column:
 
 def recode(codes: np.ndarray, old: Sequence[Any], new: Sequence[Any]) -> np.ndarray:
     """Positions in `new` for positions in `old`; -1 for a missing value or a level not there."""
+    if list(old) == list(new):
+        return _narrow(codes, len(new))
     position = {level: j for j, level in enumerate(new)}
     # The last entry serves the code -1.
     lookup = np.array([*(position.get(level, -1) for level in old), -1])
@@ -117,7 +121,7 @@ def _from_numbers(array: np.ndarray) -> Column:
 def _from_text(codes: np.ndarray, found: list[Any]) -> Column:
     # Readers disagree on whether an empty cell is null or "", so blank text counts as missing.
     found = [str(level) for level in found]
-    levels = sorted({level for level in found if level.strip()})
+    levels = sorted(dict.fromkeys(level for level in found if level.strip()))
     if not levels:
         return Column("number", np.full(len(codes), np.nan))
     return Column("text", recode(codes, found, levels), levels)
@@ -135,7 +139,9 @@ def _from_polars(series: Any, what: str) -> Column:
         return Column("boolean", series.cast(pl.Float32).to_numpy())
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         declared = dtype == pl.Enum
-        found = dtype.categories if declared else series.unique().drop_nulls().cast(pl.String)
+        found = (
+            dtype.categories if declared else series.unique().cast(pl.String).sort().drop_nulls()
+        )
         codes = series.cast(pl.Enum(found)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
         if declared:
             return Column("category", codes, found.to_list(), declared=True)
@@ -203,9 +209,11 @@ def _from_objects(series: Any, what: str) -> Column:
     if content not in ("string", "mixed", "mixed-integer"):
         raise _unusable(what, content)
     try:
-        codes, found = series.factorize()
+        codes, found = series.factorize(sort=content == "string")
     except TypeError:
         raise _unusable(what, "nested") from None
+    if all(isinstance(value, Real | Decimal) for value in found):
+        return _from_numbers(np.array([*found, np.nan], dtype=float)[codes])
     return _from_text(codes, found.tolist())
 
 

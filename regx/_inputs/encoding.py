@@ -18,7 +18,6 @@ from regx._inputs.formulas import Formula, Variable
 from regx._inputs.samples import Sample
 from regx._inputs.spelling import listing
 from regx._inputs.tables import Table, index_of, is_frame, is_labelled
-from regx._inputs.text import refuse_disguised
 
 _CONTENT = {"number": "numbers", "boolean": "numbers", "time": "dates or durations", "text": "text"}
 
@@ -145,10 +144,12 @@ def _like(column: Column, name: str, kind: Kind, levels: Sequence[Any]) -> Colum
     was, now = _CONTENT[kind], _CONTENT[column.kind]
     if was == now or (not column.is_coded and np.isnan(column.values).all()):
         return column
-    refuse_disguised(column, name)
+    was, now = (
+        f"{content} ({listing(examples, 3)})" if examples else content
+        for content, examples in ((was, levels), (now, column.levels))
+    )
     raise ValueError(
-        f"Column {name!r} held {was}{f' ({listing(levels)})' if levels else ''} when the model was "
-        f"fitted, but now holds {now}. Convert it."
+        f"Column {name!r} held {was} when the model was fitted, but now holds {now}. Convert it."
     )
 
 
@@ -164,4 +165,4 @@ def _same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_same, a, b))
     if isinstance(a, np.ndarray):
         return np.array_equal(a, b)
-    return np.isscalar(a) and bool(a == b)
+    return (np.isscalar(a) or not hasattr(a, "__array__")) and bool(a == b)

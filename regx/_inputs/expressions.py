@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from regx._inputs.columns import EVERY_ROW, Column, Rows, size_of, to_column
+from regx._inputs.factors import to_numbers
 from regx._inputs.formulas import Variable
 from regx._inputs.programs import RAW, compiled
 from regx._inputs.scopes import namespace
@@ -115,7 +116,7 @@ class Expression:
         import pandas as pd
 
         if getattr(function, "__is_stateful_transform__", False):
-            x = np.asarray(args[0], dtype=float)
+            x = to_numbers(to_column(args[0], "x"), "x").astype(float)
             finite = np.isfinite(x)
             rows = EVERY_ROW if finite.all() else finite
             state = self.memory.get(key, {})
@@ -148,7 +149,7 @@ def _to_series(column: Column) -> Any:
     if column.kind == "text":
         return pd.Series(np.array([*column.levels, None], object)[column.values], dtype=object)
     if column.kind == "time":
-        return pd.Series(column.times, copy=True)
+        return pd.Series(column.times.as_unit("us"), copy=True)
     is_mask = column.kind == "boolean" and column.gaps() is None
     return pd.Series(column.values.astype(bool if is_mask else float), copy=False)
 
@@ -166,6 +167,8 @@ def _to_result(value: Any, name: str, size: int) -> Column:
             value = to_column(value, name)
         else:
             raise ValueError(f"it is one {type(value).__name__}, not a column of the data")
+    if value.values.shape[1:] == (0,):
+        raise ValueError("it has no columns")
     if len(value.values) != size:
         raise ValueError(f"it has {len(value.values)} values for {size} rows")
     return value

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import functools
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from regx._inputs.spelling import find, suggestion
+from regx._inputs.terms import expand
 
 # Columns are swapped for aliases before anything is parsed, so that no column's name is ever code.
 ALIAS = re.compile(r"_regx_(\d+)_")
@@ -16,7 +16,7 @@ _NAME = r"[^\W\d][\w\u0300-\u036f]*"
 _PIECE = re.compile(
     rf"""`(?P<ticked>[^`]+)`
     | \bQ\(\s*(?P<quote>["'])(?P<quoted>.+?)(?P=quote)\s*\)
-    | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | %in%
+    | (?P<text>(?:\b[rR])?(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')) | %in%
     | (?<![\w.])(?P<word>{_NAME}(?:\.\w+)*)(?P<use>\s*(?:\(|=(?!=)))?
     | (?P<sign>[~^\n])""",
     re.VERBOSE,
@@ -63,16 +63,18 @@ def parse(text: str, columns: tuple[str, ...], outside: tuple[str, ...] = ()) ->
     from formulaic.errors import FormulaicError
 
     names = columns + outside
-    sides = _PIECE.sub(lambda piece: _disguise(piece, names), text).split(_SEPARATOR)
-    if len(sides) != 2 or not all(side.strip() for side in sides):
-        raise ValueError(
-            f"A formula has a response, one `~` and terms, as in 'y ~ a + b'; received {text!r}."
-        )
     try:
+        disguised = _PIECE.sub(lambda piece: _disguise(piece, names), text)
+        # Any later `~` is Python's "not".
+        sides = [side.replace(_SEPARATOR, "~") for side in disguised.split(_SEPARATOR, 1)]
+        if len(sides) != 2 or not all(side.strip() for side in sides):
+            raise ValueError(
+                f"A formula has a response, one `~` and terms, as in 'y ~ a + b'; got {text!r}."
+            )
         left = [ast.unparse(node) for node in _responses(sides[0])]
         taken = set(ALIAS.findall(sides[0]))
         others = [f"_regx_{j}_" for j in range(len(columns)) if str(j) not in taken]
-        terms, mentioned = _terms(sides[1], others, names)
+        terms, mentioned = expand(sides[1], others, lambda source: _reveal(source, names))
         variables = {source: _variable(source, names) for source in (*left, *mentioned)}
     except (SyntaxError, FormulaicError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else str(error).partition("\n")[0]
@@ -81,7 +83,7 @@ def parse(text: str, columns: tuple[str, ...], outside: tuple[str, ...] = ()) ->
             "with spaces or signs between backticks, and arithmetic inside I(...)."
         ) from None
     for source in left:
-        if [source] in terms:
+        if variables[source].columns and [source] in terms:
             raise ValueError(f"{variables[source].name!r} is on both sides of {text!r}.")
     # As R orders them: terms by degree, and a term's variables as they first appear.
     place = {source: j for j, source in enumerate(mentioned)}
@@ -104,6 +106,10 @@ def _disguise(piece: re.Match[str], names: tuple[str, ...]) -> str:
         if (column := find(name, names)) is None:
             raise ValueError(f"The data has no column {name!r}. {suggestion(name, names)}")
         return f"_regx_{names.index(column)}_"
+    if piece["text"]:
+        # formulaic's tokeniser would count the brackets and backticks in text as the formula's.
+        content = ast.literal_eval(piece["text"])
+        return "'" + re.sub(r"\W", lambda sign: f"\\U{ord(sign[0]):08x}", content) + "'"
     if not piece["word"]:
         return piece[0]
     if piece["word"] == "as.factor":
@@ -157,45 +163,3 @@ def _responses(side: str) -> list[ast.expr]:
         return [*node.args, *(keyword.value for keyword in node.keywords)]
     parts = summands(node)
     return parts if all(isinstance(part, ast.Name | ast.Call) for part in parts) else [node]
-
-
-def _terms(
-    side: str, others: list[str], names: tuple[str, ...]
-) -> tuple[list[list[str]], list[str]]:
-    """The sources of each term's variables, and those of all variables in written order."""
-    from formulaic.parser import DefaultFormulaParser
-
-    parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
-    context: dict[str, Any] = {"__formulaic_variables_available__": others}
-    tree: Any = parser.get_ast(side, context=context)
-    context["__formulaic_variables_used_lhs__"] = []
-
-    def expand(node: Any) -> list[list[str]]:
-        return [[f.expr for f in term.factors] for term in node.to_terms(context=context)]
-
-    mentioned: list[str] = []
-    for node in _nodes(tree):
-        symbol = node.operator.symbol if hasattr(node, "operator") else None
-        if symbol in (None, "."):
-            mentioned += [term[0] for term in expand(node) if not term[0][0].isdigit()]
-        elif symbol in ("**", "*", ":") and len(base := expand(node.args[0])) == 1:
-            power = ":".join(expand(node.args[1])[0]) if symbol == "**" else "2"
-            if symbol == "**" or base == expand(node.args[1]):
-                name = _reveal("*".join(base[0]), names)
-                raise ValueError(
-                    f"In a formula, {name} crossed with itself is just {name}. "
-                    f"For a power, write I({name}**{power})."
-                )
-    terms = expand(tree)
-    for term in terms:
-        if term != ["1"] and not set(term) <= set(mentioned):
-            raise SyntaxError(f"the term {':'.join(term)} holds a number or an unusable name")
-    return terms, list(dict.fromkeys(mentioned))
-
-
-def _nodes(tree: Any) -> Iterator[Any]:
-    """The nodes of a tree from left to right. A sum of many terms is too deep for recursion."""
-    stack = [tree]
-    while stack:
-        yield (node := stack.pop())
-        stack.extend(reversed(list(getattr(node, "args", ()))))

@@ -15,6 +15,7 @@ from regx._inputs.spelling import listing, suggestion
 
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])")
 _SIGN = re.compile(r"==?|[-+*/(),;\n]")
+_SIGNS = re.compile(r"[-+*/(),;=\s]+")
 _QUOTED = re.compile(r"`([^`]+)`")
 _WORD = re.compile(r"(?:\[[^\]]*\]|(?<=\w)\([^)]*\)|[^\s=+\-*/(),;])+")
 # What may follow a name, so that "x" is not read out of "x2", "x:z" or "x[T.b]".
@@ -64,9 +65,12 @@ class _Reader:
         while self.pending:
             if self.take(",", ";", "\n"):
                 continue
+            bracketed = self.is_bracketed() and self.take("(")
             sides = [self.sum(0)]
             while self.take("=", "=="):
                 sides.append(self.sum(0))
+            if bracketed:
+                self.close()
             if self.pending and self.pending[-1] not in (",", ";", "\n"):
                 raise self.fault("a sign such as `*`, `+`, `=` or `,` is missing or misplaced")
             rows += [left - right for left, right in itertools.pairwise(sides)] or sides
@@ -98,8 +102,7 @@ class _Reader:
             return self.atom(depth + 1) * (1 if sign == "+" else -1)
         if self.take("("):
             inner = self.sum(depth + 1)
-            if not self.take(")"):
-                raise self.fault("a `)` is missing")
+            self.close()
             return inner
         if not self.pending or isinstance(token := self.pending.pop(), str):
             raise self.fault("a name or a number is missing")
@@ -112,6 +115,16 @@ class _Reader:
         if self.pending and isinstance(self.pending[-1], int):
             self.pending.append("*")
         return form
+
+    def is_bracketed(self) -> bool:
+        """Whether the next equation is written as "(a = b)", as statsmodels allows."""
+        ends = ("=", "==", ",", ";", "\n")
+        left = list(itertools.takewhile(lambda token: token not in ends, reversed(self.pending)))
+        return left.count("(") > left.count(")")
+
+    def close(self) -> None:
+        if not self.take(")"):
+            raise self.fault("a `)` is missing")
 
     def take(self, *signs: str) -> Token | None:
         return self.pending.pop() if self.pending and self.pending[-1] in signs else None
@@ -126,7 +139,10 @@ def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
     tokens: list[Token] = []
     at = 0
     while at < len(text):
-        end, found = _name_at(text, at, names)
+        # After a name or a number, a sign is a sign even if some name begins with it.
+        follows = bool(tokens) and (tokens[-1] == ")" or not isinstance(tokens[-1], str))
+        is_sign = follows and _SIGNS.match(text, at)
+        end, found = (at, []) if is_sign else _name_at(text, at, names)
         number = _NUMBER.match(text, at)
         if number and number.end() >= end:
             if number.end() == end and "`" not in text:
@@ -163,7 +179,7 @@ def _name_at(text: str, at: int, names: tuple[str, ...]) -> tuple[int, list[int]
     """Where the longest name that starts here ends, and the coefficients that it may mean."""
     best = (at, False)
     found: list[int] = []
-    for position, name, pattern in _spellings(names).get(text[at : at + 2].lstrip("`")[:1], ()):
+    for position, name, pattern in _spellings(names).get(text[at:].lstrip("`")[:1], ()):
         match = pattern.match(text, at)
         if match and _BOUNDARY.match(text, match.end()):
             rank = (match.end(), match[0] in (name, f"`{name}`"))
@@ -176,20 +192,19 @@ def _name_at(text: str, at: int, names: tuple[str, ...]) -> tuple[int, list[int]
 
 @functools.lru_cache(maxsize=32)
 def _spellings(names: tuple[str, ...]) -> dict[str, list[tuple[int, str, re.Pattern[str]]]]:
-    """By first character, each name with a pattern for the ways in which it may be typed."""
+    """By its first character after any backticks, each name and how it may be typed."""
     spellings: dict[str, list[tuple[int, str, re.Pattern[str]]]] = {}
     listed = [(j, unicodedata.normalize("NFC", name)) for j, name in enumerate(names) if name]
     if INTERCEPT in names and "(Intercept)" not in names:
         listed.append((names.index(INTERCEPT), "(Intercept)"))
     for position, name in listed:
         exact = re.escape(name)
-        ways = [f"`{exact}`", exact] if not name.isspace() else [f"`{exact}`"]
-        if "(" in name or ":" in name:
+        ways = [f"`{exact}`"] if _SIGNS.fullmatch(name) else [f"`{exact}`", exact]
+        if re.search(r"\w[(:]", name):
             # A term is printed in a standard form: I(x^2) as I(x ** 2), and "a" as 'a'.
             pieces = re.findall(r"\*\*|\w+|[^\s`]", name)
             loose = {"**": r"(?:\*\*|\^)", "'": "['\"]"}
             ways.append("`?" + r"[ `]*".join(loose.get(p, re.escape(p)) for p in pieces) + "`?")
         pattern = re.compile("|".join(ways))
-        for first in {name[:2].lstrip("`")[:1], f"`{name}"[:2].lstrip("`")[:1], name[0]}:
-            spellings.setdefault(first, []).append((position, name, pattern))
+        spellings.setdefault(name.lstrip("`")[:1], []).append((position, name, pattern))
     return spellings

@@ -31,4 +31,6 @@ def suggestion(word: str, names: Iterable[str]) -> str:
         for name, lower in zip(names, folded, strict=True)
         if lower in close or lower.startswith(word.casefold())
     ]
-    return f"Did you mean {listing(near)}?" if near else f"There are: {listing(names)}."
+    return (
+        f"Did you mean {listing(near)}?" if near else f"The names are: {listing(names) or 'none'}."
+    )

@@ -49,15 +49,11 @@ class Table:
             self.index = next((i for i in map(index_of, data.values()) if i is not None), None)
         elif isinstance(data, np.ndarray) and what == "X":
             self.rows, keys = len(data), [f"x{j + 1}" for j in range(data.shape[1])]
-        elif not is_frame(data):
-            raise TypeError(
-                f"{what} must be a pandas, polars or Arrow frame, or a dict of columns; "
-                f"received {type(data).__name__}."
-            )
-        elif self.index is not None:
+        elif self.index is not None and is_frame(data):
             self.rows, keys = len(self.index), data.columns.tolist()
         else:
-            data, self.rows, keys = _collect(data)
+            data, keys = _collect(data, what)
+            self.rows = len(data)
         self.names = tuple(map(str, keys))
         self._data = data
         self._keys = dict(zip(self.names, keys, strict=True))
@@ -134,16 +130,21 @@ class Table:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__")
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
-def _collect(native: Any) -> tuple[Any, int, list[str]]:
-    """A polars or Arrow frame in memory, its number of rows and its column names."""
-    if frame_library(native) == "pyarrow":
-        # Not through narwhals, which refuses record batches and repeated names that go unused.
-        return native, native.num_rows, native.column_names
+def _collect(data: Any, what: str) -> tuple[Any, list[str]]:
+    """A frame that is not pandas' as a polars or Arrow one in memory, and its column names."""
+    if is_frame(data):
+        data = data.collect() if hasattr(data, "collect") else data
+        return data, data.columns if frame_library(data) == "polars" else data.column_names
     import narwhals as nw
 
-    frame = nw.from_native(native)
+    frame = nw.from_native(data, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-    return frame.to_native(), len(frame), frame.columns
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            f"{what} must be a pandas, polars or Arrow frame, or a dict of columns; "
+            f"received {type(data).__name__}."
+        )
+    return frame.to_arrow(), frame.columns

@@ -62,6 +62,25 @@ def bs(x: np.ndarray, *args: Any, _state: Any = None, **options: Any) -> Any:
     return transforms.basis_spline(x, *args, _state=_state, **options)
 
 
+@stateful_transform
+def ns(
+    x: np.ndarray, df: int = 1, knots: Sequence[float] | None = None, _state: Any = None
+) -> np.ndarray:
+    """R's basis of natural cubic splines, which are straight beyond the fitted range."""
+    from scipy.interpolate import BSpline
+
+    if not _state:
+        inner = np.quantile(x, np.linspace(0, 1, df + 1)[1:-1]) if knots is None else knots
+        _state["knots"] = np.sort(np.r_[[x.min(), x.max()] * 4, inner])
+    sequence = _state["knots"]
+    # The first B-spline is left out, since together they would span the intercept.
+    splines = BSpline(sequence, np.eye(len(sequence) - 4)[:, 1:], 3)
+    ends = sequence[0], sequence[-1]
+    straight_at_ends = np.linalg.qr(splines(ends, 2).T, mode="complete").Q[:, 2:]
+    inside = np.clip(x, *ends)
+    return (splines(inside) + (x - inside)[:, None] * splines(inside, 1)) @ straight_at_ends
+
+
 def offset(x: Any) -> None:
     raise ValueError("offsets are not supported; subtract it from the response, as in I(y - z) ~ x")
 
@@ -72,12 +91,12 @@ _FROM_FORMULAIC = "I center scale standardize cr cc lag contr Treatment Sum Helm
 NAMESPACE: dict[str, Any] = {
     **{name: getattr(np, name) for name in _FROM_NUMPY.split()},
     **{name: TRANSFORMS[name] for name in _FROM_FORMULAIC.split()},
-    **{function.__name__: function for function in (factor, relevel, log, poly, bs, offset)},
+    **{function.__name__: function for function in (factor, relevel, log, poly, bs, ns, offset)},
     "C": coded,
     "np": np,
     # R's spellings.
-    "TRUE": True,
-    "FALSE": False,
+    **dict.fromkeys(("TRUE", "T"), True),
+    **dict.fromkeys(("FALSE", "F"), False),
     "c": lambda *values: list(values),
     "ifelse": np.where,
     "pmin": np.minimum,
