@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regx._inputs.columns import Rows, size_of
-from regx._inputs.factors import Coding, Factor
-from regx._inputs.layout import Term
+from .arrays import MOST_COLUMNS
+from .columns import Rows, size_of
+from .factors import Coding, Factor
+from .layout import Term
 
 # A fit holds the design and at most one working copy of it, and a few k × k matrices.
 _COPIES, _SQUARES = 2, 4
@@ -105,28 +106,31 @@ def fill(
 def refuse_oversized(
     blocks: Sequence[Block], codings: Sequence[Coding], rows: int, dtype: np.dtype
 ) -> None:
-    """Raise, naming the widest term, if the fit would need more memory than is free."""
-    columns = sum(width(block, codings) for block in blocks)
-    squares = _SQUARES * min(rows, columns) * columns
-    needed = (_COPIES * rows * columns + squares) * dtype.itemsize
-    if needed <= _TRIFLE:
+    """Raise, naming the widest term, if the fit would need too many columns or too much memory."""
+    widths = [width(block, codings) for block in blocks]
+    columns = sum(widths)
+    needed = (_COPIES * rows + _SQUARES * min(rows, columns)) * columns * dtype.itemsize
+    size = (
+        f"A design of {rows:,} rows and {columns:,} columns needs {needed / 1e9:,.1f} GB of memory"
+    )
+    if sum(count for count in widths if count > 1) > MOST_COLUMNS:
+        limit = f"a fit takes at most {MOST_COLUMNS:,} columns."
+    elif needed > _TRIFLE and needed > (free := _free_memory()):
+        limit = f"{free / 1e9:,.1f} GB are free. ols_stream can fit it in chunks."
+    else:
         return
+    widest = ":".join(codings[part.variable].name for part in blocks[int(np.argmax(widths))])
+    cause = (
+        f" The term {widest!r} alone has {max(widths):,} columns: leave it out if it is an ID, "
+        "or merge its levels."
+    )
+    raise ValueError(f"{size}, and {limit}{cause if max(widths) > 1 else ''}")
+
+
+def _free_memory() -> int:
     import psutil
 
-    if needed <= (memory := psutil.virtual_memory().available):
-        return
-    widest = max(blocks, key=lambda block: width(block, codings))
-    name = ":".join(codings[variable].name for variable, _ in widest)
-    cause = (
-        f"The term {name!r} alone has {width(widest, codings):,} columns: leave it out if it is "
-        "an ID, or merge its levels. Otherwise, fit"
-        if width(widest, codings) > 1
-        else "Fit"
-    )
-    raise ValueError(
-        f"A design of {rows:,} rows and {columns:,} columns needs about {needed / 1e9:,.1f} GB of "
-        f"memory, and {memory / 1e9:,.1f} GB are free. {cause} in chunks with ols_stream."
-    )
+    return psutil.virtual_memory().available
 
 
 def _combinations(options: Sequence[Sequence]) -> Iterator[tuple]:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from regx._inputs import designs, samples
-from regx._inputs.columns import EVERY_ROW, Column, Kind, Rows, recode, size_of, to_labels
-from regx._inputs.designs import Block
-from regx._inputs.expressions import Expression
-from regx._inputs.factors import Coding, Factor, Numeric, find_factor, with_contrasts
-from regx._inputs.formulas import Formula, Variable
-from regx._inputs.samples import Sample
-from regx._inputs.spelling import listing
-from regx._inputs.tables import Table, index_of, is_frame, is_labelled
+from . import designs, samples
+from .columns import EVERY_ROW, Column, Kind, Rows, recode, size_of, to_labels
+from .designs import Block
+from .expressions import Expression
+from .factors import Coding, Factor, Numeric, find_factor, with_contrasts
+from .formulas import Formula, Variable
+from .samples import Sample
+from .spelling import listing
+from .tables import Table, index_of, is_frame, is_labelled
 
 _CONTENT = {"number": "numbers", "boolean": "numbers", "time": "dates or durations", "text": "text"}
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from regx._inputs.columns import EVERY_ROW, Column, Rows, size_of, to_column
-from regx._inputs.factors import to_numbers
-from regx._inputs.formulas import Variable
-from regx._inputs.programs import RAW, compiled
-from regx._inputs.scopes import namespace
-from regx._inputs.text import refuse_disguised
+from .columns import EVERY_ROW, Column, Rows, size_of, to_column
+from .factors import to_numbers
+from .formulas import Variable
+from .programs import RAW, compiled
+from .scopes import namespace
+from .text import refuse_disguised
 
 # Calls that must see incomplete rows too: to find a row's true neighbours, or to fill its gaps.
 _NEIGHBOURS = frozenset({"lag", "shift", "diff", "pct_change", "rolling", "cumsum"})

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regx._inputs.columns import EVERY_ROW, Column, Rows, recode, to_labels
-from regx._inputs.spelling import listing
-from regx._inputs.text import refuse_disguised, refuse_doubtful
+from .columns import EVERY_ROW, Column, Rows, recode, to_labels
+from .spelling import listing
+from .text import refuse_disguised, refuse_doubtful
 
 
 def used_levels(column: Column, rows: Rows = EVERY_ROW) -> list[Any]:

@@ -7,8 +7,8 @@ import functools
 import re
 from typing import NamedTuple
 
-from regx._inputs.spelling import find, suggestion
-from regx._inputs.terms import expand
+from .spelling import find, suggestion
+from .terms import expand
 
 # Columns are swapped for aliases before anything is parsed, so that no column's name is ever code.
 ALIAS = re.compile(r"_regx_(\d+)_")

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from regx._inputs import designs, formulas, samples
-from regx._inputs.columns import EVERY_ROW, Column, Rows
-from regx._inputs.encoding import Encoding, learn_codings, numeric_encoding, read_columns
-from regx._inputs.expressions import Expression
-from regx._inputs.factors import to_numbers
-from regx._inputs.formulas import Formula, Variable
-from regx._inputs.layout import Layout
-from regx._inputs.observations import Named, Observations, gather
-from regx._inputs.scopes import adopt_vectors, capture
-from regx._inputs.tables import float_type, is_labelled
+from . import designs, formulas, samples
+from .columns import EVERY_ROW, Column, Rows
+from .encoding import Encoding, learn_codings, numeric_encoding, read_columns
+from .expressions import Expression
+from .factors import to_numbers
+from .formulas import Formula, Variable
+from .layout import INTERCEPT, Layout
+from .observations import Named, Observations, gather
+from .scopes import adopt_vectors, capture
+from .tables import float_type, is_labelled
 
 __all__ = ["FrameData", "is_labelled", "read", "read_chunk"]
 
@@ -76,14 +77,15 @@ def read(
         formula = formulas.parse(X, table.names, adopt_vectors(table, X, context))
         formula = formula._replace(intercept=formula.intercept and intercept)
         scope = capture(formula.free, context, table.names)
-        return _learn(given, formula, scope, missing, chunked)
+        return _distinct(_learn(given, formula, scope, missing, chunked))
     labels = _checked_names(names, table.names)
     data = _read_numbers(given, labels, intercept)
     if data is None:
         terms = tuple((Variable(a, (b,)),) for a, b in zip(labels, table.names, strict=True))
         data = _learn(given, Formula(None, (), terms, intercept), {}, missing, chunked)
-    # An array has no names by which new rows could be matched.
-    return data if is_labelled(X) else data._replace(layout=data.layout._replace(encode=None))
+    if not is_labelled(X):  # An array has no names by which new rows could be matched.
+        data = data._replace(layout=data.layout._replace(encode=None))
+    return _distinct(data)
 
 
 def read_chunk(
@@ -175,6 +177,16 @@ def _result(
         kept=rows if isinstance(rows, np.ndarray) else None,
         n_dropped=given.table.rows - len(design),
     )
+
+
+def _distinct(data: FrameData) -> FrameData:
+    """The data, provided that tables and hypotheses can tell its coefficients apart."""
+    names = data.layout.coefficients
+    if len(set(names)) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
+        remedy = "Drop that column, or pass intercept=False" if twice == INTERCEPT else "Rename one"
+        raise ValueError(f"Two coefficients would be named {twice!r}. {remedy}.")
+    return data
 
 
 def _checked_names(names: Sequence[str] | None, own: tuple[str, ...]) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from regx._inputs.layout import INTERCEPT
-from regx._inputs.spelling import listing, suggestion
+from .layout import INTERCEPT
+from .spelling import listing, suggestion
 
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])")
 _SIGN = re.compile(r"==?|[-+*/(),;\n]")

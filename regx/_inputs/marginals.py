@@ -15,10 +15,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from regx._inputs.designs import Block
-from regx._inputs.encoding import Encoding
-from regx._inputs.factors import Coding, Factor
-from regx._inputs.layout import INTERCEPT, Layout
+from .designs import Block
+from .encoding import Encoding
+from .factors import Coding, Factor
+from .layout import INTERCEPT, Layout
 
 Effect = frozenset[int]
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regx._inputs.columns import Column
-from regx._inputs.tables import Table, index_of, is_frame, is_labelled
+from .columns import Column
+from .tables import Table, index_of, is_frame, is_labelled
 
 Named = tuple[str, Column]
 """A response and its name, which is empty if it has none."""

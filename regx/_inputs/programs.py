@@ -11,7 +11,7 @@ import functools
 from types import CodeType
 from typing import NamedTuple
 
-from regx._inputs.formulas import ALIAS
+from .formulas import ALIAS
 
 RAW = "raw"
 """Follows a column's alias where it is made a factor, which needs its codes and not a series."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regx._inputs.columns import EVERY_ROW, Column, Rows
-from regx._inputs.expressions import Expression
-from regx._inputs.observations import Observations
+from .columns import EVERY_ROW, Column, Rows
+from .expressions import Expression
+from .observations import Observations
 
 Gaps = dict[str, np.ndarray]
 """For each input that lacks values, the rows where it does."""

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regx._inputs.formulas import words
-from regx._inputs.spelling import suggestion
-from regx._inputs.tables import Table, is_frame, is_labelled
+from .formulas import words
+from .spelling import suggestion
+from .tables import Table, is_frame, is_labelled
 
 
 class _Module(NamedTuple):
@@ -39,7 +39,7 @@ def capture(
     free: tuple[str, ...], context: Mapping[str, Any], columns: tuple[str, ...]
 ) -> dict[str, Any]:
     """The caller's values for a formula's free names, as they are now."""
-    from regx._inputs.transforms import NAMESPACE
+    from .transforms import NAMESPACE
 
     scope = {}
     for name in free:
@@ -67,7 +67,7 @@ def capture(
 
 def namespace(scope: Mapping[str, Any], called: Container[str]) -> dict[str, Any]:
     """The globals of an expression that calls the `called` names."""
-    from regx._inputs.transforms import NAMESPACE
+    from .transforms import NAMESPACE
 
     names = dict(NAMESPACE)
     for name, value in scope.items():

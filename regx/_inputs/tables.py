@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from regx._inputs.columns import Column, frame_library, to_column
-from regx._inputs.spelling import find, listing, suggestion
+from .columns import Column, frame_library, to_column
+from .spelling import find, listing, suggestion
 
 
 def is_labelled(obj: Any) -> bool:

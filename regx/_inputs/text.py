@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from regx._inputs.columns import Column
-from regx._inputs.spelling import listing
+from .columns import Column
+from .spelling import listing
 
 _DIGITS = r"(?:\d[\d.,'’\s]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _AMOUNT = rf"[\s'(<>=+\-−–$€£¥₹]*{_DIGITS}[\s)%\-$€£¥₹]*"

@@ -12,9 +12,9 @@ import numpy as np
 from formulaic import transforms
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
-from regx._inputs.columns import Column, recode, to_column, to_labels
-from regx._inputs.factors import used_levels
-from regx._inputs.spelling import listing
+from .columns import Column, recode, to_column, to_labels
+from .factors import used_levels
+from .spelling import listing
 
 
 def factor(data: Any, levels: Sequence[Any] | None = None) -> Column:

@@ -3,6 +3,7 @@
 import datetime
 import io
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -210,6 +211,13 @@ def test_a_design_too_large_for_memory_is_refused_by_name(formula):
     columns |= {"left": rows % 997, "right": rows % 991}
     with pytest.raises(ValueError, match=r"GB of memory.*(key|number|left).* alone has"):
         read(formula, columns)
+
+
+def test_the_limit_is_the_memory_that_is_free(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**8))
+    rows = np.arange(20_000)
+    with pytest.raises(ValueError, match=r"0.1 GB are free.*'C\(site\)' alone has 999 columns"):
+        read("y ~ C(site)", {"y": rows, "site": rows % 1000})
 
 
 @pytest.mark.parametrize("loader", LOADERS)

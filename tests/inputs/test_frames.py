@@ -139,6 +139,7 @@ def test_faults_in_unused_columns_and_dropped_rows_do_not_matter(frame):
         (lambda d: read(d[["x"]], d.y / 0), r"y \('y'\) is infinite in row 0"),
         (lambda d: read(d[["x"]] / 0, d.y), "Column 'x' is infinite in row 0"),
         (lambda d: read(d[["x", "x"]], d.y), "several columns named 'x'"),
+        (lambda d: read(d[["x"]].assign(Intercept=1.0), d.y), "pass intercept=False"),
         (lambda d: read(d[["x"]], d.y, names=["a", "b"]), "each of the 1 columns"),
         (lambda d: read(np.ones((2, 36, 1)), d.y), r"received \(2, 36, 1\)"),
         (lambda d: read("y ~ x", d, names=["a"]), "cannot be given with a formula"),
