@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from ._inference.assumptions import ChiSquareTest
 from ._inference.hypotheses import FTest
 from ._inference.prediction import Prediction
 from ._inference.status import Status
@@ -12,13 +13,26 @@ from ._model.fit import Fit
 from ._model.ols import ols
 from ._model.problems import RegxWarning
 from ._report.anova import Anova
+from ._report.influence import Influence
 
 if TYPE_CHECKING:
     from . import mc as mc
+    from . import plot as plot
 
 __version__ = "0.1.0"
 
-__all__ = ["Anova", "FTest", "Fit", "Prediction", "RegxWarning", "Status", "compare", "ols"]
+__all__ = [
+    "Anova",
+    "ChiSquareTest",
+    "FTest",
+    "Fit",
+    "Influence",
+    "Prediction",
+    "RegxWarning",
+    "Status",
+    "compare",
+    "ols",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._backend import Array, backend_of, kernel, namespace
-from .._distributions import t_quantile, t_tail
+from .._distributions import f_quantile, t_quantile, t_tail
 from .._solve.problem import Solution, prepend
 from .._solve.rowwise import aliased
 from .estimate import Estimate
@@ -72,13 +72,22 @@ def vcov(estimate: Estimate) -> Array:
     return xp.where(absent[..., None] | absent[..., None, :], xp.nan, V)
 
 
-def critical_t(estimate: Estimate, tail: Array) -> Array:
-    """(..., 1): the t value that is exceeded in size with probability `tail`."""
-    return t_quantile(tail, estimate.df_test)[..., None]
+def multiplier(estimate: Estimate, tail: Array, method: str | None, size: Array | int) -> Array:
+    """(..., 1): the half-width, in standard errors, of limits that miss with probability `tail`.
+
+    Bonferroni's hold at once for `size` quantities, and the others for all in `size` dimensions.
+    """
+    df, size = estimate.df_test, estimate.real(estimate.rank * 0 + size)
+    if method is None:
+        return t_quantile(tail, df)[..., None]
+    if method == "bonferroni":
+        return t_quantile(tail / size, df)[..., None]
+    return namespace(size).sqrt(size * f_quantile(tail, size, df))[..., None]
 
 
 @kernel
-def conf_int(estimate: Estimate, tail: Array) -> Array:
+def conf_int(estimate: Estimate, tail: Array, *, simultaneous: str | None = None) -> Array:
     """b ± t s(b), for limits that miss with probability `tail`."""
-    centre, margin = coef(estimate), critical_t(estimate, tail) * std_err(estimate)
+    centre = coef(estimate)
+    margin = multiplier(estimate, tail, simultaneous, estimate.rank) * std_err(estimate)
     return namespace(centre).stack([centre - margin, centre + margin], axis=-1)

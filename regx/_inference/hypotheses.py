@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .._backend import Array, backend_of, kernel, namespace, record
 from .._distributions import f_tail
 from .._solve.basis import orthonormalise
@@ -10,6 +12,7 @@ from .._solve.rowwise import coordinates, estimable
 from .._solve.span import lies_within
 from .estimate import Estimate
 from .prediction import residuals
+from .residuals import design_and_errors
 from .uncertainty import whiten
 from .variation import sigma
 
@@ -23,7 +26,7 @@ class FTest:
     f_stat, p_value
         The statistic and its upper tail; NaN for a hypothesis that the data cannot address.
     df_num, df_den
-        The number of independent restrictions, and the residual degrees of freedom.
+        The number of independent restrictions, and the fit's `df_test`.
     """
 
     f_stat: Array
@@ -78,6 +81,24 @@ def same_sample(a: Rows, b: Rows) -> Array:
     return ~xp.any(differs & ~xp.isnan(a.y * w_a + b.y * w_b) | (w_a == 0) & (w_b != 0), axis=-1)
 
 
+def _wald_length(large: Estimate, large_rows: Rows, small: Estimate, small_rows: Rows) -> Array:
+    """The length of what the larger fit adds, as its robust covariance measures it."""
+    backend = backend_of(large)
+
+    def products(both: tuple[Rows, Rows], _: Any) -> tuple[Array, Array]:
+        rows, weights = both[1], both[1].weights
+        Q = coordinates(design_and_errors(both[0], large)[0], large.solution)
+        D, e = design_and_errors(rows, small)
+        weighted = Q if weights is None else Q * weights[..., None]
+        overlap = coordinates(D, small.solution).mT @ weighted
+        return overlap, backend.matvec(Q.mT, weigh(e, weights))
+
+    overlap, added = backend.sum_rows(products, (large_rows, small_rows), large_rows.axis)
+    identity = backend.eye(overlap.shape[-1], overlap)
+    span = backend.xp.where(large.solution.factor.absent[..., None], 0.0, identity)
+    return sigma(small) * backend.norm(whiten(large, span - overlap.mT @ overlap, added))
+
+
 @kernel
 def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[FTest, Array]:
     """The partial F test of two fits in either order, and whether they are nested."""
@@ -92,5 +113,10 @@ def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[F
     change = residuals(a_rows, a.solution) - residuals(b_rows, b.solution)
     length, df = backend.norm(weigh(change, a_rows.weights)), xp.abs(a.rank - b.rank)
     valid = nested & same_sample(a_rows, b_rows)
-    first, second = (vars(_f_test(length, df, larger, valid)) for larger in (a, b))
+
+    def test(large: Estimate, *others: Any) -> dict[str, Array]:
+        measured = length if large.sandwich is None else _wald_length(large, *others)
+        return vars(_f_test(measured, df, large, valid))
+
+    first, second = test(a, a_rows, b, b_rows), test(b, b_rows, a, a_rows)
     return FTest(**{key: xp.where(a_larger, first[key], second[key]) for key in first}), nested

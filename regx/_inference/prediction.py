@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._backend import Array, backend_of, kernel, namespace, record
 from .._solve.problem import Rows, Solution
 from .._solve.rowwise import coordinates, design_rows, estimable
-from .coefficients import critical_t
+from .coefficients import multiplier
 from .estimate import Estimate
 from .uncertainty import variances
 from .variation import sigma
@@ -99,7 +99,13 @@ def _per_column(complete: Array | None) -> Array | None:
 
 @kernel
 def predict(
-    estimate: Estimate, new: Array, weights: Array, tail: Array, *, interval: str | None
+    estimate: Estimate,
+    new: Array,
+    weights: Array,
+    tail: Array,
+    *,
+    interval: str | None,
+    simultaneous: str | None = None,
 ) -> Prediction:
     """Predict at the rows of `new` (..., m, k), whose errors have variance σ² / `weights`."""
     backend = backend_of(new)
@@ -118,5 +124,8 @@ def predict(
     std_err = sigma(estimate)[..., None] * xp.sqrt(variance)
     if interval is None:
         return Prediction(mean, std_err, None, None)
-    margin = critical_t(estimate, tail) * std_err
+    # Means span at most the rank's dimensions, but each new observation adds one of its own.
+    surface = interval == "confidence" and simultaneous != "bonferroni"
+    size = estimate.rank if surface else new.shape[-2]
+    margin = multiplier(estimate, tail, simultaneous, size) * std_err
     return Prediction(mean, std_err, mean - margin, mean + margin)

@@ -13,7 +13,8 @@ def compare(a: Fit, b: Fit) -> FTest:
 
     F = ((SSE₀ - SSE) / q) / MSE, where q is the difference in rank. The order of the arguments
     does not matter. The fits are nested if the columns of one lie in the span of the other's,
-    whatever their names or coding.
+    whatever their names or coding. If the larger fit has a robust covariance, F is Wald's under
+    that covariance, as ``waldtest`` in R's lmtest.
 
     Raises
     ------

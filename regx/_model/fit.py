@@ -6,26 +6,37 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._backend import Array, backend_of, record, static
-from .._inference import anova, coefficients, hypotheses, prediction, variation
+from .._inference import (
+    assumptions,
+    coefficients,
+    collinearity,
+    hypotheses,
+    influence,
+    prediction,
+    variation,
+)
+from .._inference.assumptions import ChiSquareTest
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
 from .._inference.prediction import Prediction
 from .._inference.status import status
 from .._inputs import arrays
-from .._inputs.conversion import beside
 from .._inputs.covariances import Covariance, check_covariance
-from .._inputs.frames import is_labelled
 from .._inputs.layout import Layout
-from .._inputs.origins import RowOrigin
+from .._inputs.origins import AS_GIVEN, RowOrigin
 from .._report import summary
 from .._report.anova import Anova
-from .._report.table import Table
+from .._report.influence import Influence
+from .._report.table import Table, Tables
 from .._solve import rowwise
 from .._solve.problem import Rows
 from .covariance import with_covariance
 from .lazy import lazy
+from .queries import check_interval, new_rows, restrictions
+from .terms import analyse, term_vifs
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas
 
 
@@ -57,6 +68,11 @@ class Fit:
         """The names of the p coefficients."""
         return self._layout.coefficients
 
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the terms, each of which has one column or more. The intercept is none."""
+        return tuple(term.name for term in self._layout.terms)
+
     @lazy
     def coef(self) -> Array:
         """``(..., p)``: the estimates b, with NaN for an aliased column."""
@@ -82,9 +98,17 @@ class Fit:
         """``(..., p, p)``: the estimated covariance matrix of b."""
         return coefficients.vcov(self._estimate)
 
-    def conf_int(self, level: float = 0.95) -> Array:
-        """``(..., p, 2)``: lower and upper confidence limits b ± t·s(b), as R's ``confint``."""
-        return coefficients.conf_int(self._estimate, arrays.tail_of(level, self._like))
+    def conf_int(
+        self, level: float = 0.95, *, simultaneous: Literal["bonferroni", "scheffe"] | None = None
+    ) -> Array:
+        """``(..., p, 2)``: lower and upper confidence limits b ± t·s(b), as R's ``confint``.
+
+        With `simultaneous`, `level` is the probability that all of them cover: for
+        ``"scheffe"``, together with the limits of every linear combination.
+        """
+        arrays.choice(simultaneous, "simultaneous", (None, "bonferroni", "scheffe"))
+        tail = arrays.tail_of(level, self._like)
+        return coefficients.conf_int(self._estimate, tail, simultaneous=simultaneous)
 
     def with_cov(self, cov: Covariance, *, cluster: Any = None, lags: int | None = None) -> Fit:
         """The same fit with another covariance, without refitting. See `regx.ols` for the options.
@@ -221,6 +245,16 @@ class Fit:
 
     # Rows
 
+    @property
+    def row_positions(self) -> np.ndarray:
+        """``(n,)``: where each row of `fitted` and `residuals` is in the data that was given."""
+        return (self._origin or AS_GIVEN).positions(self._rows().y.shape[-1])
+
+    @property
+    def row_labels(self) -> Any:
+        """The pandas index of those rows or, for data that has none, `row_positions`."""
+        return (self._origin or AS_GIVEN).labels(self._rows().y.shape[-1])
+
     @lazy
     def fitted(self) -> Array:
         """``(..., n)``: Xb."""
@@ -250,6 +284,7 @@ class Fit:
         level: float = 0.95,
         *,
         weights: Any = 1.0,
+        simultaneous: Literal["bonferroni", "working_hotelling", "scheffe"] | None = None,
     ) -> Prediction:
         """Predict the response, as R's ``predict``.
 
@@ -265,6 +300,10 @@ class Fit:
             The probability that the limits for one row cover.
         weights
             The weights of the new observations, whose variances are σ² / weights.
+        simultaneous
+            Make `level` the probability that all the limits cover: at these m rows
+            (``"bonferroni"``, ``"scheffe"``) or, for the mean response, at every possible row
+            (``"working_hotelling"``, which is Scheffé's method for means).
 
         Examples
         --------
@@ -272,13 +311,62 @@ class Fit:
         >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
         >>> band = fit.predict([6], interval="prediction")
         >>> band.lower.round(2), band.mean.round(2), band.upper.round(2)
-        (array([5.01]), array([5.95]), array([6.89]))
+        (array([5.02]), array([5.95]), array([6.88]))
         """
-        arrays.choice(interval, "interval", (None, "confidence", "prediction"))
+        check_interval(interval, simultaneous)
         tail = arrays.tail_of(level, self._like)
-        X = self._rows().X if new is None else self._new_rows(new)
+        X = self._rows().X if new is None else new_rows(new, self._layout, self._like)
         weights = arrays.new_weights(weights, X)
-        return prediction.predict(self._estimate, X, weights, tail, interval=interval)
+        return prediction.predict(
+            self._estimate, X, weights, tail, interval=interval, simultaneous=simultaneous
+        )
+
+    # Diagnostics. They describe the least-squares fit, whatever its covariance.
+
+    def influence(self) -> Influence:
+        """Scaled residuals, and what leaving out each row would change.
+
+        Examples
+        --------
+        >>> import regx
+        >>> fit = regx.ols([1, 2, 3, 4, 10], [1.2, 1.9, 3.2, 3.8, 5.1])
+        >>> print(fit.influence().cooks_distance.argmax())
+        4
+        """
+        measures = influence.measures(self._rows(), self._estimate)
+        return Influence(*measures, self._layout, self._origin)
+
+    @lazy
+    def press(self) -> Array:
+        """The weighted sum of squared errors in predicting each row from the others."""
+        return influence.press(self._rows(), self._estimate)
+
+    @lazy
+    def vif(self) -> Array:
+        """``(..., k)``: each predictor's variance inflation factor. The intercept has none."""
+        return self._estimate.for_each(collinearity.vif(self._estimate.solution), 1)
+
+    @lazy
+    def gvif(self) -> Array:
+        """``(..., terms)``: the generalized VIF of each of `terms`, as ``vif`` in R's car."""
+        return self._estimate.for_each(term_vifs(self._estimate, self._layout), 1)
+
+    @lazy
+    def durbin_watson(self) -> Array:
+        """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²: near 2 for independent errors, and less if they persist."""
+        return assumptions.durbin_watson(self._rows(), self._estimate)
+
+    def breusch_pagan(self, *, studentize: bool = True) -> ChiSquareTest:
+        """Test that the errors' variance is unrelated to the predictors, as lmtest's ``bptest``.
+
+        The default is Koenker's n·R². Without `studentize`, the errors must be normal.
+        """
+        arrays.choice(studentize, "studentize", (True, False))
+        return assumptions.breusch_pagan(self._rows(), self._estimate, studentize=bool(studentize))
+
+    def jarque_bera(self) -> ChiSquareTest:
+        """Test that the errors have the skewness and kurtosis of a normal distribution."""
+        return assumptions.jarque_bera(self._rows(), self._estimate)
 
     # Tests and tables
 
@@ -288,27 +376,45 @@ class Fit:
         Parameters
         ----------
         hypothesis
-            The matrix L, ``(..., q, p)`` or ``(p,)``. Rows that repeat others add no df.
+            The matrix L, ``(..., q, p)`` or ``(p,)``; or equations in the coefficients' `names`,
+            such as ``"tv = 0, radio = 2 * news"``, as text or a list of texts. The text is never
+            evaluated. Restrictions that repeat others add no df.
         value
-            A number or ``(..., q)``.
+            A number or ``(..., q)``. It is added to the right side of equations in text.
 
         Examples
         --------
         >>> import regx
         >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
         >>> print(fit.test([0, 1], value=1).p_value.round(3))
-        0.672
+        0.671
+        >>> print(fit.test("x1 = 1").p_value.round(3))
+        0.671
         """
-        L = beside(hypothesis, "hypothesis", self._like, constant=True)
-        value = beside(value, "value", self._like, constant=True)
-        L, value = arrays.arrange_hypothesis(L, value, len(self.names), self._like.shape)
+        L, value = restrictions(hypothesis, value, self.names, self._like)
         return hypotheses.linear_test(self._estimate, L, value)
 
-    def anova(self) -> Anova:
-        """The analysis of variance: regression, residual and total."""
-        return Anova(*anova.overall(self._estimate), ("Regression", "Residual", "Total"))
+    def anova(self, kind: Literal[1, 2, 3] | None = None) -> Anova:
+        """The analysis of variance: by default, regression, residual and total.
 
-    def summary(self) -> Table:
+        Parameters
+        ----------
+        kind
+            For a row for each term, whose df is the rank that it adds: to the terms before it
+            (1, R's ``anova``); to those that do not contain it (2, car's ``Anova``); or to all
+            others, as if factors had sum-to-zero contrasts (3).
+
+        Examples
+        --------
+        >>> import regx
+        >>> data = {"g": list("aabbcc"), "x": [1, 2, 3, 5, 4, 7], "y": [1, 3, 4, 7, 9, 15]}
+        >>> table = regx.ols("y ~ g + x", data).anova(2)
+        >>> table.terms, table.df
+        (('g', 'x', 'Residual'), array([2, 1, 2]))
+        """
+        return analyse(self._estimate, self._layout, kind, self.cov)
+
+    def summary(self) -> Table | Tables:
         """The coefficients and the overall fit: text in a terminal, HTML in a notebook."""
         return summary.summarise(self, self._layout)
 
@@ -338,13 +444,6 @@ class Fit:
                     "Ask for it before changing them, or fit a copy."
                 )
         return self._data
-
-    def _new_rows(self, new: Any) -> Array:
-        labelled = is_labelled(new) and self._layout.encode is not None
-        if labelled:
-            new = self._layout.encode(new)  # type: ignore[misc]
-        new = beside(new, "new", self._like, constant=labelled)
-        return arrays.arrange_new(new, len(self._layout.names), self._like.shape)
 
 
 def _restore(estimate: Estimate, *fields: Any) -> Fit:

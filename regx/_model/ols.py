@@ -83,7 +83,7 @@ def ols(
     >>> import regx
     >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
     >>> fit.coef.round(2), fit.std_err.round(3)
-    (array([0.13, 0.97]), array([0.213, 0.064]))
+    (array([0.13, 0.97]), array([0.212, 0.064]))
     """
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))

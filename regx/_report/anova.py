@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from .._backend import Array, backend_of, record, static
 from .frames import tidy
-from .table import Table, number, probability
+from .table import MOST_RESPONSES, Table, number, probability
 
 if TYPE_CHECKING:
     import pandas
@@ -24,20 +24,26 @@ class Anova:
     f_stat: Array
     p_value: Array
     terms: tuple[str, ...] = static()
+    _responses: tuple[str, ...] = static(default=())
+    _title: str = static(default="Analysis of variance")
+    _notes: tuple[str, ...] = static(default=())
 
     def to_frame(self) -> pandas.DataFrame:
         """The table as a pandas frame, indexed by term."""
-        return tidy({name: getattr(self, name) for name in _COLUMNS}, self.terms)
+        return tidy({name: getattr(self, name) for name in _COLUMNS}, self.terms, self._responses)
 
     def _table(self) -> Table | None:
-        if getattr(self.df, "ndim", 0) != 1 or not backend_of(self.f_stat).readable(self.f_stat):
+        """The table of one fit, or of a few named responses."""
+        batch = getattr(self.df, "shape", (0, 0))[:-1]
+        named = batch == (len(self._responses),) and 0 < len(self._responses) <= MOST_RESPONSES
+        if (batch and not named) or not backend_of(self.f_stat).readable(self.f_stat):
             return None
-        rows = [
-            [term, str(df), number(ss, 6), number(ms, 6), number(f), probability(p)]
-            for term, df, ss, ms, f, p in self.to_frame().itertuples()
-        ]
-        rows = [[row[0], *("" if cell == "NaN" else cell for cell in row[1:])] for row in rows]
-        return Table(("", "df", "Sum sq", "Mean sq", "F", "p-value"), rows, "Analysis of variance")
+        rows = []
+        for label, df, ss, ms, f, p in self.to_frame().itertuples():
+            cells = (f"{df:,}", number(ss, 6), number(ms, 6), number(f), probability(p))
+            rows.append([*(label if named else [label]), *(c.replace("NaN", "") for c in cells)])
+        header = (*[""] * (1 + named), "df", "Sum sq", "Mean sq", "F", "p-value")
+        return Table(header, rows, self._title, self._notes, labels=1 + named)
 
     def __repr__(self) -> str:
         return repr(table) if (table := self._table()) else f"Anova(terms={self.terms})"

@@ -25,14 +25,18 @@ def on_host(array: Array) -> np.ndarray:
 
 
 def tidy(
-    columns: Mapping[str, Array], terms: Sequence[str], responses: Sequence[str] = ()
+    columns: Mapping[str, Array],
+    terms: Sequence[str],
+    responses: Sequence[str] = (),
+    *,
+    label: str | None = "term",
 ) -> pandas.DataFrame:
     """A frame of arrays (..., terms), indexed by position in the batch, if any, and by term."""
     import pandas
 
     values = {name: on_host(column) for name, column in columns.items()}
     *batch, _ = next(iter(values.values())).shape
-    index = pandas.Index(terms, name="term")
+    index = terms if isinstance(terms, pandas.Index) else pandas.Index(terms, name=label)
     if batch:
         names = ["fit"] if len(batch) == 1 else [f"fit_{axis}" for axis in range(len(batch))]
         levels = [
@@ -40,5 +44,5 @@ def tidy(
         ]
         if len(responses) == batch[-1]:
             levels[-1] = pandas.Index(responses, name="response")
-        index = pandas.MultiIndex.from_product([*levels, index])
+        index = pandas.MultiIndex.from_product([*levels, index.to_flat_index()])
     return pandas.DataFrame({name: v.ravel() for name, v in values.items()}, index=index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from .._inference.status import Status
 from .._inputs.layout import Layout
 from .frames import on_host, tidy
-from .table import Table, listing, number, probability
+from .table import MOST_RESPONSES, Table, Tables, listing, number, probability
 
 if TYPE_CHECKING:
     import pandas
@@ -36,41 +37,80 @@ def coefficient_frame(fit: Any, layout: Layout, level: float) -> pandas.DataFram
     return tidy(columns, layout.coefficients, layout.responses)
 
 
-def summarise(fit: Any, layout: Layout) -> Table:
+def summarise(fit: Any, layout: Layout) -> Table | Tables:
     """The summary of a `Fit`."""
+    batch, responses = tuple(fit.status.shape), layout.responses
     model = f": {layout.formula}" if layout.formula else ""
-    if fit.status.ndim == 0:
-        return _one(fit, f"Least squares{model}")
-    return _batch(fit, f"{math.prod(fit.status.shape):,} least-squares fits{model}")
+    if not batch:
+        subject = f" for {responses[0]}" if responses and not model else ""
+        return _one(fit, (), f"Least squares{subject}{model}")
+    if batch == (len(responses),) and 0 < len(responses) <= MOST_RESPONSES:
+        titles = (f"Least squares for {response}{model}" for response in responses)
+        return Tables([_one(fit, (i,), title) for i, title in enumerate(titles)])
+    return _batch(fit, f"{math.prod(batch):,} least-squares fits{model}")
 
 
-def _one(fit: Any, title: str) -> Table:
+def _stars(p_value: float) -> str:
+    return ("*" * sum(p_value < level for level in (0.05, 0.01, 0.001))).ljust(3)
+
+
+def _covariance(fit: Any, df_test: int | None) -> list[str]:
+    """The line that names a robust covariance."""
+    if fit.cov == "classical":
+        return []
+    kind = f"heteroskedasticity-consistent ({fit.cov})"
+    if fit.cov == "newey_west":
+        kind = f"Newey–West, to lag {fit.lags}"
+    elif fit.cov == "cluster":
+        kind = "clustered"
+        if df_test is not None:
+            kind += f", from {df_test + 1:,} clusters and so on {df_test:,} df"
+    return [f"Standard errors and tests are {kind}."]
+
+
+def _one(fit: Any, index: tuple[int, ...], title: str) -> Table:
     def get(name: str) -> Any:
-        return on_host(getattr(fit, name)).tolist()
+        return on_host(getattr(fit, name))[index].tolist()
 
     rows = [
-        [name, number(b), number(se), number(t, 4), probability(p)]
+        [name, number(b), number(se), number(t, 4), probability(p), _stars(p)]
         for name, b, se, t, p in zip(fit.names, *map(get, _COLUMNS), strict=True)
     ]
-    notes = [
+    notes = (
+        ["* p < 0.05, ** p < 0.01, *** p < 0.001"] if any("*" in row[-1] for row in rows) else []
+    )
+    notes += [
         f"Residual standard error {number(get('sigma'))} on {get('df_resid'):,} df, "
         f"from {get('nobs'):,} rows",
         f"R² {number(get('r2'))}, adjusted {number(get('r2_adj'))}",
     ]
     if get("df_model"):
         notes.append(
-            f"F {number(get('f_stat'))} on {get('df_model'):,} and {get('df_resid'):,} df, "
+            f"F {number(get('f_stat'))} on {get('df_model'):,} and {get('df_test'):,} df, "
             f"p-value {probability(get('f_p_value'))}"
         )
+    notes += _covariance(fit, get("df_test")) + _cautions(fit, get)
+    return Table(("", "Estimate", "Std. error", "t", "p-value", ""), rows, title, notes)
+
+
+def _cautions(fit: Any, get: Callable[[str], Any]) -> list[str]:
+    """What was left out of one fit, and why any of its statistics are NaN."""
+    notes, status = [], Status(get("status")) & ~Status.ALIASED
     if not get("has_constant"):
         notes.append("R² and F are uncentred, since the model has no constant.")
     if get("n_dropped"):
         notes.append(f"Rows dropped for missing values: {get('n_dropped'):,}")
     if aliased := [name for name, flag in zip(fit.names, get("aliased"), strict=True) if flag]:
         notes.append(f"Aliased with earlier columns, so not estimated: {listing(aliased)}")
-    if remarks := [_REMARKS[bit] for bit in Status(get("status")) & ~Status.ALIASED]:
-        notes.append(f"Some statistics are undefined, because of {' and '.join(remarks)}.")
-    return Table(("", "Estimate", "Std. error", "t", "p-value"), rows, title, notes)
+    if status:
+        remarks = " and ".join(_REMARKS[bit] for bit in status)
+        return [*notes, f"Some statistics are undefined, because of {remarks}."]
+    estimated = np.count_nonzero(~np.isnan(get("std_err")))
+    if fit.cov in ("HC2", "HC3", "HC4") and not estimated:
+        notes.append(f"{fit.cov} is undefined, because a row has leverage 1. HC1 is not.")
+    elif estimated < get("rank") or (get("df_model") and math.isnan(get("f_stat"))):
+        notes.append("Some tests are undefined, because the robust covariance is singular.")
+    return notes
 
 
 def _spread(values: np.ndarray) -> list[str]:
@@ -103,5 +143,7 @@ def _batch(fit: Any, title: str) -> Table:
     ]
     if not on_host(fit.has_constant).all():
         notes.append("R² and F are uncentred where the model has no constant.")
-    notes.append("`to_frame()` lists every fit.")
+    if count := np.count_nonzero(on_host(fit.n_dropped)):
+        notes.append(f"Fits with rows dropped for missing values: {count:,}")
+    notes += [*_covariance(fit, None), "`to_frame()` lists every fit."]
     return Table(("", "Median", "5%", "95%", "p < 0.05"), rows, title, notes)

@@ -7,6 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+MOST_RESPONSES = 8
+"""Up to so many named responses are shown one by one. More would not fit on a few screens."""
+
 
 def number(value: float, digits: int = 5) -> str:
     """Format a number to `digits` significant digits."""
@@ -71,3 +74,16 @@ class Table:
             f"<table><thead>{line('th', self.header)}</thead><tbody>{body}</tbody></table>"
             f"<p>{'<br>'.join(map(html.escape, self.notes))}</p></div>"
         )
+
+
+@dataclass(frozen=True, repr=False)
+class Tables:
+    """Tables that are shown one after another."""
+
+    parts: Sequence[Table]
+
+    def __repr__(self) -> str:
+        return "\n\n\n".join(map(repr, self.parts))
+
+    def _repr_html_(self) -> str:
+        return "".join(part._repr_html_() for part in self.parts)

@@ -1,0 +1,105 @@
+"""Tests of the errors: for equal variance, independence and normality.
+
+All use the residuals times the roots of the weights, and pass over the rows without weight.
+"""
+
+from __future__ import annotations
+
+from .._backend import Array, backend_of, kernel, namespace, record
+from .._distributions import chi2_tail
+from .._solve.problem import Rows, epsilon
+from . import variation
+from .estimate import Estimate
+from .estimate import estimate as least_squares
+from .residuals import closing_order, design_and_errors
+
+
+@record
+class ChiSquareTest:
+    """A χ² test. Each attribute has the shape of the batch.
+
+    Attributes
+    ----------
+    statistic, p_value
+        The statistic and its upper tail; NaN if the residuals are all zero.
+    df
+        The degrees of freedom.
+    """
+
+    statistic: Array
+    df: Array
+    p_value: Array
+
+
+def _test(statistic: Array, df: Array, estimate: Estimate) -> ChiSquareTest:
+    xp = namespace(statistic)
+    defined = (estimate.solution.projection.residual > 0) & (df > 0)
+    statistic = xp.where(defined, statistic, xp.nan)
+    return ChiSquareTest(statistic, estimate.for_each(df), chi2_tail(statistic, df))
+
+
+def _errors(rows: Rows, estimate: Estimate) -> Array:
+    return backend_of(rows).map_rows(lambda r: design_and_errors(r, estimate)[1], rows, rows.axis)
+
+
+def _deviations(values: Array, rows: Rows, estimate: Estimate) -> Array:
+    """`values` (..., n) about their mean, with zeros in the rows that have no weight.
+
+    They are powers of residuals of size 1. If they agree to half their digits, they are equal.
+    """
+    xp, n = namespace(values), estimate.real(estimate.nobs)[..., None]
+    deviations = values - xp.sum(values, axis=-1, keepdims=True) / n
+    if rows.weights is not None:
+        deviations = xp.where(rows.weights == 0, 0.0, deviations)
+    equal = xp.max(xp.abs(deviations), axis=-1, keepdims=True) < epsilon(xp, values.dtype) ** 0.5
+    return xp.where(equal, 0.0, deviations)
+
+
+@kernel
+def _squares(rows: Rows, estimate: Estimate) -> Rows:
+    """The unweighted regression of the squared residuals on the predictors."""
+    xp, weights = namespace(rows), rows.weights
+    return rows._replace(
+        y=_deviations(_errors(rows, estimate) ** 2, rows, estimate),
+        weights=None if weights is None else xp.astype(weights != 0, weights.dtype),
+    )
+
+
+@kernel
+def _score_test(estimate: Estimate, auxiliary: Estimate, *, studentize: bool) -> ChiSquareTest:
+    n = estimate.real(estimate.nobs)
+    if studentize:
+        statistic = n * variation.r2(auxiliary)
+    else:
+        statistic = (variation.explained(auxiliary) * n / estimate.real(estimate.df_resid)) ** 2 / 2
+    return _test(statistic, variation.df_model(auxiliary), estimate)
+
+
+def breusch_pagan(rows: Rows, estimate: Estimate, *, studentize: bool) -> ChiSquareTest:
+    """The score test of a variance that depends on the predictors."""
+    include = estimate.solution.origin.include
+    auxiliary, _ = least_squares(_squares(rows, estimate), include, intercept=True)
+    return _score_test(estimate, auxiliary, studentize=studentize)
+
+
+@kernel
+def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
+    """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²."""
+    backend = backend_of(rows)
+    xp, e = backend.xp, _errors(rows, estimate)
+    if (order := closing_order(rows.weights)) is not None:
+        e = xp.take_along_axis(*xp.broadcast_arrays(e, order), axis=-1)
+    position = xp.arange(1, e.shape[-1], device=backend.device(e))
+    steps = xp.where(position < estimate.nobs[..., None], xp.diff(e, axis=-1), 0.0)
+    return backend.sum_squares(steps) / backend.sum_squares(e)
+
+
+@kernel
+def jarque_bera(rows: Rows, estimate: Estimate) -> ChiSquareTest:
+    """n (skewness² + excess kurtosis² / 4) / 6, on 2 df."""
+    xp, n = namespace(rows), estimate.real(estimate.nobs)
+    d = _deviations(_errors(rows, estimate), rows, estimate)
+    squares = d * d
+    m2, m3, m4 = (xp.sum(power, axis=-1) / n for power in (squares, squares * d, squares * squares))
+    statistic = n / 6 * (m3**2 / m2**3 + (m4 / m2**2 - 3) ** 2 / 4)
+    return _test(statistic, estimate.rank * 0 + 2, estimate)

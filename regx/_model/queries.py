@@ -1,0 +1,69 @@
+"""What is asked of a fit, as arrays beside its own: new rows and hypotheses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array
+from .._inputs import arrays
+from .._inputs.conversion import beside
+from .._inputs.encoding import numeric_encoding
+from .._inputs.hypothesis import parse
+from .._inputs.layout import Layout
+from .._inputs.tables import Table, is_frame, is_labelled
+
+
+def _by_name(new: Any, layout: Layout) -> Any:
+    """A frame as the predictors of a fit to arrays: by position only if the fit has no names."""
+    names, given = layout.names, Table(new, "new").names
+    numbered = names == arrays.plain_layout(len(names), None, layout.intercept).names
+    if numbered and not set(names) <= set(given):
+        if len(given) != len(names):
+            raise ValueError(
+                f"The fit has no column names, so `new` is read by position and must have "
+                f"{len(names)} columns; received {len(given)}."
+            )
+        names = given
+    return numeric_encoding(layout.names, names, np.dtype(np.float64))(new)
+
+
+def new_rows(new: Any, layout: Layout, like: Array) -> Array:
+    """(..., m, k): the predictors in `new`, beside a fit whose results are `like` this array."""
+    labelled = is_labelled(new)
+    if labelled and layout.encode is not None:
+        new = layout.encode(new)
+    elif is_frame(new):
+        new = _by_name(new, layout)
+    new = beside(new, "new", like, constant=labelled)
+    return arrays.arrange_new(new, len(layout.names), like.shape)
+
+
+def check_interval(interval: Any, simultaneous: Any) -> None:
+    """Refuse a kind of limits that does not exist."""
+    arrays.choice(interval, "interval", (None, "confidence", "prediction"))
+    arrays.choice(
+        simultaneous, "simultaneous", (None, "bonferroni", "working_hotelling", "scheffe")
+    )
+    if simultaneous is not None and interval is None:
+        raise ValueError('`simultaneous` needs interval="confidence" or interval="prediction".')
+    if simultaneous == "working_hotelling" and interval == "prediction":
+        raise ValueError(
+            "The Working–Hotelling band is for the mean response. For new observations, pass "
+            'simultaneous="scheffe" or "bonferroni".'
+        )
+
+
+def restrictions(
+    hypothesis: Any, value: Any, names: tuple[str, ...], like: Array
+) -> tuple[Array, Array]:
+    """A hypothesis in text or as a matrix, as L (..., q, p) and its right side (..., q)."""
+    texts = hypothesis if isinstance(hypothesis, list | tuple) else [hypothesis]
+    written = None
+    if texts and all(isinstance(text, str) for text in texts):
+        hypothesis, written = parse("\n".join(texts), names)
+    L = beside(hypothesis, "hypothesis", like, constant=True)
+    value = beside(value, "value", like, constant=True)
+    L, value = arrays.arrange_hypothesis(L, value, len(names), like.shape)
+    return L, value if written is None else value + beside(written, "value", like, constant=True)

@@ -1,0 +1,63 @@
+"""Statistics by term: which columns and hypotheses belong to each."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._backend import Array, backend_of
+from .._inference import anova, collinearity, terms
+from .._inference.estimate import Estimate
+from .._inputs.arrays import choice
+from .._inputs.layout import Layout, Term
+from .._inputs.marginals import marginal_hypotheses
+from .._report.anova import Anova
+
+_TITLES = {
+    None: "Analysis of variance",
+    1: "Analysis of variance, type 1: each term after those above it",
+    2: "Analysis of variance, type 2: each term after all that do not contain it",
+    3: "Analysis of variance, type 3: each term after all others",
+}
+
+
+def _selector(layout: Layout, chosen: list[Term]) -> np.ndarray:
+    """The rows of the identity that pick out the coefficients of some terms."""
+    columns = np.array([j for term in chosen for j in term.columns], int) + layout.intercept
+    return (columns[:, None] == np.arange(len(layout.coefficients))).astype(float)
+
+
+def _by_term(estimate: Estimate, layout: Layout, kind: int) -> anova.AnovaColumns:
+    model = layout.terms
+    own = [_selector(layout, [term]) for term in model]
+    if kind == 1:
+        return terms.sequential(estimate, own)
+    if kind == 2:
+        containing = ([other for other in model if term.factors < other.factors] for term in model)
+        assumed = [_selector(layout, others) for others in containing]
+    else:
+        marginal = marginal_hypotheses(layout)
+        assumed = [_selector(layout, [])] * len(model)
+        own = [marginal.get(term.name, 0 * L) for term, L in zip(model, own, strict=True)]
+    return terms.conditional(estimate, list(zip(assumed, own, strict=True)))
+
+
+def analyse(estimate: Estimate, layout: Layout, kind: int | None, cov: str) -> Anova:
+    """The table of `Fit.anova`."""
+    choice(kind, "kind", (None, 1, 2, 3))
+    if kind is None:
+        columns, rows = anova.overall(estimate), ["Regression", "Residual", "Total"]
+    else:
+        columns = _by_term(estimate, layout, kind)
+        rows = [*(term.name for term in layout.terms), "Residual"]
+    notes = () if cov == "classical" else (f"F is Wald's, with the {cov} covariance.",)
+    return Anova(*columns, tuple(rows), layout.responses, _TITLES[kind], notes)
+
+
+def term_vifs(estimate: Estimate, layout: Layout) -> Array:
+    """(..., terms): the generalized variance inflation factors."""
+    solution, like = estimate.solution, estimate.solution.factor.root
+    if len(layout.terms) == len(layout.names):
+        return collinearity.vif(solution)
+    backend = backend_of(like)
+    selectors = (backend.asarray(_selector(layout, [term]), like) for term in layout.terms)
+    return backend.xp.stack([collinearity.generalized_vif(solution, s) for s in selectors], axis=-1)
