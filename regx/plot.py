@@ -56,7 +56,7 @@ def _by_row(fit: Fit, *columns: Any) -> list[Any]:
 
 
 def residuals_vs_fitted(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Residuals, times the roots of any weights, against fitted values. A bend is a missing term."""
+    """Residuals, times the roots of any weights, against fitted values. A bend is a lack of fit."""
     _check(fit)
     labels, x, e = _by_row(fit, fit.fitted, weigh(fit.residuals, fit._rows().weights))
     ax = _axes(ax)

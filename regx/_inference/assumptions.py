@@ -9,6 +9,7 @@ from .._backend import Array, backend_of, kernel, namespace, record
 from .._distributions import chi2_tail
 from .._solve.problem import Rows, epsilon
 from . import variation
+from .display import one_line
 from .estimate import Estimate
 from .estimate import estimate as least_squares
 from .residuals import closing_order, design_and_errors
@@ -29,6 +30,8 @@ class ChiSquareTest:
     statistic: Array
     df: Array
     p_value: Array
+
+    __repr__ = one_line
 
 
 def _test(statistic: Array, df: Array, estimate: Estimate) -> ChiSquareTest:

@@ -23,7 +23,7 @@ def _columns(solution: Solution) -> tuple[Array, Array]:
     constant = (
         centre.effects / xp.where(centre.spanned, backend.norm(centre.effects), 1.0)[..., None]
     )
-    # Its row of R⁻¹ is then orthogonal to the constant. Half the digits separate that from rounding.
+    # Its row of R⁻¹ is then orthogonal to the constant. Half the digits tell that from rounding.
     share = xp.abs(backend.matvec(inverse, constant))
     apart = share <= epsilon(xp, root.dtype) ** 0.5 * backend.norm(inverse)
     mean = backend.matvec(root.mT, constant)[..., None] * constant[..., None, :]

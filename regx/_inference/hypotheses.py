@@ -10,6 +10,7 @@ from .._solve.basis import orthonormalise
 from .._solve.problem import Rows, epsilon, left_out, prepend, weigh
 from .._solve.rowwise import coordinates, estimable
 from .._solve.span import lies_within
+from .display import one_line
 from .estimate import Estimate
 from .prediction import residuals
 from .residuals import design_and_errors
@@ -33,6 +34,8 @@ class FTest:
     df_num: Array
     df_den: Array
     p_value: Array
+
+    __repr__ = one_line
 
 
 def _f_test(length: Array, df_num: Array, estimate: Estimate, valid: Array) -> FTest:

@@ -12,7 +12,7 @@ from .._inputs.conversion import beside
 from .._inputs.encoding import numeric_encoding
 from .._inputs.hypothesis import parse
 from .._inputs.layout import Layout
-from .._inputs.tables import Table, is_frame, is_labelled
+from .._inputs.tables import Table, index_of, is_frame, is_labelled
 
 
 def _by_name(new: Any, layout: Layout) -> Any:
@@ -32,6 +32,10 @@ def _by_name(new: Any, layout: Layout) -> Any:
 def new_rows(new: Any, layout: Layout, like: Array) -> Array:
     """(..., m, k): the predictors in `new`, beside a fit whose results are `like` this array."""
     labelled = is_labelled(new)
+    if labelled and layout.encode is None and not is_frame(new):
+        index = index_of(new)
+        if index is not None and any(name in index for name in layout.names):
+            new = new.to_dict()  # A series that is indexed by the columns is one row.
     if labelled and layout.encode is not None:
         new = layout.encode(new)
     elif is_frame(new):

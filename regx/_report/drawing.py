@@ -15,6 +15,9 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For users' names, in which a pair of dollar signs is not TeX."""
 
 _LABELLED = 3
+_NEAR = 0.08
+"""The distance, as a share of the axes, within which two labels may collide."""
+
 _CROWD = 2000
 """From so many points on, they are drawn small and as an image, which keeps a PDF light."""
 
@@ -41,12 +44,23 @@ def cloud(
     ax.plot(x, y, "o", color="C0", markeredgewidth=0, rasterized=crowded, **style)
     if size is None:
         return
-    for i in np.argsort(-size)[:_LABELLED]:
-        if size[i] > 0:
-            side = -1 if x[i] > (np.nanmin(x) + np.nanmax(x)) / 2 else 1
-            place = {"xytext": (4 * side, 0), "textcoords": "offset points", "va": "center"}
-            align = "left" if side > 0 else "right"
-            ax.annotate(str(labels[i]), (x[i], y[i]), ha=align, fontsize="small", **place, **PLAIN)
+    largest = [i for i in np.argsort(-size)[:_LABELLED] if size[i] > 0]
+    (left, right), (low, high) = ax.get_xlim(), ax.get_ylim()
+    spots = (x[largest] - left) / (right - left) + 1j * (y[largest] - low) / (high - low)
+    for rank, (i, spot) in enumerate(zip(largest, spots, strict=True)):
+        # A label leans towards the middle, and by a further line for each that is in its way.
+        lines = np.count_nonzero(np.abs(spots[:rank] - spot) < _NEAR)
+        offset = (4 if spot.real < 0.5 else -4, lines * (10 if spot.imag < 0.5 else -10))
+        ax.annotate(
+            str(labels[i]),
+            (x[i], y[i]),
+            offset,
+            textcoords="offset points",
+            ha="left" if spot.real < 0.5 else "right",
+            va="center",
+            fontsize="small",
+            **PLAIN,
+        )
 
 
 def trend(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
@@ -77,5 +91,5 @@ def cook_contours(ax: Axes, rank: int) -> None:
             style = CURVE | {"linewidth": 1, "linestyle": dashes}
             ax.plot(h, r, label=f"Cook's distance {distance}", **style)
             ax.plot(h, -r, **style)
-            ax.legend(loc="lower left", frameon=False, fontsize="small")
+            ax.legend(loc="center right", framealpha=0.8, edgecolor="none", fontsize="small")
     ax.set(xlim=(0, right), ylim=(low, high))
