@@ -43,8 +43,8 @@ def _f_test(length: Array, df_num: Array, estimate: Estimate, valid: Array) -> F
     xp, noise = namespace(length), estimate.solution.projection.noise
     f = (xp.where(length < noise, 0.0, length) / sigma(estimate)) ** 2 / estimate.real(df_num)
     f = xp.where(valid & (df_num > 0), f, xp.nan)
-    df = (xp.broadcast_to(count, f.shape) for count in (df_num, estimate.df_test))
-    return FTest(f, *df, f_tail(f, df_num, estimate.df_test))
+    num, den = (xp.broadcast_to(count, f.shape) for count in (df_num, estimate.df_test))
+    return FTest(f, num, den, f_tail(f, df_num, estimate.df_test))
 
 
 @kernel

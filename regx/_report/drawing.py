@@ -40,8 +40,17 @@ def cloud(
 ) -> None:
     """Draw points, and label the few whose `size` is greatest."""
     crowded = len(x) > _CROWD
-    style = {"markersize": 2, "alpha": 0.3} if crowded else {"markersize": 4.5, "alpha": 0.6}
-    ax.plot(x, y, "o", color="C0", markeredgewidth=0, rasterized=crowded, **style)
+    diameter, alpha = (2, 0.3) if crowded else (4.5, 0.6)
+    ax.plot(
+        x,
+        y,
+        "o",
+        color="C0",
+        markersize=diameter,
+        alpha=alpha,
+        markeredgewidth=0,
+        rasterized=crowded,
+    )
     if size is None:
         return
     largest = [i for i in np.argsort(-size)[:_LABELLED] if size[i] > 0]
@@ -88,7 +97,7 @@ def cook_contours(ax: Axes, rank: int) -> None:
     for distance, dashes in ((0.5, "--"), (1, "-")):
         r = np.sqrt(distance * rank * (1 - h) / h)
         if r[-1] < max(high, -low):
-            style = CURVE | {"linewidth": 1, "linestyle": dashes}
+            style: dict[str, Any] = CURVE | {"linewidth": 1, "linestyle": dashes}
             ax.plot(h, r, label=f"Cook's distance {distance}", **style)
             ax.plot(h, -r, **style)
             ax.legend(loc="center right", framealpha=0.8, edgecolor="none", fontsize="small")
