@@ -131,7 +131,7 @@ def _from_polars(series: Any, what: str) -> Column:
     import polars as pl
 
     dtype = series.dtype
-    if dtype.is_decimal() or dtype in (pl.Null, pl.Int128):
+    if isinstance(dtype, pl.Decimal | pl.Null | pl.Int128):
         return _from_numbers(series.cast(pl.Float64).to_numpy())
     if dtype.is_numeric():
         return _from_numbers(series.to_numpy())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -142,15 +143,21 @@ def _learn(
 def _read_numbers(given: Observations, names: tuple[str, ...], intercept: bool) -> FrameData | None:
     """The short way for a frame of finite numbers, which is the design as it stands."""
     for column in given.beside.values():
-        if (column.values < 0).any() if column.is_coded else not np.isfinite(column.values).all():
+        if (column.values < 0).any() if column.is_coded else not _surely_finite(column.values):
             return None
     design = given.table.matrix()
-    if design is None or not design.size or not np.isfinite(design).all():
+    if design is None or not design.size or not _surely_finite(design):
         return None
     dtype = _dtype(given, {"X": Column("number", design)})
     encoding = numeric_encoding(names, given.table.names, dtype)
     layout = Layout(names, intercept, None, _names(given.responses), None, encoding)
     return _result(given, layout, design.astype(dtype, copy=False), given.responses, EVERY_ROW)
+
+
+def _surely_finite(values: np.ndarray) -> bool:
+    """A sum of squares is the quickest pass. If it overflows, the long way finds nothing wrong."""
+    flat = values.ravel("K")
+    return flat.dtype.kind != "f" or math.isfinite(np.vdot(flat, flat))
 
 
 def _result(

@@ -124,7 +124,7 @@ class Table:
             return data.to_numpy(float_type(dtypes)) if is_plain else None
         import polars as pl
 
-        dtypes = set(data.dtypes)
+        dtypes = set(map(type, data.dtypes))
         is_plain = dtypes in ({pl.Float32}, {pl.Float64}, {pl.Float64, pl.Int64})
         return data.to_numpy() if is_plain else None
 

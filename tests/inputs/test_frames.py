@@ -38,6 +38,10 @@ def test_a_frame_of_numbers(frame):
     assert (got.X.dtype, got.y.dtype, got.layout.formula) == (np.float64, np.float64, None)
 
 
+def test_huge_numbers_are_not_taken_for_infinity(frame):
+    assert_array_equal(read(frame({"x": [1e300, -1e300]}), [1e200, 0.0]).X, [[1e300], [-1e300]])
+
+
 def test_text_in_x_is_a_factor_and_a_boolean_is_a_number(frame):
     X = frame({"g": ["b", "a", "c"], "on": [True, False, True]})
     got = read(X, [1, 2, 3])
