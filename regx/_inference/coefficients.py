@@ -7,7 +7,7 @@ from .._distributions import f_quantile, t_quantile, t_tail
 from .._solve.problem import Solution, prepend
 from .._solve.rowwise import aliased
 from .estimate import Estimate
-from .uncertainty import std_err_ratios
+from .uncertainty import variances
 from .variation import sigma
 
 
@@ -23,7 +23,9 @@ def _scale(estimate: Estimate) -> Array:
     s = sigma(estimate)[..., None]
     if estimate.sandwich is None:
         return s
-    return s * std_err_ratios(estimate, unshifted_inverse(estimate.solution))
+    xp, solution = namespace(s), estimate.solution
+    ratios = variances(estimate, directions(solution))
+    return s * xp.sqrt(xp.where(solution.factor.absent, 1.0, ratios))
 
 
 @kernel
@@ -57,6 +59,11 @@ def unshifted_inverse(solution: Solution) -> Array:
     at_zero = backend.matvec(inverse.mT, prepend(1.0, -solution.origin.x))
     first = backend.eye(inverse.shape[-1], inverse)[:, :1] == 1
     return backend.xp.where(first, at_zero[..., None, :], inverse)
+
+
+def directions(solution: Solution) -> Array:
+    """(..., p, p): for each coefficient, the unit vector of the effects that it measures, or 0."""
+    return unshifted_inverse(solution) / solution.factor.spread[..., None]
 
 
 @kernel

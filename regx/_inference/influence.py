@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, kernel, namespace
 from .._solve.guards import GRAM_LOSS
-from .._solve.problem import Rows, epsilon, weigh
+from .._solve.problem import Rows, epsilon
 from .._solve.rowwise import coordinates
-from .coefficients import unshifted_inverse
+from .coefficients import directions, unshifted_inverse
 from .estimate import Estimate
 from .residuals import design_and_errors, leverage_error, leverage_of, remainder
 from .variation import sigma
@@ -28,7 +28,7 @@ def _residual_error(estimate: Estimate) -> Array:
     """(..., 1): a bound on the relative rounding error of SSE, and of a large squared residual."""
     backend, fit = backend_of(estimate), estimate.solution.projection
     xp, signal = backend.xp, backend.norm(fit.effects) / fit.residual
-    growth = xp.clip(1 + signal**2, max=GRAM_LOSS) + signal
+    growth = 1 + xp.where(signal**2 < GRAM_LOSS, signal**2, GRAM_LOSS) + signal
     return 8 * epsilon(xp, signal.dtype) * growth[..., None]
 
 
@@ -40,10 +40,7 @@ def measures(rows: Rows, estimate: Estimate) -> Measures:
     df, rank = (estimate.real(count)[..., None] for count in (estimate.df_resid, estimate.rank))
     h_error, e_error = leverage_error(solution), _residual_error(estimate)
     exact = (solution.projection.residual == 0)[..., None]
-    # Each row of this has length 1, and maps a change in the effects to one in bⱼ / s(bⱼ).
-    directions = (
-        unshifted_inverse(solution) / xp.where(factor.absent, xp.nan, factor.spread)[..., None]
-    )
+    changes = xp.where(factor.absent[..., None], xp.nan, directions(solution)).mT
 
     def block(rows: Rows) -> Measures:
         D, e = design_and_errors(rows, estimate)
@@ -56,9 +53,10 @@ def measures(rows: Rows, estimate: Estimate) -> Measures:
         left = 1 - r**2 / df
         left = xp.where(left < e_error + (1 - left) * h_error / rest, 0.0, left)
         t = r * xp.sqrt((df - 1) / (df * left))
-        shift = weigh(t / xp.sqrt(rest), rows.weights)
-        shift = xp.where(undefined, xp.nan, shift)
-        dfbetas = (Q @ directions.mT) * shift[..., None]
+        shift = t / xp.sqrt(rest)
+        if rows.weights is not None:
+            shift = shift * xp.sqrt(rows.weights)
+        dfbetas = (Q @ changes) * shift[..., None]
         return Measures(r, t, r**2 * h / (rank * rest), t * xp.sqrt(h / rest), dfbetas)
 
     return backend.map_rows(block, rows, rows.axis)

@@ -29,20 +29,21 @@ def leverage_of(Q: Array, weights: Array | None) -> Array:
 def leverage_error(solution: Solution) -> Array:
     """(..., 1): a bound on the rounding error of a leverage.
 
-    With κ² the sum of the variance inflation factors, the Gram tier errs by κ²ε and is used only
-    while κ² is small. The other tiers, and the change of basis, err by κε.
+    Let κ be the norm of |R||R⁻¹|, a condition number that no change of units alters. The Gram tier
+    errs by κ²ε and is used only while κ² is small. The others, and the change of basis, err by κε.
     """
     backend = backend_of(solution)
     xp, (root, inverse, _, _) = backend.xp, solution.factor
-    inflation = backend.sum_squares(backend.norm(root.mT) * backend.norm(inverse))
-    growth = xp.clip(inflation, max=GRAM_LOSS + 4 * root.shape[-1]) + xp.sqrt(inflation)
+    inflation = xp.sum(backend.sum_squares(xp.abs(root) @ xp.abs(inverse)), axis=-1)
+    limit = GRAM_LOSS + 4 * root.shape[-1]
+    growth = xp.where(inflation < limit, inflation, limit) + xp.sqrt(inflation)
     return 8 * epsilon(xp, root.dtype) * growth[..., None]
 
 
 def remainder(h: Array, error: Array) -> Array:
     """1 - h, or NaN where h is 1: the residual there is 0, and dividing it gives 0/0."""
-    xp = namespace(h)
-    return xp.where(1 - h > error, 1 - h, xp.nan)
+    xp, rest = namespace(h), 1 - h
+    return xp.where(rest > error, rest, xp.nan)
 
 
 def closing_order(weights: Array | None) -> Array | None:

@@ -35,15 +35,6 @@ def variances(estimate: Estimate, vectors: Array) -> Array:
     return xp.where(robust < _resolution(meat)[..., None] * classical, xp.nan, robust)
 
 
-def std_err_ratios(estimate: Estimate, vectors: Array) -> Array:
-    """(..., m): the standard errors along `vectors`, over the classical ones; 1 for a zero."""
-    backend = backend_of(vectors)
-    xp, lengths = backend.xp, backend.norm(vectors)
-    zero = lengths == 0
-    ratios = variances(estimate, vectors / xp.where(zero, 1.0, lengths)[..., None])
-    return xp.sqrt(xp.where(zero, 1.0, ratios))
-
-
 def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
     """Turn `parts` (..., q) of the effects along `vectors` (..., q, p) into uncorrelated ones.
 

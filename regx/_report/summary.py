@@ -89,11 +89,11 @@ def _one(fit: Any, index: tuple[int, ...], title: str) -> Table:
             f"F {number(get('f_stat'))} on {get('df_model'):,} and {get('df_test'):,} df, "
             f"p-value {probability(get('f_p_value'))}"
         )
-    notes += _covariance(fit, get("df_test")) + _cautions(fit, get)
+    notes += _covariance(fit, get("df_test")) + _cautions(fit, index, get)
     return Table(("", "Estimate", "Std. error", "t", "p-value", ""), rows, title, notes)
 
 
-def _cautions(fit: Any, get: Callable[[str], Any]) -> list[str]:
+def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> list[str]:
     """What was left out of one fit, and why any of its statistics are NaN."""
     notes, status = [], Status(get("status")) & ~Status.ALIASED
     if not get("has_constant"):
@@ -102,6 +102,10 @@ def _cautions(fit: Any, get: Callable[[str], Any]) -> list[str]:
         notes.append(f"Rows dropped for missing values: {get('n_dropped'):,}")
     if aliased := [name for name, flag in zip(fit.names, get("aliased"), strict=True) if flag]:
         notes.append(f"Aliased with earlier columns, so not estimated: {listing(aliased)}")
+    if (include := fit._estimate.solution.origin.include) is not None:
+        flags = on_host(fit._estimate.for_each(include, 1))[index]
+        if held := [name for name, flag in zip(fit._layout.names, flags, strict=True) if not flag]:
+            notes.append(f"Not included, so held at 0: {listing(held)}")
     if status:
         remarks = " and ".join(_REMARKS[bit] for bit in status)
         return [*notes, f"Some statistics are undefined, because of {remarks}."]

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 import regx
 from tests.reference.analyst import MODELS, close, numeric_arrays, options, weights
@@ -92,8 +91,6 @@ def test_excluded_columns_are_as_good_as_absent():
 
 
 def test_float32_stays_float32(eager):
-    if eager.name == "jax":
-        pytest.skip("another dtype would double the compile time")
     arrays = (a.astype(np.float32) for a in (X, Y, BATCH[2]))
     for name, value in eager.call(statistics, *arrays, GROUPS).items():
         eager.assert_close(value, EXPECTED[2][name], rtol=1e-3, atol=1e-5, dtype="float32")

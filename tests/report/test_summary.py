@@ -25,6 +25,7 @@ def test_it_says_what_was_left_out():
     assert "missing values: 2" in text
     assert "not estimated: total" in text
     assert "uncentred" in text
+    assert "held at 0: x2" in str(regx.ols(X, Y, include=[True, False, True]).summary())
 
 
 def test_it_says_why_a_robust_test_is_undefined():
