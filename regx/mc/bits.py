@@ -50,12 +50,12 @@ def threefry(key_words: Array, high: Any, low: Array) -> Array:
     return jnp.where(np.array([[True, False]]), left[:, None], right[:, None])
 
 
-def random_bits(key: Array, count: int, dtype: Any) -> Array:
-    """`count` random unsigned integers, as wide as the floating type `dtype`."""
-    wide = np.dtype(dtype).itemsize == 8
-    blocks = count if wide else -(-count // 2)
+def random_words(key: Array, count: int, dtype: Any) -> Array:
+    """The random words for `count` numbers of a floating type: `(count, 2)`, or 1 for float32."""
+    width = np.dtype(dtype).itemsize // 4
+    blocks = -(-count * width // 2)
     if blocks > 2**32:
-        raise ValueError(f"shape asks for over 2**32 draws from one key; split the key: {count}")
+        raise ValueError(f"shape needs over 2**32 blocks of bits from one key; split it: {count}")
     if jax.random.key_impl(key) == "threefry2x32":
         words = materialised(
             lambda words: threefry(words, np.uint32(0), lax.iota(np.uint32, blocks)),
@@ -63,6 +63,11 @@ def random_bits(key: Array, count: int, dtype: Any) -> Array:
         )
     else:
         words = jax.random.bits(key, (blocks, 2), np.uint32)
-    if not wide:
-        return words.reshape(-1)[:count]
+    return words.reshape(-1, width)[:count]
+
+
+def joined(words: Array) -> Array:
+    """Each row of `random_words` as one unsigned integer."""
+    if words.shape[1] == 1:
+        return words[:, 0]
     return (words[:, 0].astype(np.uint64) << 32) | words[:, 1].astype(np.uint64)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -15,7 +13,7 @@ import numpy as np
 import psutil
 from tqdm import tqdm
 
-from .plan import Fold, compiled, plan
+from .plan import Fold, Plan, compiled, plan, size_of
 from .program import Call, Program, settings, trace
 from .streams import halves, stream
 
@@ -35,7 +33,7 @@ def whole_number(name: str, value: Any, least: int, bits: int = 63) -> int:
 
 def require_memory(outputs: Any, copies: int, what: str, remedy: str) -> None:
     """Refuse to hold so many copies of a pytree of arrays, unless they fit."""
-    size = copies * sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(outputs))
+    size = copies * sum(map(size_of, jax.tree.leaves(outputs)))
     free = psutil.virtual_memory().available
     if size > _MEMORY_SHARE * free:
         raise MemoryError(
@@ -44,22 +42,24 @@ def require_memory(outputs: Any, copies: int, what: str, remedy: str) -> None:
         )
 
 
-@dataclass(frozen=True)
 class Engine:
     """How to run replicates. None of its options changes their draws."""
 
-    chunk: int | None = None
-    devices: Sequence[Any] | None = None
-    progress: bool = True
-
-    def __post_init__(self) -> None:
-        if self.chunk is not None:
-            object.__setattr__(self, "chunk", whole_number("chunk", self.chunk, 1, bits=24))
-        devices = jax.devices() if self.devices is None else self.devices
+    def __init__(
+        self,
+        chunk: int | None = None,
+        devices: Sequence[Any] | None = None,
+        progress: bool = True,
+        *,
+        hurried: bool = False,
+    ) -> None:
+        devices = jax.devices() if devices is None else devices
         listed = isinstance(devices, Sequence) and all(isinstance(d, jax.Device) for d in devices)
         if not (listed and 0 < len(devices) == len(set(devices))):
             raise ValueError(f"devices must list some of jax.devices(), once each; got {devices!r}")
-        object.__setattr__(self, "devices", tuple(devices))
+        self.chunk = None if chunk is None else whole_number("chunk", chunk, 1, bits=24)
+        self.devices = tuple(devices)
+        self.progress, self.hurried = progress, hurried
 
     def bar(self, total: int, done: int = 0) -> tqdm:
         """A progress bar that appears once a run proves long, and only in the first process."""
@@ -74,6 +74,11 @@ class Engine:
             disable=not self.progress or jax.process_index() > 0,
         )
 
+    def prepare(self, program: Program, fold: Fold | None) -> tuple[Plan, Callable[..., Any]]:
+        """Compile now, if that has not been done, so that a progress bar does not count it."""
+        layout = plan(program.code, fold, self.devices, self.chunk, self.hurried)
+        return layout, compiled(layout)
+
     def blocks(
         self, program: Program, stream: np.ndarray, start: int, stop: int, fold: Fold | None = None
     ) -> Iterator[tuple[int, Any]]:
@@ -82,9 +87,8 @@ class Engine:
         A result is the outputs as NumPy arrays `(count, ...)`, or with a fold their float64
         summary. The code is compiled before this returns; the replicates run as they are asked for.
         """
-        code, devices = program.code, tuple(self.devices or ())
-        layout = plan(code, fold, devices, self.chunk)
-        block = compiled(layout)
+        code, devices = program.code, self.devices
+        layout, block = self.prepare(program, fold)
         with settings(code.double):
             pairs = zip(program.inputs, code.inputs, strict=True)
             inputs = jax.device_put([np.asarray(x, t.dtype) for x, t in pairs], layout.replicated)

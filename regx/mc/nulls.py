@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy
+from scipy import special
 
 # From this mean on, SciPy's series for χ² tails are slow or cut short, while a power of χ² is
 # normal to within 0.1% of a tail probability, down to 1e-10.
@@ -26,26 +26,37 @@ def _two_sided(lower: Any, upper: Any) -> Any:
 
 def normal(z: Any) -> Any:
     """For a standard normal."""
-    return 2 * scipy.special.ndtr(-np.abs(z))
+    return 2 * special.ndtr(-np.abs(z))
 
 
 def binomial(count: Any, reps: int, probability: Any) -> Any:
     """For the number of replicates in which an event happened."""
-    law = scipy.stats.binom(float(reps), probability)
-    return _two_sided(law.cdf(count), law.sf(count - 1))
+    lower = np.where(count == reps, 1, special.betaincc(count + 1, reps - count, probability))
+    upper = np.where(count == 0, 1, special.betainc(count, reps - count + 1, probability))
+    return _two_sided(lower, upper)
+
+
+def poisson_terms(noncentrality: float) -> tuple[np.ndarray, np.ndarray]:
+    """A noncentral χ² is a mixture of central ones: their extra df, and their weights."""
+    mean = noncentrality / 2
+    reach = 10 * np.sqrt(mean) + 40  # Leaves out a probability under 1e-20, by Bernstein's bound.
+    j = np.arange(np.floor(max(0, mean - reach)), mean + reach if mean else 1)
+    weights = np.exp(special.xlogy(j, mean) - mean - special.gammaln(j + 1))
+    return 2 * j, weights / weights.sum()
 
 
 def _chi_square_tails(x: Any, df: float, noncentrality: float = 0) -> tuple[Any, Any]:
     mean, half_variance = df + noncentrality, df + 2 * noncentrality
     if mean < _LARGE:
-        law = scipy.stats.ncx2(df, noncentrality) if noncentrality else scipy.stats.chi2(df)
-        return law.cdf(x), law.sf(x)
+        extra, weights = poisson_terms(noncentrality)
+        x = np.maximum(x, 0)[..., None]
+        return special.chdtr(df + extra, x) @ weights, special.chdtrc(df + extra, x) @ weights
     # Sankaran (1959). With no noncentrality this is Wilson and Hilferty's cube root.
     h = 1 - 2 / 3 * (mean / half_variance) * ((df + 3 * noncentrality) / half_variance)
     p, m = half_variance / mean / mean, (h - 1) * (1 - 3 * h)
     centre = h * p * (h - 1 - (2 - h) * m * p / 2)
     z = ((np.maximum(x, 0) / mean) ** h - 1 - centre) / (h * np.sqrt(2 * p) * (1 + m * p / 2))
-    return scipy.special.ndtr(z), scipy.special.ndtr(-z)
+    return special.ndtr(z), special.ndtr(-z)
 
 
 def chi_square(x: Any, df: float, noncentrality: float = 0) -> Any:
@@ -61,7 +72,7 @@ def sum_of_products(total: np.ndarray, rho: np.ndarray, reps: int) -> np.ndarray
     """
     total, rho = np.where(rho < 0, -total, total)[:, None], np.minimum(np.abs(rho), 1)[:, None]
     if reps < _LARGE:
-        b = scipy.stats.chi2.isf(scipy.special.ndtr(_SCORES), reps)
+        b = special.chdtri(reps, special.ndtr(_SCORES))
     else:
         b = reps * (1 - 2 / (9 * reps) + _SCORES * np.sqrt(2 / (9 * reps))) ** 3
     lower, upper = _chi_square_tails((2 * total + (1 - rho) * b) / (1 + rho), float(reps))

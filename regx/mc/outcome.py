@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import scenarios
-from .moments import Moments, moments_of
+from .moments import MOMENTS, Moments, moments_of
+from .plan import Fold
 from .streams import stream
 
 
@@ -33,6 +34,10 @@ class Setup:
     keep: bool
     common_random_numbers: bool
     versions: dict[str, str] = field(default_factory=library_versions, compare=False)
+
+    @property
+    def fold(self) -> Fold | None:
+        return None if self.keep else MOMENTS
 
     def stream(self, scenario: scenarios.Scenario) -> np.ndarray:
         return stream(self.seed, "" if self.common_random_numbers else scenarios.label(scenario))

@@ -35,8 +35,16 @@ class _Sizes(NamedTuple):
 _CPU = _Sizes(array_bytes=2**19, longest_chunk=2**11, steps=16)
 _ACCELERATOR = _Sizes(array_bytes=2**27, longest_chunk=2**18, steps=4)
 
+# Work on shared arrays, such as factorising a fixed X, is repeated for each chunk. So a chunk's own
+# arrays are made this many times as large, even if they then leave the cache.
+_OWN_PER_SHARED = 8
+
 _PROBE = 104_729  # A prime: an axis whose length it divides is taken to run over replicates.
 _AXIS = "replicates"
+
+_HURRIED: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # The quicker code generator has since been removed.
+    _HURRIED["xla_cpu_use_fusion_emitters"] = False
 
 
 class Fold(NamedTuple):
@@ -54,6 +62,8 @@ class Plan(NamedTuple):
     devices: tuple[Any, ...]
     chunk: int
     steps: int
+    hurried: bool
+    """Compile in half the time, for code that runs about a tenth slower."""
 
     @property
     def block(self) -> int:
@@ -66,12 +76,32 @@ class Plan(NamedTuple):
         return NamedSharding(Mesh(np.array(self.devices), (_AXIS,)), PartitionSpec())
 
 
-def plan(code: Code, fold: Fold | None, devices: tuple[Any, ...], chunk: int | None) -> Plan:
+def plan(
+    code: Code, fold: Fold | None, devices: tuple[Any, ...], chunk: int | None, hurried: bool
+) -> Plan:
     """Choose sizes from the code and the kind of device; never from the number of replicates."""
-    sizes = _CPU if devices[0].platform == "cpu" else _ACCELERATOR
-    chunk = chunk or _best_chunk(code, sizes)
+    sizes = _sizes(devices[0])
+    chunk = chunk or best_chunk(
+        _footprint(code), max(map(size_of, code.inputs), default=0), devices[0]
+    )
     steps = max(1, min(sizes.steps, sizes.steps * sizes.longest_chunk // chunk))
-    return Plan(code, fold, devices, chunk, steps)
+    return Plan(code, fold, devices, chunk, steps, hurried and sizes is _CPU)
+
+
+def best_chunk(own: int, shared: int, device: Any) -> int:
+    """From the bytes of a replicate's largest array, and of the largest that all of them share."""
+    sizes = _sizes(device)
+    room = max(sizes.array_bytes, min(_OWN_PER_SHARED * shared, _ACCELERATOR.array_bytes))
+    return min(sizes.longest_chunk, 2 ** max(0, (room // own).bit_length() - 1))
+
+
+def size_of(array: Any) -> int:
+    """The bytes in an array of this shape and dtype."""
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def _sizes(device: Any) -> _Sizes:
+    return _CPU if device.platform == "cpu" else _ACCELERATOR
 
 
 def _arrays(jaxpr: Any) -> Iterator[Any]:
@@ -82,25 +112,18 @@ def _arrays(jaxpr: Any) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def _best_chunk(code: Code, sizes: _Sizes) -> int:
+def _footprint(code: Code) -> int:
+    """The bytes of the largest array that each replicate has to itself under `vmap`."""
     with settings(code.double):
         words = jax.ShapeDtypeStruct((_PROBE, 2), np.uint32)
         batched = jax.make_jaxpr(jax.vmap(code.evaluate, (0, None)))(words, code.inputs)
-    own, shared = 1, 0
-    for array in (*batched.in_avals, *_arrays(batched.jaxpr)):
-        size = math.prod(array.shape) * array.dtype.itemsize
-        if size % _PROBE:
-            shared = max(shared, size)
-        else:
-            own = max(own, size // _PROBE)
-    # Work on shared arrays, such as factorising a fixed X, is repeated for each chunk.
-    room = max(sizes.array_bytes, min(8 * shared, _ACCELERATOR.array_bytes))
-    return min(sizes.longest_chunk, 2 ** max(0, (room // own).bit_length() - 1))
+    sizes = map(size_of, (words, *_arrays(batched.jaxpr)))
+    return max(size // _PROBE for size in sizes if size % _PROBE == 0)
 
 
 def _share(plan: Plan, device: Any, inputs: Any, stream: Array, first: Array, count: Array) -> Any:
     """One device's part of `count` replicates: `(steps, 1, chunk, ...)` draws, or a summary."""
-    code, fold, devices, chunk, steps = plan
+    code, fold, devices, chunk, steps, _ = plan
     stride = chunk * len(devices)
 
     def step(i: Array, state: Any) -> Any:
@@ -140,4 +163,5 @@ def compiled(plan: Plan) -> Callable[..., Any]:
         )
     with settings(plan.code.double):
         jitted = jax.jit(block, in_shardings=everywhere, out_shardings=everywhere)
-        return jitted.lower(plan.code.inputs, KEY_WORDS, KEY_WORDS, np.uint32(0)).compile()
+        lowered = jitted.lower(plan.code.inputs, KEY_WORDS, KEY_WORDS, np.uint32(0))
+        return lowered.compile(_HURRIED if plan.hurried else None)

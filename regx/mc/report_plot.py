@@ -40,14 +40,15 @@ def figure(theory: Theory, bins: np.ndarray, reps: int, title: str) -> Figure:
 
 
 def _density(axes: Axes, law: Law, cdf: np.ndarray, unit: float, label: str) -> None:
-    exact = law.distribution
-    heavy = exact.ppf(_SHOWN) - exact.median() > _HEAVY * (exact.ppf(0.75) - exact.ppf(0.25))
+    first, median, third, far = law.quantile(np.array([0.25, 0.5, 0.75, _SHOWN]))
+    heavy = far - median > _HEAVY * (third - first)
     reach = _SHOWN_IF_HEAVY if heavy else _SHOWN
     shown = np.abs(PROBABILITIES - 0.5) <= reach - 0.5 + PROBABILITIES[0]
-    edges = unit * exact.ppf(PROBABILITIES[shown])
+    edges = unit * law.quantile(PROBABILITIES[shown])
     heights = np.diff(cdf[shown]) / np.diff(edges)
-    x = np.linspace(edges[0], edges[-1], 400)
-    density = exact.pdf(x / unit) / unit
+    levels = np.linspace(1 - reach, reach, 2000)
+    x = unit * law.quantile(levels)
+    density = np.gradient(levels, x)
     axes.stairs(heights, edges, fill=True, alpha=0.5, label="simulated")
     axes.plot(x, density, color="black", linewidth=1, label=label)
     # A density with a pole at 0 would flatten everything else.
@@ -58,7 +59,7 @@ def _density(axes: Axes, law: Law, cdf: np.ndarray, unit: float, label: str) -> 
 def _quantiles(axes: Axes, law: Law, cdf: np.ndarray, unit: float) -> None:
     """The share of replicates below each edge makes that edge a simulated quantile."""
     inside = (cdf > 0) & (cdf < 1)
-    simulated = unit * law.distribution.ppf(PROBABILITIES[inside])
-    axes.plot(unit * law.distribution.ppf(cdf[inside]), simulated, ".", markersize=6)
-    middle = unit * law.distribution.median()
+    simulated = unit * law.quantile(PROBABILITIES[inside])
+    axes.plot(unit * law.quantile(cdf[inside]), simulated, ".", markersize=6)
+    middle = unit * law.quantile(0.5)
     axes.axline((middle, middle), slope=1, color="black", linewidth=1)

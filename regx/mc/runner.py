@@ -16,7 +16,7 @@ import numpy as np
 from . import precision as stopping
 from .checkpoint import Checkpoint
 from .engine import Engine, fill, require_memory
-from .moments import MOMENTS, moments_of
+from .moments import moments_of
 from .outcome import Outcome, Setup, named_outputs
 from .program import Program, trace
 from .scenarios import Scenario, call
@@ -71,6 +71,9 @@ def run(
             f"checkpoint {checkpoint} summarises {max(o.reps for o in state):,} replicates, which "
             "is more than reps. Raise reps, or read it with mc.load"
         )
+    for program, outcome, goal in zip(programs, state, goals, strict=True):
+        if outcome.reps < goal:
+            engine.prepare(program, setup.fold)
     with engine.bar(sum(goals), sum(outcome.reps for outcome in state)) as bar:
         try:
             for i, job in enumerate(zip(programs, state.copy(), goals, wanted, strict=True)):
@@ -105,7 +108,7 @@ def _advance(
     """Yield the outcome as it stands after each block."""
     if outcome.reps >= goal:
         return
-    stream, fold = setup.stream(outcome.scenario), None if setup.keep else MOMENTS
+    stream, fold = setup.stream(outcome.scenario), setup.fold
     held = OrderedDict(outcome.outputs)
     if setup.keep:
         earlier = held

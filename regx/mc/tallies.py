@@ -44,7 +44,7 @@ def model_of(theory: Theory) -> Model:
         theory.vectors,
         tested=np.eye(k + 1)[-theory.q :],
         mean_squares=np.array([1, 1, 1 + theory.noncentrality / k]),
-        quantiles=np.array([law.distribution.ppf(PROBABILITIES) for law in theory.laws()]),
+        quantiles=np.array([law.quantile(PROBABILITIES) for law in theory.laws()]),
     )
 
 
@@ -80,7 +80,7 @@ def one_replicate(ols: Callable[..., Any], errors: ErrorLaw, key: Array, model: 
     """Draw n errors and fit two responses to them: without the slopes, and with them."""
     X, beta, sigma, rows = model.X, model.beta, model.sigma, model.rows
     n, k = X.shape
-    noise, future = (sigma * _drawn(errors, part, X) for part in jax.random.split(key))
+    noise, future = sigma * jax.vmap(lambda key: _drawn(errors, key, X))(jax.random.split(key))
     fit = ols(X, jnp.stack([jnp.full(n, beta[0]), model.mean]) + noise)
     null, full = 0, 1
 

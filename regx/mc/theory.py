@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
+from scipy import special
+
+from .nulls import poisson_terms
 
 ALPHA = 0.05
 """The level of the test whose power is checked, and one minus that of the intervals."""
@@ -23,7 +27,7 @@ _LEAST_VARIANCE = math.sqrt(_EPS)  # 1 - h has lost half its digits; the residua
 _ROUNDING_SHARE = 0.1  # Of a Monte Carlo standard error: the most that rounding may move a result.
 
 # Past this multiple of the critical value a miss needs MSE > 100σ², or a numerator 10 or more
-# standard deviations low: under 1e-20 together. SciPy's series would crawl there.
+# standard deviations low: under 1e-20 together. The series would be long there.
 _CERTAIN = 400
 
 
@@ -43,8 +47,7 @@ class Law(NamedTuple):
 
     statistic: str
     name: str
-    distribution: Any
-    """A frozen SciPy distribution."""
+    quantile: Callable[[Any], Any]
     tails: int
     """In how many its test rejects; 0 if it is not a test statistic."""
 
@@ -79,23 +82,23 @@ class Theory:
 
     def laws(self) -> list[Law]:
         """The laws of the scaled MSE, of the overall and the partial F, and of each t."""
-        df, stats = self.df, scipy.stats
-        t = stats.t(df)
+        k, q, df = self.k, self.q, self.df
+        t = partial(special.stdtrit, df)
         return [
-            Law("(n-p)MSE/σ²", f"χ²({df})", stats.chi2(df), 0),
-            Law("F", f"F({self.k}, {df})", stats.f(self.k, df), 1),
-            Law("partial F", f"F({self.q}, {df})", stats.f(self.q, df), 1),
-            *(Law(f"t[{j}]", f"t({df})", t, 2) for j in range(self.k + 1)),
+            Law("(n-p)MSE/σ²", f"χ²({df})", lambda p: special.chdtri(df, 1 - p), tails=0),
+            Law("F", f"F({k}, {df})", partial(special.fdtri, k, df), tails=1),
+            Law("partial F", f"F({q}, {df})", partial(special.fdtri, q, df), tails=1),
+            *(Law(f"t[{j}]", f"t({df})", t, tails=2) for j in range(k + 1)),
         ]
 
     def power(self) -> float:
         """The probability that the overall F test rejects."""
-        if self.noncentrality < _EPS:  # SciPy's noncentral F is wrong at 0.
-            return ALPHA
-        critical = scipy.stats.f.isf(ALPHA, self.k, self.df)
-        if self.noncentrality > _CERTAIN * self.k * critical:
+        critical = self.k * special.fdtri(self.k, self.df, 1 - ALPHA)
+        if self.noncentrality > _CERTAIN * critical:
             return 1.0
-        return float(scipy.stats.ncf.sf(critical, self.k, self.df, self.noncentrality))
+        extra, weights = poisson_terms(self.noncentrality)
+        misses = special.betainc((self.k + extra) / 2, self.df / 2, critical / (critical + self.df))
+        return float(1 - misses @ weights)
 
 
 def generated_design(n: int, k: int, seed: int) -> np.ndarray:

@@ -16,12 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .bits import materialised, random_bits
+from .bits import joined, materialised, random_words
 
 # The first omitted term of each series is under half a float64 rounding error: for the
 # logarithm at |s| = 3 - 2√2, and for the sine at π/2.
 _LOG_SERIES = [2 / (2 * i + 1) for i in range(10)]
 _SINE_SERIES = [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)]
+
+# A loop whose length is a multiple of this has no scalar remainder, which can cost a fifth.
+_LANES = 4
 
 _compiled = functools.partial(jax.jit, static_argnames=("count", "dtype"))
 
@@ -83,28 +86,31 @@ def signed_sine(quarter_turns: Array, bits: Array) -> Array:
 @_compiled
 def uniforms(key: Array, count: int, dtype: Any) -> Array:
     """`count` uniforms on (0, 1)."""
-    return unit_interval(random_bits(key, count, dtype))
+    return unit_interval(joined(random_words(key, count, dtype)))
 
 
 @_compiled
 def normals(key: Array, count: int, dtype: Any) -> Array:
     """`count` standard normals by Box and Muller's method: both coordinates of random points."""
     pairs = -(-count // 2)
+    if pairs > _LANES**2:
+        pairs += -pairs % _LANES
 
-    def coordinates(bits: Array) -> Array:
-        radius = jnp.sqrt(-2 * log(unit_interval(bits[:, :pairs])))
-        angle_bits, axis = bits[:, pairs:], np.arange(2, dtype=bits.dtype)[:, None]
+    def coordinates(words: Array) -> Array:
+        radius = jnp.sqrt(-2 * log(unit_interval(joined(words[:pairs]))))[None]
+        angle_bits = joined(words[pairs:])[None]
+        axis = np.arange(2, dtype=angle_bits.dtype)[:, None]
         turns = unit_interval(angle_bits)
         # The two last bits, which the angle does not use, choose the quadrant.
         return radius * signed_sine(jnp.where(axis == 0, turns, 1 - turns), angle_bits >> axis)
 
-    return materialised(coordinates, random_bits(key, 2 * pairs, dtype)[None]).reshape(-1)[:count]
+    return materialised(coordinates, random_words(key, 2 * pairs, dtype)).reshape(-1)[:count]
 
 
 @_compiled
 def students(key: Array, df: Array, count: int, dtype: Any) -> Array:
     """`count` t variates: one coordinate of a spherical bivariate t (Bailey 1994)."""
-    bits = random_bits(key, 2 * count, dtype)
+    bits = joined(random_words(key, 2 * count, dtype))
     chi_square = -2 * log(unit_interval(bits[:count]))
     square = jnp.where(jnp.isinf(df), chi_square, df * jnp.expm1(chi_square / df))
     return jnp.sqrt(square) * signed_sine(unit_interval(bits[count:]), bits[count:])

@@ -17,6 +17,7 @@ import regx
 from .checks import checks
 from .engine import Engine, replicate, require_memory, whole_number
 from .error_laws import ErrorLaw, error_law
+from .plan import best_chunk
 from .report import Report
 from .tallies import TALLY, model_of, one_replicate
 from .theory import generated_design, theory
@@ -71,7 +72,8 @@ def verify(
     True
     """
     reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
-    law, engine = error_law(errors), Engine(chunk, devices, progress)
+    # Compiling takes longer than a million replicates do.
+    law, engine = error_law(errors), Engine(chunk, devices, progress, hurried=True)
     if not (isinstance(sigma, Real) and _SIGMA_RANGE[0] <= float(sigma) <= _SIGMA_RANGE[1]):
         raise ValueError(
             "sigma must be a number from {} to {}; got {!r}".format(*_SIGMA_RANGE, sigma)
@@ -85,6 +87,8 @@ def verify(
             )
     exact = theory(X, beta, float(sigma), reps)
 
+    # A replicate's largest array is its two responses. Knowing that saves a trace.
+    engine.chunk = engine.chunk or best_chunk(2 * exact.mean.nbytes, X.nbytes, engine.devices[0])
     function = functools.partial(one_replicate, regx.ols, law)
     run = functools.partial(
         replicate, function, {"model": model_of(exact)}, {}, seed=seed, fold=TALLY, engine=engine
@@ -97,7 +101,7 @@ def verify(
     with np.errstate(invalid="ignore", over="ignore"):  # Errors of inf or NaN fail their checks.
         rows = tuple(checks(exact, tally, reps))
     name = errors if isinstance(errors, str) else getattr(errors, "__name__", "custom")
-    kinds = collections.Counter(device.device_kind for device in engine.devices or ())
+    kinds = collections.Counter(device.device_kind for device in engine.devices)
     device = ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items())
     return Report(rows, exact, tally.bins, reps, seed, name, device, seconds)
 

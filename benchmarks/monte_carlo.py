@@ -1,0 +1,165 @@
+"""Simulated regressions and random numbers, beside hand-written NumPy and JAX and statsmodels."""
+
+import functools
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import statsmodels.api as sm
+from threadpoolctl import threadpool_limits
+
+import regx
+from regx import mc
+
+from .harness import Row, best_time
+
+N, K = 100, 4
+DF = N - K - 1
+X = np.random.default_rng(0).standard_normal((N, K))
+COLD_START_SECONDS = 10
+
+
+def results(fit):
+    return {"mse": fit.mse, "f": fit.f_stat, "t": fit.t_stat}
+
+
+def fixed_trial(key):
+    return results(regx.ols(X, mc.normal(key, N)))
+
+
+def redrawn_trial(key):
+    for_x, for_y = jax.random.split(key)
+    return results(regx.ols(mc.normal(for_x, (N, K)), mc.normal(for_y, N)))
+
+
+def numpy_fixed(reps, seed=0, chunk=1000):
+    rng = np.random.default_rng(seed)
+    Q, R = np.linalg.qr(sm.add_constant(X))
+    inverse = np.linalg.inv(R)
+    to_t = inverse.T / np.linalg.norm(inverse, axis=1)
+    y, parts = np.empty((chunk, N)), []
+    for _ in range(reps // chunk):
+        effects = rng.standard_normal(out=y) @ Q
+        explained = np.einsum("ij,ij->i", effects, effects)
+        mse = (np.einsum("ij,ij->i", y, y) - explained) / DF
+        f = (explained - effects[:, 0] ** 2) / K / mse
+        parts.append((mse, f, effects @ to_t / np.sqrt(mse)[:, None]))
+    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def numpy_redrawn(reps, seed=0, chunk=250):
+    rng = np.random.default_rng(seed)
+    rows, parts = np.ones((K + 2, chunk, N)), []
+    for _ in range(reps // chunk):
+        rng.standard_normal(out=rows[1:])
+        gram = rows.transpose(1, 0, 2) @ rows.transpose(1, 2, 0)
+        inverse, xy, yy = np.linalg.inv(gram[:, :-1, :-1]), gram[:, :-1, -1], gram[:, -1, -1]
+        b = np.einsum("rij,rj->ri", inverse, xy)
+        explained = np.einsum("ri,ri->r", b, xy)
+        mse = (yy - explained) / DF
+        f = (explained - xy[:, 0] ** 2 / N) / K / mse
+        parts.append((mse, f, b / np.sqrt(mse[:, None] * np.einsum("rii->ri", inverse))))
+    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def on_threads(function, reps):
+    workers = os.cpu_count()
+    with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
+        parts = list(pool.map(functools.partial(function, reps // workers), range(workers)))
+    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def jax_replicate(key, redraw):
+    for_x, for_y = jax.random.split(key)
+    design = jnp.column_stack([jnp.ones(N), jax.random.normal(for_x, (N, K)) if redraw else X])
+    y = jax.random.normal(for_y, (N,))
+    inverse = jnp.linalg.inv(design.T @ design)
+    b = inverse @ (design.T @ y)
+    sse = jnp.sum((y - design @ b) ** 2)
+    mse = sse / DF
+    return mse, (N * y.var() - sse) / K / mse, b / jnp.sqrt(mse * jnp.diag(inverse))
+
+
+@functools.partial(jax.jit, static_argnames=("reps", "redraw", "batch"))
+def jax_study(key, reps, redraw, batch):
+    one, keys = functools.partial(jax_replicate, redraw=redraw), jax.random.split(key, reps)
+    return jax.lax.map(one, keys, batch_size=batch) if batch else jax.vmap(one)(keys)
+
+
+def plain_jax(reps, redraw, batch=None):
+    with jax.enable_x64(True):
+        return jax.device_get(jax_study(jax.random.key(0), reps, redraw, batch))
+
+
+def statsmodels_loop(reps):
+    rng, design = np.random.default_rng(0), sm.add_constant(X)
+    fits = (sm.OLS(rng.standard_normal(N), design).fit() for _ in range(reps))
+    rows = [(fit.mse_resid, fit.fvalue, fit.tvalues) for fit in fits]
+    return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+def per_million(function, reps):
+    """Seconds for a million replicates, and whether MSE, F and t² have their exact means."""
+    found = []
+    seconds = best_time(lambda: found.append(function(reps)), budget=0.3, least=2)
+    mse, f, t = found[-1]
+    pairs = (mse, 1), (f, DF / (DF - 2)), (t[:, -1] ** 2, DF / (DF - 2))
+    right = all(abs(x.mean() - exact) < 5 * x.std() / np.sqrt(len(x)) for x, exact in pairs)
+    return seconds * 1e6 / len(mse), right
+
+
+def simulations(work, trial, reps, peers):
+    ours, right = per_million(lambda reps: [*mc.simulate(trial, reps).draws.values()], reps)
+    for name, function, share, target in peers:
+        theirs, also = per_million(function, int(reps * share))
+        yield Row(f"1e6 replicates, {work}", ours, name, theirs, target, agrees=right and also)
+
+
+def samplers(count):
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    for name, ours, theirs, target in [
+        ("normal", mc.normal, rng.standard_normal, None),
+        ("student_t", functools.partial(mc.student_t, df=5), lambda n: rng.standard_t(5, n), 1),
+        ("chi_square", functools.partial(mc.chi_square, df=3), lambda n: rng.chisquare(3, n), None),
+    ]:
+        with jax.enable_x64(True):
+            mine = best_time(lambda draw=ours: draw(key, count).block_until_ready(), budget=0.2)
+        other = best_time(functools.partial(theirs, count), budget=0.2)
+        yield Row(f"mc.{name}, {count:,} draws", mine, "NumPy", other, target)
+
+
+def cold_start():
+    start = time.perf_counter()
+    status = subprocess.run(
+        [sys.executable, "-m", "regx", "verify"], capture_output=True
+    ).returncode
+    seconds = time.perf_counter() - start
+    work = "regx verify, 1e6 replicates, cold start"
+    return Row(work, seconds, "the time allowed", COLD_START_SECONDS, 1, agrees=status == 0)
+
+
+def run(quick=False):
+    reps = 200_000 if quick else 1_000_000
+    partial = functools.partial
+    fixed = [
+        ("chunked NumPy on Q", numpy_fixed, 0.2, 2.5),
+        ("the same on all cores", partial(on_threads, numpy_fixed), 0.4, None),
+        ("JAX vmap", partial(plain_jax, redraw=False), 0.1, 4),
+        ("statsmodels loop", statsmodels_loop, 0.001, 250),
+    ]
+    yield from simulations("fixed X", fixed_trial, reps, fixed)
+    redrawn = [
+        ("chunked NumPy", numpy_redrawn, 0.2, 2.5),
+        ("the same on all cores", partial(on_threads, numpy_redrawn), 0.4, None),
+        ("JAX vmap", partial(plain_jax, redraw=True), 0.1, 2.5),
+        ("JAX lax.map", partial(plain_jax, redraw=True, batch=250), 0.1, 2.5),
+    ]
+    yield from simulations("X redrawn", redrawn_trial, reps // 4, redrawn)
+    yield from samplers(1_000_000)
+    if not quick:
+        yield cold_start()
