@@ -63,9 +63,13 @@ def heteroskedastic(rows: Rows, estimate: Estimate, *, kind: str) -> Sandwich:
 
 @kernel
 def clustered(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> Sandwich:
-    """As ``vcovCL`` in R's sandwich, for `codes` (..., n) below `count`, on G - 1 df."""
+    """As ``vcovCL`` in R's sandwich, for `codes` (..., n) below `count`, on G - 1 df.
+
+    A negative code stands for a missing label, and makes that problem's covariance NaN.
+    """
     backend = backend_of(rows)
     xp = backend.xp
+    labelled, codes = xp.all(codes >= 0, axis=-1), xp.abs(codes)
 
     def totals(arrays: tuple[Rows, Array], _: Any) -> Array:
         rows, codes = arrays
@@ -83,7 +87,7 @@ def clustered(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> Sa
     df = backend.count(group_sums(used[..., None], used, codes, count)[..., 0] > 0) - 1
     between, n = estimate.real(df), estimate.real(estimate.nobs)
     correction = (between + 1) / between * (n - 1) / estimate.real(estimate.df_resid)
-    correction = xp.where(df > 0, correction, xp.nan)
+    correction = xp.where(labelled & (df > 0), correction, xp.nan)
     return _sandwich(meat * correction[..., None, None], df, estimate)
 
 

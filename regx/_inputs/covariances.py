@@ -59,7 +59,7 @@ def _host_codes(labels: Any) -> np.ndarray:
 
 
 def _ranks(labels: Array) -> Array:
-    """Numbers as integers from 0 along the last axis, in a way that works under tracing."""
+    """Numbers as integers from 0 along the last axis. Under tracing, NaN becomes -1."""
     backend = backend_of(labels)
     xp = backend.xp
     if labels.dtype == xp.bool:
@@ -71,7 +71,7 @@ def _ranks(labels: Array) -> Array:
     ordered = xp.take_along_axis(labels, order, axis=-1)
     starts = xp.concat([ordered[..., :1], ordered], axis=-1)[..., :-1] != ordered
     ranks = xp.cumulative_sum(xp.astype(starts, order.dtype), axis=-1)
-    return xp.take_along_axis(ranks, xp.argsort(order, axis=-1), axis=-1)
+    return xp.where(gaps, -1, xp.take_along_axis(ranks, xp.argsort(order, axis=-1), axis=-1))
 
 
 def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Array, int]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .columns import frame_library
 from .tables import Table, index_of
 
 
@@ -48,13 +50,10 @@ class RowOrigin:
         if self.kept is None or np.shape(values) != self.kept.shape:
             return values
         positions = np.flatnonzero(self.kept)
-        if hasattr(values, "take"):
-            return values.take(positions)
-        return (
-            [values[i] for i in positions]
-            if isinstance(values, list | tuple)
-            else values[positions]
-        )
+        if isinstance(values, Sequence):
+            return [values[i] for i in positions.tolist()]
+        by_take = frame_library(values) in ("pandas", "pyarrow")
+        return values.take(positions) if by_take else values[positions]
 
 
 AS_GIVEN = RowOrigin(None, None)

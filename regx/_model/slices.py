@@ -58,13 +58,9 @@ def _typical(column: Column, discrete: bool) -> Any:
     if column.kind == "time":
         return column.times[first[counts.argmax()]]
     value = values[counts.argmax()].item()
-    return (
-        column.levels[value]
-        if column.is_coded
-        else bool(value)
-        if column.kind == "boolean"
-        else value
-    )
+    if column.is_coded:
+        return column.levels[value]
+    return bool(value) if column.kind == "boolean" else value
 
 
 def _through_frame(fit: Fit, encoding: Encoding, name: str | None, data: Any) -> Slice:

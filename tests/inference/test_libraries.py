@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import regx
-from tests.reference.analyst import MODELS, close, numeric_arrays, options, weights
+from tests.reference.analyst import GENERATED, MODELS, close, numeric_arrays, options, weights
 
 X, Y = numeric_arrays()
 N = len(Y)
@@ -109,3 +110,30 @@ def test_gradients_match_differences():
         total(*(a + sign * s for a, s in zip(arrays, steps, strict=True))) for sign in (1, -1)
     )
     close(sum(np.vdot(g, s) for g, s in zip(gradients, steps, strict=True)), (up - down) / 2, 1e-6)
+
+
+def test_a_missing_label_under_vmap_spoils_only_its_own_fit():
+    labels = np.stack([GROUPS, np.where(np.arange(N) == 7, np.nan, GROUPS)])
+    fit = regx.ols(jnp.asarray(X), jnp.asarray(Y))
+    errors = jax.vmap(lambda labels: fit.with_cov("cluster", cluster=labels).std_err)(labels)
+    close(errors, [EXPECTED[0]["cluster"], [np.nan] * 4])
+
+
+def test_terms_of_an_aliased_formula(eager):
+    model = MODELS["empty_cell"]
+    moved = {"xp": eager.module, "device": eager.device}
+    with pytest.warns(regx.RegxWarning, match="Aliased"):
+        fit = regx.ols(model["formula"], GENERATED, cov="HC1", **moved)
+    with pytest.warns(regx.RegxWarning, match="Aliased"):
+        host = regx.ols(model["formula"], GENERATED, cov="HC1")
+    for kind in (2, 3):
+        table, r = fit.anova(kind), model["plain"]["anova"][kind - 1]
+        assert eager.to_numpy(table.df)[:-1].tolist() == r["df"]
+        close(eager.to_numpy(table.sum_sq)[:-1], r["sum_sq"], atol=1e-10)
+    eager.assert_close(fit.gvif, host.gvif)
+    null = regx.ols("y ~ 1", GENERATED, **moved)
+    eager.assert_close(
+        regx.compare(null, fit).f_stat, model["plain"]["cov"]["HC1"]["overall"][0], 1e-9
+    )
+    bands = (f.predict(GENERATED[:3], "prediction", simultaneous="scheffe") for f in (fit, host))
+    eager.assert_close(*(band.upper for band in bands))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import regx
@@ -42,7 +43,7 @@ def test_clusters_however_they_are_given(gappy):
     shuffled = firm.sample(frac=1, random_state=0)
     for labels in (
         firm, shuffled, shuffled.drop("r0"), firm.astype("category"), firm.tolist(),
-        firm.tolist()[1:], firm.to_numpy(str), pl.Series(firm.tolist()),
+        firm.tolist()[1:], firm.to_numpy(str), pl.Series(firm.tolist()), pa.array(firm.tolist()),
     ):  # fmt: skip
         close(fit.with_cov("cluster", cluster=labels).std_err, CLUSTERED)
 
