@@ -14,6 +14,10 @@ from ._model.ols import ols
 from ._model.problems import RegxWarning
 from ._report.anova import Anova
 from ._report.influence import Influence
+from ._select.ranking import BestSubsets
+from ._select.selection import Selection
+from ._select.stepwise import stepwise
+from ._select.subsets import best_subsets
 
 if TYPE_CHECKING:
     from . import mc as mc
@@ -23,15 +27,19 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Anova",
+    "BestSubsets",
     "ChiSquareTest",
     "FTest",
     "Fit",
     "Influence",
     "Prediction",
     "RegxWarning",
+    "Selection",
     "Status",
+    "best_subsets",
     "compare",
     "ols",
+    "stepwise",
 ]
 
 

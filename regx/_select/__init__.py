@@ -1,0 +1,1 @@
+"""Choosing among predictors: stepwise searches and exact best subsets."""

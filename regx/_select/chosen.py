@@ -1,0 +1,154 @@
+"""The fit of a chosen model, which remembers the columns that it was chosen from."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, backend_of, kernel, record, static
+from .._inference.estimate import Estimate, estimate
+from .._inference.prediction import Prediction
+from .._inputs import arrays
+from .._inputs.encoding import Encoding
+from .._inputs.layout import Layout
+from .._inputs.tables import Table, is_frame, is_labelled
+from .._model.fit import Fit
+from .._model.queries import new_rows
+from .._report import table
+from .._solve.candidates import from_triangle
+from .._solve.problem import Rows, Solution
+from .._solve.restriction import extract, restrict
+from .._solve.sweep import is_sweepable
+from .pool import Pool
+from .terms import take
+
+CAVEAT = (
+    "The terms were selected on these data. The p-values ignore that and are too small, "
+    "and limits are too narrow."
+)
+
+
+@record
+class SelectedFit(Fit):
+    """A `Fit` of chosen terms. It predicts from data that has the columns of all the candidates."""
+
+    _candidates: Layout = static(kw_only=True)
+    _columns: tuple[int, ...] = static(kw_only=True)
+    """Its columns' positions among the candidates."""
+    _source: Fit | None = dataclasses.field(kw_only=True)
+    """The fit whose triangle it came from, and whose rows it shares."""
+
+    def predict(self, new: Any = None, *args: Any, **options: Any) -> Prediction:
+        """Predict the response, as `Fit.predict`, from all the candidates or the chosen ones."""
+        if new is not None and not self._has_own_columns(new):
+            new = take(new_rows(new, self._candidates, self._like), self._columns)
+        return super().predict(new, *args, **options)
+
+    def summary(self) -> table.Table | table.Tables:
+        """As `Fit.summary`, with a note on what selection does to its tests."""
+        report = super().summary()
+        if isinstance(report, table.Tables):
+            return table.Tables([*map(_with_caveat, report.parts)])
+        return _with_caveat(report)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, ({f.name: getattr(self, f.name) for f in dataclasses.fields(self)},)
+
+    def _has_own_columns(self, new: Any) -> bool:
+        if is_labelled(new) and self._layout.encode is not None:
+            return True
+        if is_frame(new):
+            return bool(self._columns) and {*self._layout.names} <= {*Table(new, "new").names}
+        return len(shape := np.shape(new)) > 1 and shape[-1] == len(self._columns)
+
+    def _rows(self) -> Rows:
+        if self._source is None:
+            return super()._rows()
+        rows = self._source._rows()
+        whole = len(self._columns) == rows.X.shape[-1]
+        return rows if whole else rows._replace(X=take(rows.X, self._columns))
+
+
+def _restore(fields: dict[str, Any]) -> SelectedFit:
+    backend_of(fields["_estimate"])  # Loading JAX's backend is what registers the records.
+    return SelectedFit(**fields)
+
+
+def _with_caveat(report: table.Table) -> table.Table:
+    return dataclasses.replace(report, notes=(*report.notes, CAVEAT))
+
+
+def _cut_encoding(encoding: Encoding, terms: list[int]) -> Encoding:
+    """An encoding of these terms alone, so that new data may lack the other variables."""
+    blocks = [encoding.blocks[term] for term in terms]
+    used = sorted({part.variable for block in blocks for part in block})
+    place = {variable: j for j, variable in enumerate(used)}
+    return dataclasses.replace(
+        encoding,
+        predictors=tuple(encoding.predictors[j] for j in used),
+        codings=tuple(encoding.codings[j] for j in used),
+        blocks=tuple(tuple(p._replace(variable=place[p.variable]) for p in b) for b in blocks),
+    )
+
+
+def _cut_layout(layout: Layout, columns: tuple[int, ...]) -> Layout:
+    """The layout of some whole terms, given their columns."""
+    place, terms = {j: i for i, j in enumerate(columns)}, list(columns)
+    cut = layout._replace(names=tuple(layout.names[j] for j in columns))
+    if layout.formula_terms is not None:
+        terms = [t for t, term in enumerate(layout.terms) if {*term.columns} & place.keys()]
+        chosen = [layout.terms[t] for t in terms]
+        renumbered = (t._replace(columns=tuple(place[j] for j in t.columns)) for t in chosen)
+        cut = cut._replace(formula_terms=tuple(renumbered))
+    if layout.formula:
+        parts = [*(() if layout.intercept else "0"), *(term.name for term in cut.terms)]
+        response = layout.formula.partition("~")[0].strip()
+        cut = cut._replace(formula=f"{response} ~ {' + '.join(parts) or 1}")
+    if isinstance(layout.encode, Encoding):
+        cut = cut._replace(encode=_cut_encoding(layout.encode, terms))
+    return cut
+
+
+@kernel
+def _sweepable(solution: Solution) -> Array:
+    return is_sweepable(solution, from_triangle(solution))
+
+
+def _is_regular(solution: Solution) -> bool:
+    """Whether one problem's submodels are so well conditioned that no second pass could help."""
+    flag = _sweepable(solution)
+    return backend_of(flag).readable(flag) and bool(flag)
+
+
+def fit_of(pool: Pool, mask: Array) -> SelectedFit:
+    """The model of the columns in `mask`: of those alone for one problem whose mask is known.
+
+    A batch keeps a place for every candidate. The rows, if there are any, are fitted again where
+    that is more accurate than the triangle, and for a batch, where it is no slower.
+    """
+    backend, full, layout = backend_of(mask), pool.fit, pool.layout
+    fields = {field.name: getattr(full, field.name) for field in dataclasses.fields(Fit)}
+    columns, solution = tuple(range(mask.shape[-1])), full._estimate.solution
+    if single := mask.ndim == 1 and backend.readable(mask):
+        columns = tuple(np.flatnonzero(backend.to_numpy(mask)).tolist())
+    fields["_layout"] = _cut_layout(layout, columns) if single else layout
+    regular = single and pool.rows is None and _is_regular(solution)
+
+    if regular or full._data is None:
+        if single:
+            solution = extract(solution, backend.xp.nonzero(mask)[0], regular=regular)
+        else:
+            solution = restrict(solution, mask)
+        rank = backend.count(~solution.factor.absent)
+        fields["_estimate"] = Estimate(solution, full._estimate.nobs, rank)
+        return SelectedFit(**fields, _candidates=layout, _columns=columns, _source=full)
+
+    rows = full._rows() if pool.rows is None else pool.rows
+    if single:
+        rows = rows._replace(X=take(rows.X, columns))
+    arrays.check_width(rows.X)
+    result, solved = estimate(rows, None if single else mask, intercept=layout.intercept)
+    fields |= {"_estimate": result, "_data": rows, "_marks": solved.marks}
+    return SelectedFit(**fields, _candidates=layout, _columns=columns, _source=None)

@@ -1,0 +1,46 @@
+"""The values of the criteria, for submodels that are known by their SSE and rank."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from .._backend import Array, backend_of, kernel, tree_map
+from .._inference import variation
+from .._inference.estimate import Estimate
+from .._solve.problem import slopes
+
+Criterion = Literal["aic", "bic", "cp", "r2_adj"]
+
+LABELS = {"aic": "AIC", "bic": "BIC", "cp": "Cp", "r2_adj": "Adjusted R²", "p_value": "p-value"}
+
+
+def empty_residual(estimate: Estimate) -> Array:
+    """(..., 1): the root of the SSE that is left when there are no terms."""
+    backend, solution = backend_of(estimate), estimate.solution
+    effects = slopes(solution.projection.effects, intercept=solution.intercept)
+    return backend.xp.hypot(backend.norm(effects), solution.projection.residual)[..., None]
+
+
+@kernel
+def ss_residual(estimate: Estimate, shares: Array) -> Array:
+    """(..., models): the SSEs that are these `shares` of the empty model's."""
+    return shares * empty_residual(estimate) ** 2
+
+
+@kernel
+def evaluate(
+    estimate: Estimate, weights: Array | None, shares: Array, rank: Array, *, criterion: str
+) -> Array:
+    """(..., models): a criterion for submodels of `estimate`, whose `rank` omits the intercept."""
+    xp, solution = backend_of(estimate).xp, estimate.solution
+    nobs, constant = estimate.real(estimate.nobs)[..., None], int(solution.intercept)
+    if criterion == "r2_adj":
+        return 1 - shares * (nobs - constant) / (nobs - constant - rank)
+    residual = xp.sqrt(shares) * empty_residual(estimate)
+    if criterion == "cp":
+        misfit = xp.where(residual == 0, 0.0, residual / variation.sigma(estimate)[..., None]) ** 2
+        return misfit - nobs + 2 * (rank + constant)
+    solution = solution._replace(projection=solution.projection._replace(residual=residual))
+    models = Estimate(solution, nobs, rank + constant)
+    log_lik = variation.log_lik(models, tree_map(lambda w: w[..., None, :], weights))
+    return variation.information_criteria(models, log_lik)[criterion == "bic"]

@@ -1,0 +1,182 @@
+"""Which move a stepwise search makes next."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, Literal, NamedTuple, get_args
+
+from .._backend import Array, backend_of, namespace, select
+from .._distributions import f_tail, t_tail
+from .._inputs.arrays import choice
+from .._solve.candidates import first, pick
+from .._solve.problem import epsilon
+from .criteria import Criterion
+from .moves import Model, Moves
+
+Direction = Literal["forward", "backward", "mixed"]
+
+TIE = 0.7
+"""Effects that agree to this power of ε are tied: it is above the error that sweeping may make."""
+
+_ALPHA_ENTER, _ALPHA_REMOVE = 0.05, 0.10
+
+
+class Rule(NamedTuple):
+    """The options of a search, checked."""
+
+    adds: bool
+    drops: bool
+    full: bool
+    """Whether it starts from every term."""
+    criterion: str
+    alpha_enter: float
+    alpha_remove: float
+
+
+class Sample(NamedTuple):
+    """What the criteria need to know of the data, as floats (...)."""
+
+    nobs: Array
+    df: Array
+    """The residual df of the empty model."""
+    variance: Array
+    """The MSE of the full model, relative to the SSE of the empty one."""
+
+
+class Choice(NamedTuple):
+    """The best move (...), and whether to make it."""
+
+    term: Array
+    taken: Array
+    p_value: Array | None
+
+
+def rule_of(direction: Any, criterion: Any, start: Any, enter: Any, remove: Any) -> Rule:
+    """Check the options, and fill in those that were left out."""
+    choice(direction, "direction", get_args(Direction))
+    starts = {"forward": ("empty",), "backward": ("full",), "mixed": ("empty", "full")}[direction]
+    choice(start, "start", (None, *starts))
+    given = {n: a for n, a in (("alpha_enter", enter), ("alpha_remove", remove)) if a is not None}
+    criterion = ("p_value" if given else "bic") if criterion is None else criterion
+    choice(criterion, "criterion", (*get_args(Criterion), "p_value"))
+    for name, alpha in given.items():
+        if not (isinstance(alpha, numbers.Real) and 0 < float(alpha) <= 1):
+            raise ValueError(f"`{name}` must be a number above 0, up to 1; received {alpha!r}.")
+        if criterion != "p_value":
+            raise ValueError(
+                f"`{name}` has no meaning with criterion={criterion!r}. Leave it out, or pass "
+                "criterion='p_value'."
+            )
+    if direction == "mixed" and enter is not None and remove is not None and enter > remove:
+        raise ValueError(
+            f"`alpha_enter` ({enter}) must not exceed `alpha_remove` ({remove}), or a term could "
+            "enter and leave for ever."
+        )
+    if enter is None:
+        enter = min(_ALPHA_ENTER, remove) if direction == "mixed" and remove else _ALPHA_ENTER
+    if remove is None:
+        remove = max(_ALPHA_REMOVE, enter) if direction == "mixed" else _ALPHA_REMOVE
+    adds, drops, full = (
+        direction != "backward",
+        direction != "forward",
+        (start or starts[0]) == "full",
+    )
+    return Rule(adds, drops, full, str(criterion), float(enter), float(remove))
+
+
+def _earliest_best(scores: Array, allowed: Array, model: Model) -> tuple[Array, Array]:
+    """The first allowed term whose score is the lowest up to rounding, and that score."""
+    xp = namespace(scores)
+    scores = xp.where(allowed, scores, xp.inf)
+    best = xp.min(scores, axis=-1)
+    # A score is about minus the square of an effect, relative to the residuals.
+    slack: Array = epsilon(xp, scores.dtype) ** TIE
+    size = abs(best)
+    if model.floor is not None:
+        slack = slack + xp.sqrt(model.floor / model.sse * xp.exp(-best))
+    slack = slack * (size / (1 + size)) ** 0.5
+    return first(scores <= (best + slack)[..., None]), best
+
+
+def _by_criterion(
+    moves: Moves,
+    mask: Array,
+    allowed: Array,
+    forced: Array,
+    model: Model,
+    sample: Sample,
+    name: str,
+) -> Choice:
+    xp, ratio = namespace(mask), moves.ratio
+    one = xp.ones_like(ratio) if moves.df is None else moves.df
+    change = xp.where(mask, -one, one)
+    if name == "cp":
+        variance = sample.variance
+        if model.floor is not None:
+            variance = xp.maximum(variance, model.floor)
+        scores = xp.expm1(ratio) + change * (2 * variance / model.sse)[..., None]
+    elif name == "r2_adj":
+        scores = ratio - xp.log1p(-change / (sample.df - model.rank)[..., None])
+    else:
+        penalty = (2 if name == "aic" else xp.log(sample.nobs)) / sample.nobs
+        scores = ratio + change * penalty[..., None]
+    term, best = _earliest_best(scores, allowed, model)
+    return Choice(term, (best < 0) | (forced & (best < xp.inf)), None)
+
+
+def _by_p_value(
+    moves: Moves, allowed: Array, forced: Array, model: Model, df: Array, alpha: float, adding: bool
+) -> Choice:
+    """The best move on one side, given the residual `df` before it."""
+    xp = namespace(allowed)
+
+    def passes(p: Array, forced: Array) -> Array:
+        return p <= alpha if adding else (p > alpha) | forced
+
+    # Terms are ranked by SSE wherever that gives the same order, since p-values underflow.
+    if moves.df is None:
+        term, best = _earliest_best(moves.ratio, allowed, model)
+        df = df - 1 if adding else df
+        p = t_tail(xp.sqrt(xp.expm1(abs(best)) * df), df)
+        return Choice(term, (best < xp.inf) & passes(p, forced), p)
+    df = df[..., None] - moves.df if adding else df[..., None]
+    p = f_tail(xp.expm1(xp.abs(moves.ratio)) * df / moves.df, moves.df, df)
+    allowed = allowed & passes(p, forced[..., None])
+    scores = moves.ratio if adding else xp.where(p > 0, -p, moves.ratio / moves.df)
+    term, best = _earliest_best(
+        scores, allowed, model._replace(floor=model.floor if adding else None)
+    )
+    return Choice(term, best < xp.inf, pick(p, term))
+
+
+def choose(
+    moves: Moves, mask: Array, free: Array, room: Array, model: Model, sample: Sample, rule: Rule
+) -> Choice:
+    """The next move among the `free` terms, when there is `room` for that many more."""
+    backend = backend_of(mask)
+    xp, df, forced = backend.xp, sample.df - model.rank, room < 0
+    grows = room > 0 if model.floor is None else (room > 0) & (model.sse > model.floor)
+    outside, inside = free & ~mask & grows[..., None], free & mask
+    if moves.df is not None:
+        outside = outside & (moves.df > 0) & (moves.df < df[..., None])
+
+    if rule.criterion != "p_value":
+        allowed = (outside | inside if rule.drops else outside) if rule.adds else inside
+        chosen = _by_criterion(moves, mask, allowed, forced, model, sample, rule.criterion)
+    else:
+        sides = [(outside, rule.alpha_enter, True)] * rule.adds
+        sides += [(inside, rule.alpha_remove, False)] * rule.drops
+        chosen, *later = (_by_p_value(moves, s, forced, model, df, *rest) for s, *rest in sides)
+        for drop in later:
+            chosen = _prefer(drop, chosen)
+    if moves.df is None or not rule.drops:
+        return chosen
+    # As in R, a term that adds nothing to the rank leaves first, and the last such before others.
+    idle = inside & (moves.df == 0)
+    last = idle.shape[-1] - 1 - first(xp.flip(idle, axis=-1))
+    untested = None if chosen.p_value is None else xp.full_like(chosen.p_value, xp.nan)
+    return _prefer(Choice(last, xp.any(idle, axis=-1), untested), chosen)
+
+
+def _prefer(choice: Choice, otherwise: Choice) -> Choice:
+    return select(namespace(choice), choice.taken, choice, otherwise)

@@ -1,0 +1,134 @@
+"""The result of a selection."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array, backend_of, leaves, record, static, tree_map
+from .._model.fit import Fit
+from .._model.lazy import lazy
+from .._report.frames import on_host
+from .._report.table import Table, listing
+from . import criteria
+from .chosen import fit_of
+from .path import Path
+from .pool import Pool
+from .search import Steps
+from .terms import Structure, term_names
+
+_LISTED_TERMS = 50
+"""A batch's table shows this many of the terms, those chosen most often."""
+
+
+@record
+class Selection:
+    """A chosen model, or one for each problem of a batch.
+
+    `regx.stepwise` and `BestSubsets.select` make it. It is immutable, pickles, and is a JAX pytree.
+
+    Attributes
+    ----------
+    converged
+        ``(...)``: false where bad data left nothing to search, or a mixed search ran out of steps.
+    """
+
+    _pool: Pool
+    _terms: Array
+    _steps: Steps | None
+    converged: Array
+    _fit: Fit | None
+    """Made at once where waiting would mean holding a copy of a very wide X."""
+    _structure: Structure = static()
+    _criterion: str = static()
+    _method: str = static()
+
+    @lazy
+    def mask(self) -> Array:
+        """``(..., k)``: which columns of X are in the model."""
+        return self._structure.to_columns(self._terms)
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the chosen terms, in the order of the candidates, for one problem."""
+        if self._terms.ndim > 1 or not backend_of(self._terms).readable(self._terms):
+            raise TypeError(
+                "`terms` needs one problem, outside jit and vmap. Use `mask`, which has a row of "
+                "booleans for each."
+            )
+        names = term_names(self._pool.layout)
+        return tuple(names[j] for j in np.flatnonzero(on_host(self._terms)))
+
+    @property
+    def fit(self) -> Fit:
+        """The chosen model, which predicts from data with the original columns.
+
+        For one problem it has only the chosen coefficients. In a batch or under ``jit`` it has a
+        place for every candidate, with a coefficient of 0 and NaN for the tests of those left out.
+        """
+        if (fit := self._fit or vars(self).get("_made")) is None:
+            # A member whose data was bad gets all its columns, and with them the NaN that they hold.
+            xp, steps = backend_of(self.mask).xp, self._steps
+            bad = ~self.converged if steps is None else xp.isnan(steps.sse[..., 0])
+            fit = fit_of(self._pool, self.mask | bad[..., None])
+            if all(backend_of(array).readable(array) for array in leaves(fit._estimate)):
+                vars(self)["_made"] = fit
+        return fit
+
+    @property
+    def path(self) -> Path:
+        """The steps that `stepwise` took."""
+        if (steps := self._steps) is None:
+            raise AttributeError("A best subset is not reached by steps: see its `BestSubsets`.")
+        backend, full = backend_of(steps), self._pool.fit
+        values = steps.p_value
+        if values is None:
+            weights, name = full._data.weights, self._criterion
+            values = criteria.evaluate(
+                full._estimate, weights, steps.sse, steps.rank, criterion=name
+            )
+        columns = steps.move, values, criteria.ss_residual(full._estimate, steps.sse)
+        stop = None
+        if steps.move.ndim == 1 and backend.readable(steps.move):
+            stop = 1 + int(backend.count(steps.move != 0))
+        columns = tree_map(lambda column: column[..., 1:stop], columns)
+        names = term_names(self._pool.layout)
+        return Path(*columns, values[..., 0], names, self._criterion, self._method)
+
+    def summary(self) -> Any:
+        """The summary of the chosen model, which says that its p-values ignore the selection."""
+        return self.fit.summary()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the criterion along the path, on the matplotlib axes that it returns."""
+        from .figures import plot_path
+
+        return plot_path(self.path, ax)
+
+    def _table(self) -> Table | None:
+        if not hasattr(self._terms, "ndim") or not backend_of(self._terms).readable(self._terms):
+            return None
+        names, chosen = term_names(self._pool.layout), on_host(self._terms)
+        title = f"{self._method.capitalize()} selection by {criteria.LABELS[self._criterion]}"
+        if chosen.ndim > 1:
+            shares = chosen.reshape(-1, len(names)).sum(axis=0) / max(
+                math.prod(chosen.shape[:-1]), 1
+            )
+            shown = np.sort(np.argsort(-shares, kind="stable")[:_LISTED_TERMS])
+            rows = [[names[j], f"{shares[j]:.1%}"] for j in shown]
+            return Table(
+                ("Term", "Chosen"), rows, f"{title} in {math.prod(chosen.shape[:-1]):,} problems"
+            )
+        note = f"Chosen, of {len(names):,} terms: {listing(self.terms) or 'none'}"
+        if self._steps is None:
+            return Table((note,), (), title)
+        return dataclasses.replace(self.path._table(), notes=(note,))  # type: ignore[type-var]
+
+    def __repr__(self) -> str:
+        return repr(table) if (table := self._table()) else f"Selection(by={self._criterion!r})"
+
+    def _repr_html_(self) -> str | None:
+        return table._repr_html_() if (table := self._table()) else None

@@ -1,0 +1,74 @@
+"""The sweep operator, which moves one column in or out of a well-conditioned model.
+
+It works on the Gram matrix and so squares the condition number, but a move costs one rank-one
+update and all moves are scored from two vectors.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._backend import Array, backend_of, namespace
+from .candidates import Candidates, pick
+from .problem import Solution, epsilon, slopes
+
+_LOSS = -0.27
+"""Sweeping may magnify ε by this power of it: four of float64's digits, two of float32's."""
+
+
+class Sweep(NamedTuple):
+    """The Gram matrix of the candidates, with the columns of the model swept out."""
+
+    gram: Array
+    """(..., k, k): its diagonal is not kept up."""
+    pivots: Array
+    """(..., k): a column's residual square; in the model, minus its entry in (X'X)⁻¹."""
+    cross: Array
+    """(..., k): a column's product with the residuals; in the model, its coefficient."""
+    sse: Array
+
+
+def is_sweepable(solution: Solution, candidates: Candidates) -> Array:
+    """(...): whether the full model is so far from singular and from exact that all others are."""
+    backend = backend_of(solution)
+    xp, intercept, factor = backend.xp, solution.intercept, solution.factor
+    k, start = candidates.noise.shape[-1], int(intercept)
+    lengths = backend.norm(factor.root[..., start:, start:].mT)
+    inflation = backend.sum_squares(lengths * slopes(factor.spread, intercept=intercept))
+    coef = lengths * slopes(solution.projection.coef, intercept=intercept)
+    size = 1 + backend.sum_squares(coef / candidates.scale[..., None])
+    limit = epsilon(xp, lengths.dtype) ** _LOSS + 4 * k
+    return (
+        ~xp.any(factor.absent, axis=-1)
+        & (inflation <= limit)
+        & (size <= limit * candidates.y[..., -1] ** 2)
+    )
+
+
+def start(candidates: Candidates, batch: tuple[int, ...]) -> Sweep:
+    """The empty model."""
+    backend = backend_of(candidates)
+    xp, columns, k = backend.xp, candidates.columns, candidates.noise.shape[-1]
+    cross = xp.broadcast_to(backend.matvec(columns, candidates.y), (*batch, k))
+    gram = xp.broadcast_to(columns @ columns.mT, (*batch, k, k))
+    return Sweep(gram, xp.ones_like(cross), cross, xp.ones_like(cross[..., 0]))
+
+
+def growth(state: Sweep) -> Array:
+    """(..., k): the relative change in SSE if each column were moved."""
+    return state.cross * state.cross / (state.pivots * -state.sse[..., None])
+
+
+def toggle(state: Sweep, column: Array, own: Array) -> Sweep:
+    """Move `column` (...), which `own` (..., k) marks. Where it marks none, the result is void."""
+    xp = namespace(state)
+    pivot, cross = pick(state.pivots, column)[..., None], pick(state.cross, column)[..., None]
+    # With this entry in the pivot's place, the update also rescales the pivot's row and column.
+    row = xp.where(own, pivot - xp.sign(pivot), pick(state.gram, column))
+    ratios = row / pivot
+    return Sweep(
+        state.gram - ratios[..., None] * row[..., None, :],
+        xp.where(own, -1 / pivot, state.pivots - ratios * row),
+        state.cross - ratios * cross,
+        state.sse - (cross * cross / pivot)[..., 0],
+    )

@@ -1,0 +1,122 @@
+"""The chosen model, selection from a fit, and what is shown."""
+
+import dataclasses
+import pickle
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+import pytest
+
+import regx
+from regx._solve.restriction import restrict
+from tests.select.refitting import noisy, with_factors
+
+X, _ = noisy(0)
+Y = X[:, 1] + 2 * X[:, 4] + np.random.default_rng(1).normal(size=40)
+CHOSEN = regx.ols(X[:, [1, 4]], Y)
+
+
+@pytest.mark.parametrize("redundant", [False, True])
+def test_the_fit_is_that_of_the_chosen_columns(redundant):
+    wide = np.c_[X, X[:, :1]] if redundant else X
+    fit = pickle.loads(pickle.dumps(regx.stepwise(wide, Y).fit))
+    assert fit.names == ("Intercept", "x2", "x5")
+    for name in ("coef", "vcov", "r2", "bic", "residuals", "leverage", "vif", "press"):
+        np.testing.assert_allclose(getattr(fit, name), getattr(CHOSEN, name), rtol=1e-10)
+    np.testing.assert_allclose(fit.with_cov("HC3").std_err, CHOSEN.with_cov("HC3").std_err)
+    expected = CHOSEN.predict(X[:2, [1, 4]], "prediction").upper
+    for new in (wide[:2], wide[:2].tolist(), X[:2, [1, 4]], pd.DataFrame(wide[:2])):
+        np.testing.assert_allclose(fit.predict(new, "prediction").upper, expected)
+    np.testing.assert_allclose(fit.predict(wide[0], "prediction").upper, expected[:1])
+    assert regx.compare(fit, regx.ols(X, Y)).df_num == 4
+
+
+def test_new_frames_need_only_the_chosen_variables():
+    formula, data, _ = with_factors(0)
+    fit = regx.stepwise(formula, data, keep="g:x", max_terms=3).fit
+    expected = regx.ols("y ~ g * x", data)
+    assert fit.names == expected.names
+    assert "y ~ g + x + g:x" in repr(fit.summary())
+    for new in ({"x": data["x"], "g": data["g"]}, pd.DataFrame(data).assign(z=np.nan)):
+        np.testing.assert_allclose(fit.predict(new).mean, expected.fitted)
+    np.testing.assert_allclose(fit.anova(3).sum_sq, expected.anova(3).sum_sq)
+
+
+def test_the_empty_model():
+    formula, data, _ = with_factors(0)
+    for arguments, new in (((X, Y), X[:3]), ((formula, data), pd.DataFrame(data)[:3])):
+        sel = regx.stepwise(*arguments, alpha_enter=1e-200)
+        assert (sel.terms, len(sel.path), sel.fit.names) == ((), 0, ("Intercept",))
+        mean = np.mean(Y if arguments[1] is Y else data["y"])
+        np.testing.assert_allclose(sel.fit.predict(new).mean, [mean] * 3, strict=True)
+        assert "none" in repr(sel)
+    assert regx.stepwise(X, Y, intercept=False, max_terms=0).fit.ss_residual == pytest.approx(Y @ Y)
+
+
+def test_a_fit_alone_is_enough():
+    full = regx.ols(X, Y)
+    assert regx.stepwise(full).terms == regx.best_subsets(full).select().terms == ("x2", "x5")
+    with pytest.raises(TypeError, match="`weights` cannot be given"):
+        regx.stepwise(full, weights=np.ones(40))
+    with pytest.raises(ValueError, match="cov='HC3'"):
+        regx.stepwise(full.with_cov("HC3"))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_triangle_recovers_models_that_use_aliased_columns(intercept):
+    columns = np.c_[X[:, :2], X[:, 0] + X[:, 1], np.ones(40), X[:, 4]]
+    with pytest.warns(regx.RegxWarning, match="Aliased"):
+        full = regx.ols(columns, Y, intercept=intercept)
+    for include in ([1, 0, 1, 0, 1], [0, 0, 1, not intercept, 1]):
+        expected = regx.ols(columns, Y, intercept=intercept, include=np.array(include, bool))
+        solution = restrict(full._estimate.solution, np.array(include, bool))
+        fit = dataclasses.replace(
+            expected, _estimate=expected._estimate._replace(solution=solution)
+        )
+        for name in ("coef", "std_err", "r2", "has_constant"):
+            np.testing.assert_allclose(getattr(fit, name), getattr(expected, name), rtol=1e-10)
+
+
+def test_overwritten_data_is_noticed():
+    copy = X.copy()
+    sel = regx.stepwise(copy, Y)
+    copy[:] = 0
+    np.testing.assert_allclose(sel.fit.coef, CHOSEN.coef)
+    with pytest.raises(RuntimeError, match="changed after the fit"):
+        _ = sel.fit.residuals
+
+
+def test_tables():
+    names = ["a", "<b>", "c", "d", "$e$", "f"]
+    sel, best = regx.stepwise(X, Y, names=names), regx.best_subsets(X, Y, names=names)
+    sel, best = pickle.loads(pickle.dumps((sel, best)))
+    assert sel.path.to_frame()[["term", "action"]].to_numpy().tolist() == [
+        ["$e$", "add"],
+        ["<b>", "add"],
+    ]
+    assert f"{CHOSEN.bic:.7g}" in repr(sel.path)
+    assert best.to_frame().loc[2, "terms"] == ("<b>", "$e$")
+    assert best.to_frame().loc[2, "aic"] == pytest.approx(CHOSEN.aic)
+    for shown in (sel, sel.path, best, best.select(), sel.summary()):
+        assert "&lt;b&gt;" in shown._repr_html_()
+    for fit in (sel.fit, best.select().fit, sel.fit.with_cov("HC1")):
+        assert "p-values ignore" in repr(fit.summary())
+
+
+def test_tables_of_a_batch():
+    sel = regx.stepwise(X, np.stack([Y, Y - X[:, 1]]))
+    assert sel.path.to_frame()["term"].to_dict() == {(0, 1): "x5", (0, 2): "x2", (1, 1): "x5"}
+    assert "50.0%" in repr(sel)
+    assert "p-values ignore" in repr(sel.summary())
+    with pytest.raises(TypeError, match="Use `mask`"):
+        _ = sel.terms
+
+
+def test_plots():
+    left, right = matplotlib.figure.Figure().subplots(1, 2)
+    line, ring = regx.stepwise(X, Y).plot(left).lines
+    assert [label.get_text() for label in left.get_xticklabels()] == ["start", "+ x5", "+ x2"]
+    assert line.get_ydata()[-1] == pytest.approx(CHOSEN.bic)
+    line, ring = regx.best_subsets(X, Y).plot("bic", right).lines
+    assert ring.get_xydata().tolist() == [[2, pytest.approx(CHOSEN.bic)]]

@@ -1,0 +1,114 @@
+"""Best subsets against trying them all."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import regx
+from regx._select import bounds, subsets
+from tests.select.refitting import Refits, noisy, with_factors
+
+seeds = st.integers(0, 10**6)
+
+
+@pytest.fixture(params=[-1, 16], ids=["pruning", "enumeration"], scope="module")
+def _each_search(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subsets, "_QUICKER_TO_ENUMERATE", request.param)
+        patch.setattr(bounds, "_BATCH", 200)
+        yield
+
+
+def check(best, refits, keep=(), rtol=1e-9):
+    """The SSEs are the least, and belong to the masks."""
+    expected = refits.least_sse(keep)[: len(best.masks)]
+    np.testing.assert_allclose(best.ss_residual, expected, rtol=rtol, atol=1e-22)
+    for size, (mask, sse) in enumerate(zip(best.masks, expected, strict=True), 1):
+        model = frozenset(t for t in refits.terms if mask[refits.groups[t]].all())
+        assert len(model) == (0 if np.isnan(sse) else size)
+        assert not model or refits.fit(model)[0] == pytest.approx(sse, rel=rtol, abs=1e-22)
+
+
+@pytest.mark.usefixtures("_each_search")
+class TestEachSearch:
+    @given(seeds, st.booleans(), st.booleans(), st.booleans(), st.integers(2, 8))
+    def test_single_columns(self, seed, weighted, intercept, redundant, most):
+        X, y = noisy(seed, k=8)
+        if redundant:
+            X[:, 3], X[:, 6] = X[:, 0] - 2 * X[:, 1], 3 * X[:, 2]
+        weights = np.random.default_rng(seed).random(len(y)) if weighted else None
+        keep, options = [seed % 8, 7][: seed % 3], {"weights": weights, "intercept": intercept}
+        best = regx.best_subsets(X, y, keep=keep, max_terms=most, **options)
+        check(best, Refits(X, y, **options), keep)
+
+    @given(seeds, st.booleans())
+    def test_factors_and_interactions(self, seed, nested):
+        formula, data, refits = with_factors(seed, nested=nested)
+        best = regx.best_subsets(formula, data)
+        check(best, refits)
+        for criterion in ("aic", "bic", "cp", "r2_adj"):
+            models = [
+                frozenset(t for t in refits.terms if m[refits.groups[t][0]]) for m in best.masks
+            ]
+            scores = [refits.score(model, criterion) for model in (frozenset(), *models)]
+            size = np.argmax(scores <= np.min(scores) + 1e-9)
+            assert len(best.select(criterion).terms) == size
+
+    def test_ill_conditioned_powers(self):
+        rng = np.random.default_rng(0)
+        x = rng.uniform(3, 9, 20)
+        X, y = x[:, None] ** np.arange(1, 8), np.sin(x) + 0.003 * rng.normal(size=20)
+        check(regx.best_subsets(X, y), Refits(X, y, exact=True), rtol=1e-7)
+
+    def test_more_columns_than_rows(self):
+        X, y = noisy(1, n=7, k=9)
+        check(regx.best_subsets(X, y, max_terms=4), Refits(X, y))
+        assert regx.best_subsets(X, y).select("bic").fit.df_resid == 1
+
+    def test_copies_and_ties_go_to_the_earlier_term(self):
+        X, y = noisy(3, k=4)
+        best = regx.best_subsets(np.c_[X, 3 * X], y)
+        assert not best.masks[:4, 4:].any()
+        levels = np.array(np.meshgrid(*[[-1.0, 1.0]] * 4)).reshape(4, -1).T
+        best = regx.best_subsets(levels * [0.1, 7, 1 / 3, 11], levels.sum(1) + levels.prod(1))
+        np.testing.assert_array_equal(best.masks, np.tri(4))
+
+
+def test_fifty_candidates_of_known_order():
+    """With orthogonal columns, the best subsets hold the largest effects."""
+    rng = np.random.default_rng(0)
+    X, y = np.linalg.qr(rng.normal(size=(200, 50)))[0], rng.normal(size=200)
+    places = np.argsort(np.argsort(-np.abs(y @ X)))
+    masks = regx.best_subsets(X, y, intercept=False).masks
+    np.testing.assert_array_equal(masks, places < np.arange(1, 51)[:, None])
+
+
+def test_pruning_agrees_with_enumeration_on_a_batch():
+    X, y = noisy(7, k=16, batch=(3,))
+    together = regx.best_subsets(X, y)
+    for i in range(3):
+        np.testing.assert_array_equal(regx.best_subsets(X[i], y[i]).masks, together.masks[i])
+
+
+def test_exact_fits_end_and_choose_the_smallest_model():
+    X = noisy(0, n=100, k=40)[0]
+    best = regx.best_subsets(X, np.stack([X[:, 3] - X[:, 30] / 7, np.ones(100)]))
+    assert [np.flatnonzero(mask).tolist() for mask in best.select("bic").mask] == [[3, 30], []]
+    assert not best.ss_residual[:, 1:].any()
+
+
+def test_limits():
+    X, y = noisy(0, n=150, k=100)
+    with pytest.raises(ValueError, match="at most 64 terms"):
+        regx.best_subsets(X, y)
+    correlations = np.abs(np.corrcoef(y, X.T)[0, 1:])
+    assert regx.best_subsets(X, y, max_terms=2).terms[0] == (f"x{correlations.argmax() + 1}",)
+
+
+def test_a_long_search_shows_progress(monkeypatch, capsys):
+    monkeypatch.setattr(subsets, "_QUIET_SECONDS", 0)
+    regx.best_subsets(*noisy(0, k=17), progress=False)
+    assert not capsys.readouterr().err
+    regx.best_subsets(*noisy(0, k=17))
+    assert "Best subsets" in capsys.readouterr().err
