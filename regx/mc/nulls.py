@@ -15,9 +15,7 @@ from scipy import special
 # normal to within 0.1% of a tail probability, down to 1e-10.
 _LARGE = 1e6
 
-# The trapezoid rule over normal scores, which leaves out a probability of 1e-15.
-_SCORES = np.linspace(-8, 8, 321)
-_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+_REACH = 8  # Of the normal scores in an integral: it leaves out a probability of 1e-15.
 
 
 def _two_sided(lower: Any, upper: Any) -> Any:
@@ -71,9 +69,12 @@ def sum_of_products(total: np.ndarray, rho: np.ndarray, reps: int) -> np.ndarray
     are those of A, averaged over B.
     """
     total, rho = np.where(rho < 0, -total, total)[:, None], np.minimum(np.abs(rho), 1)[:, None]
+    # The trapezoid rule is good to 1% with these steps. For few replicates A's tail has a corner.
+    scores = np.linspace(-_REACH, _REACH, 200 + 2000 // reps)
+    weights = special.softmax(-(scores**2) / 2)
     if reps < _LARGE:
-        b = special.chdtri(reps, special.ndtr(_SCORES))
+        b = special.chdtri(reps, special.ndtr(scores))
     else:
-        b = reps * (1 - 2 / (9 * reps) + _SCORES * np.sqrt(2 / (9 * reps))) ** 3
+        b = reps * (1 - 2 / (9 * reps) + scores * np.sqrt(2 / (9 * reps))) ** 3
     lower, upper = _chi_square_tails((2 * total + (1 - rho) * b) / (1 + rho), float(reps))
-    return _two_sided(lower @ _WEIGHTS, upper @ _WEIGHTS)
+    return _two_sided(lower @ weights, upper @ weights)

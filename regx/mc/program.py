@@ -90,6 +90,10 @@ class Call(NamedTuple):
     """Hashable values, which may set shapes and steer Python code."""
 
 
+# JAX caches its traces of jitted helpers and loop bodies, with the globals they read. Under a new
+# value of this context it finds none of them.
+_state_of_function = jax.make_user_context()
+
 # Its trace lives until `jax.clear_caches()`, and so dates the programs that are remembered.
 _epoch = jax.jit(lambda: None)
 
@@ -103,33 +107,30 @@ def trace(function: Callable[..., Any], calls: Sequence[Call], *, double: bool) 
     """A program for each call of `function` as it is now, tracing only what is new."""
     with settings(double):
         before, epoch = snapshot(function), _epoch.trace().jaxpr
-        known = dict(_remembered(before.digest, epoch)) if before.digest else {}
+        known = dict(_remembered(before, epoch)) if before else {}
+        identity = before or uuid.uuid4().hex
         count, programs = len(known), []
         for call in calls:
             arguments, structure = jax.tree.flatten(dict(call.traced))
             static = tuple((name, type(v), v) for name, v in sorted(call.static.items()))
             signature = double, structure, tuple(map(jax.typeof, arguments)), static
             if signature not in known:
-                for helper in before.jitted:
-                    helper.clear_cache()
-                known[signature] = _repeatable(function, call, double, before.digest)
+                attempt = functools.partial(_traced, function, call, double, identity)
+                known[signature] = _repeatable(attempt, suspect=before is None)
             code, constants = known[signature]
             programs.append(Program(code, [*constants, *arguments]))
     # Filed under the state that tracing left, in case the function counts or logs its calls.
-    if len(known) > count and (after := snapshot(function).digest):
+    if len(known) > count and (after := snapshot(function)):
         _remembered(after, epoch).update(known)
     return programs
 
 
-def _repeatable(
-    function: Callable[..., Any], call: Call, double: bool, state: str | None
-) -> Program:
+def _repeatable(attempt: Callable[[], Program], *, suspect: bool) -> Program:
     """Trace, and refuse randomness that does not come from the key: it would be drawn once."""
     numpy_state = pickle.dumps(np.random.get_state())
-    identity = state or uuid.uuid4().hex
-    program = _traced(function, call, double, identity)
-    suspect = state is None or pickle.dumps(np.random.get_state()) != numpy_state
-    if suspect and _traced(function, call, double, identity).fingerprint() != program.fingerprint():
+    program = attempt()
+    suspect |= pickle.dumps(np.random.get_state()) != numpy_state
+    if suspect and attempt().fingerprint() != program.fingerprint():
         raise TypeError(
             "the function gives different results for one key, as with NumPy's random numbers. "
             "It is traced once, so all replicates would share those values. Draw from the key "
@@ -143,8 +144,10 @@ def _traced(function: Callable[..., Any], call: Call, double: bool, identity: st
         key = jax.random.wrap_key_data(words, impl="threefry2x32")
         return function(key, **traced, **call.static)
 
+    traced = dict(call.traced)
     try:
-        closed, outputs = jax.make_jaxpr(replicate, return_shape=True)(KEY_WORDS, dict(call.traced))
+        with _state_of_function(identity):
+            closed, outputs = jax.make_jaxpr(replicate, return_shape=True)(KEY_WORDS, traced)
     except tuple(_REMEDIES) as error:
         remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))
         raise TypeError(
@@ -164,7 +167,7 @@ def _traced(function: Callable[..., Any], call: Call, double: bool, identity: st
         consts = [next(rest) if key is None else key for key in keys]
         return structure.unflatten(jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(words, *rest))
 
-    types = map(jax.typeof, [*constants, *jax.tree.leaves(dict(call.traced))])
+    types = map(jax.typeof, [*constants, *jax.tree.leaves(traced)])
     inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types]
     text = jax.jit(evaluate, keep_unused=True).lower(KEY_WORDS, inputs).as_text()
     if "python_cpu_callback" in text or "python_gpu_callback" in text:

@@ -12,7 +12,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,22 +24,17 @@ _OUTSIDE = {"__import__", "eval", "exec", "globals", "input", "open", "default_r
 _OUTSIDE |= {"fromfile", "genfromtxt", "load", "loadmat", "loadtxt", "memmap"}
 
 
-class Snapshot(NamedTuple):
-    digest: str | None
-    """None if the function may read something that cannot be inspected, such as a file."""
-    jitted: list[Any]
-    """The user's `jax.jit` functions that it calls. They have caches of their own."""
+def snapshot(function: Callable[..., Any]) -> str | None:
+    """Digest a function's code, defaults, closure and globals, and whatever those lead to.
 
-
-def snapshot(function: Callable[..., Any]) -> Snapshot:
-    """Digest a function's code, defaults, closure and globals, and whatever those lead to."""
+    None means that it may read something that cannot be inspected, such as a file.
+    """
     digest = hashlib.sha256()
-    walker = _Walker(digest.update)
     try:
-        walker.dump(function)
+        _Walker(SimpleNamespace(write=digest.update), protocol=4).dump(function)
     except Exception:  # Pickling calls the objects' own methods, which may raise anything.
-        walker.complete = False
-    return Snapshot(digest.hexdigest() if walker.complete else None, walker.jitted)
+        return None
+    return digest.hexdigest()
 
 
 def _is_pure(module: str | None) -> bool:
@@ -62,11 +57,6 @@ def _members(owner: Any) -> dict[str, Any]:
 class _Walker(pickle.Pickler):
     """Pickle as a walk over objects, taking code by value. The output is hashed, never loaded."""
 
-    def __init__(self, write: Callable[[bytes], None]) -> None:
-        super().__init__(SimpleNamespace(write=write), protocol=4)
-        self.complete = True
-        self.jitted: list[Any] = []
-
     def reducer_override(self, obj: Any) -> Any:
         contents = self._contents(obj)
         # Passed as state, the contents may refer back to the object.
@@ -83,8 +73,6 @@ class _Walker(pickle.Pickler):
         if isinstance(obj, type):
             return None if _is_pure(obj.__module__) else (obj.__bases__, _members(obj))
         if isinstance(obj, jax.stages.Wrapped):
-            if not _is_pure(obj.__module__):
-                self.jitted.append(obj)
             return (obj.__wrapped__,)  # type: ignore[attr-defined]
         foreign = isinstance(obj, BuiltinFunctionType) and not _is_pure(
             obj.__module__ or type(obj.__self__).__module__
@@ -101,8 +89,8 @@ class _Walker(pickle.Pickler):
         found = []
         for step in _instructions(function.__code__):
             if step.opcode in dis.hasname and step.argval in _OUTSIDE:
-                self.complete = False
-            elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                raise pickle.PicklingError(f"{step.argval} reads from outside")
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 found.append(function.__globals__.get(step.argval))
             elif step.opname == "IMPORT_NAME":
                 found.append(sys.modules[step.argval])

@@ -1,0 +1,25 @@
+import jax
+import pytest
+
+
+@pytest.fixture
+def compilations():
+    """The names of the functions that XLA compiles during a test, as a list that grows."""
+    names = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def pyplot():
+    """Matplotlib with no display, and with no figures left open afterwards."""
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    pyplot.switch_backend("agg")
+    yield pyplot
+    pyplot.close("all")

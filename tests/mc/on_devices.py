@@ -1,0 +1,36 @@
+"""Run by `test_devices.py`: `python -m tests.mc.on_devices FOLDER [ADDRESS RANK]`."""
+
+import sys
+from pathlib import Path
+
+import jax
+
+from regx import mc
+from tests.mc.trials import run
+
+REPS = (1, 1003)  # Fewer than the devices; and several blocks, with a remainder.
+
+
+def verify():
+    return mc.verify(3, 1, reps=5003, chunk=2048).to_frame()
+
+
+def main(folder, address=None, rank="0"):
+    if address:
+        jax.distributed.initialize(
+            address,
+            num_processes=2,
+            process_id=int(rank),
+            coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+        )
+    assert jax.device_count() == 4
+    folder = Path(folder)
+    for reps in REPS:
+        run(reps, chunk=7, checkpoint=folder / "checkpoint.npz").save(folder / f"{reps}-{rank}.npz")
+    run(REPS[-1], chunk=7, keep=False).save(folder / f"moments-{rank}.npz")
+    verify().to_json(folder / f"verify-{rank}.json", double_precision=15)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,183 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from regx import mc
+from regx.mc import checkpoint, engine
+from tests.mc.trials import assert_same, run, sample
+
+REPS = 1000
+OPTIONS = {"grid": {"shift": [0.0, 1.0], "n": [4]}, "chunk": 7}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "study.npz"
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    """The sizes of the blocks that are run. Ctrl-C comes when there are `counts.limit` of them."""
+    counts, blocks = type("Counts", (list,), {"limit": None})(), engine.Engine.blocks
+
+    def counted(*args):
+        for block in blocks(*args):
+            if len(counts) == counts.limit:
+                raise KeyboardInterrupt
+            counts.append(block[0])
+            yield block
+
+    monkeypatch.setattr(engine.Engine, "blocks", counted)
+    return counts
+
+
+@pytest.mark.parametrize("keep", [True, False])
+@pytest.mark.parametrize(("reps", "precision"), [(REPS, None), (10**5, {"mean": 0.012})])
+def test_ctrl_c_loses_nothing(path, counts, keep, reps, precision):
+    options = OPTIONS | {"keep": keep, "precision": precision}
+    counts.limit = 12
+    with pytest.raises(KeyboardInterrupt):
+        run(reps, checkpoint=path, **options)
+    assert sum(outcome.reps for outcome in mc.load(path).outcomes) == sum(counts) > 0
+    counts.limit = None
+    resumed = run(reps, checkpoint=path, **options)
+    assert sum(counts) == sum(outcome.reps for outcome in resumed.outcomes)
+    assert_same(resumed, run(reps, **options))
+    assert_same(resumed, mc.load(path))
+
+
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+from regx.mc import checkpoint
+from tests.mc.test_checkpoint import OPTIONS, REPS, run
+
+saves = iter(range(5))
+checkpoint._LEAST_SECONDS = checkpoint._RUN_PER_SAVE = 0
+os.fsync = lambda file: next(saves) == 4 and os.kill(os.getpid(), signal.SIGKILL)
+run(REPS, checkpoint=sys.argv[1], **OPTIONS)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_a_process_killed_while_saving_is_resumed_by_another(path):
+    command = [sys.executable, "-c", KILLED_WHILE_SAVING, path]
+    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -signal.SIGKILL
+    assert 0 < mc.load(path).reps < REPS
+    assert len(list(path.parent.iterdir())) == 2
+    assert_same(run(REPS, checkpoint=path, **OPTIONS), run(REPS, **OPTIONS))
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_full_disk_harms_neither_the_file_nor_the_run(path, monkeypatch):
+    def full(file, **members):
+        file.write(b"half a file")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    early = run(300, checkpoint=path, **OPTIONS)
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "savez", full)
+        patch.setattr(checkpoint, "_LEAST_SECONDS", 0)
+        with pytest.warns(RuntimeWarning, match="No space left"):
+            whole = run(REPS, checkpoint=path, **OPTIONS)
+        with pytest.raises(OSError, match="No space left"):
+            whole.save(path)
+    assert list(path.parent.iterdir()) == [path]
+    assert_same(mc.load(path), early)
+    assert_same(run(REPS, checkpoint=path, **OPTIONS), whole)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 1}, "seed=0, not 1"),
+        ({"keep": False}, "keep=True, not False"),
+        ({"common_random_numbers": True}, "common_random_numbers"),
+        ({"grid": {"shift": [0.0, 2.0], "n": [4]}}, "another grid"),
+        ({"trial": lambda key, shift, n: sample(key, shift + 1e-15, n)}, "another trial"),
+    ],
+)
+def test_the_checkpoint_of_another_study_is_refused_and_kept(path, change, message):
+    run(100, checkpoint=path, **OPTIONS)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        mc.simulate(**{"trial": sample, "reps": 200, "checkpoint": path} | OPTIONS | change)
+    assert path.read_bytes() == before
+
+
+def test_other_data_in_a_closure_make_another_trial(path):
+    shifts = np.zeros(4)
+
+    def trial(key):
+        return sample(key, shifts)
+
+    mc.simulate(trial, 10, checkpoint=path)
+    shifts[3] = 1
+    with pytest.raises(ValueError, match="another trial"):
+        mc.simulate(trial, 10, checkpoint=path)
+
+
+def test_another_chunk_and_fewer_reps(path):
+    run(500, checkpoint=path, chunk=7)
+    assert_same(run(200, checkpoint=path), run(200, chunk=7))
+    assert mc.load(path).reps == 500
+    np.testing.assert_array_equal(run(900, checkpoint=path).draws["x"], run(900).draws["x"])
+    run(500, keep=False).save(path)
+    with pytest.raises(ValueError, match="more than reps"):
+        run(200, keep=False, checkpoint=path)
+
+
+def test_a_bad_path_fails_before_any_work(path, counts):
+    with pytest.raises(FileNotFoundError):
+        run(checkpoint=path / "missing" / "study.npz")
+    path.write_text("my thesis")
+    with pytest.raises(ValueError, match="not a saved study"):
+        run(checkpoint=path)
+    assert (path.read_text(), counts) == ("my thesis", [])
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_save_and_load(path, keep):
+    study = run(100, keep=keep, seed=2**63 + 1, **OPTIONS)
+    study.save(path)
+    loaded = mc.load(path)
+    assert_same(loaded, study)
+    assert (loaded.seed, loaded.versions["numpy"]) == (2**63 + 1, np.__version__)
+    with pytest.raises(ValueError, match="trial=trial"):
+        loaded.extend(1)
+    assert_same(mc.load(path, trial=sample).extend(50, chunk=7), study.extend(50, chunk=7))
+
+
+def test_damaged_pickled_and_later_files_are_refused(path):
+    run().save(path)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    for damaged in content, content[:-30], b"":
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            mc.load(path)
+    np.savez(path, header=np.array([{}]))
+    with pytest.raises(ValueError, match="allow_pickle"):
+        mc.load(path)
+    np.savez(path, header=np.frombuffer(json.dumps({"format": 2}).encode(), np.uint8))
+    with pytest.raises(ValueError, match="has format 2"):
+        mc.load(path)
+
+
+def test_files_of_format_1_stay_readable():
+    """Each holds 3 replicates of {"scaled": scale * [1, 2], "failed": NaN}, for two scenarios."""
+    kept, streamed = (
+        mc.load(Path(__file__).with_name(f"format1_{n}.npz")) for n in ("draws", "moments")
+    )
+    assert kept.scenarios == [{"scale": 0.5, "tag": "σ"}, {"scale": 2.0, "tag": "σ"}]
+    assert (kept.seed, kept.versions["jax"]) == (7, "0.10.2")
+    np.testing.assert_array_equal(kept.at(scale=2).draws["scaled"], [[2, 4]] * 3)
+    np.testing.assert_array_equal(streamed.summary()["mean"], [0.5, 1, np.nan, 2, 4, np.nan])
+    pd.testing.assert_frame_equal(streamed.summary(), kept.summary())

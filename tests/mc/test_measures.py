@@ -1,0 +1,92 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from regx import mc
+
+STUDIES, REPS, N = 400, 2000, 5
+LOW, HIGH = stats.gamma(N, scale=1 / N).ppf([0.05, 0.95])
+
+
+def trial(key, rate=1.0):
+    """Each element is a study of its own, of the mean of exponential draws: a skewed estimate."""
+    for_data, for_failure = jax.random.split(key)
+    x = -jnp.log(mc.uniform(for_data, (N, STUDIES))) / rate
+    mean = jnp.where(mc.uniform(for_failure, STUDIES) < 0.1, jnp.nan, x.mean(axis=0))
+    return {
+        "mean": mean,
+        "first": x[0],
+        "se": mean / np.sqrt(N),
+        "limits": jnp.stack([mean / HIGH, mean / LOW], -1),
+        "p": jnp.exp(-x[1]) ** 2 + 0 * mean,
+        "truth": 1 / rate,
+    }
+
+
+@pytest.fixture(scope="module")
+def study():
+    return mc.simulate(trial, REPS, grid={"rate": [1.0]})
+
+
+MEASURES = {
+    "bias": (lambda s: mc.bias(s, "mean", 0.9), 0.1),
+    "rmse": (lambda s: mc.rmse(s, "mean", 0.5), np.sqrt(1 / N + 0.25)),
+    "empirical_se": (lambda s: mc.empirical_se(s, "mean"), np.sqrt(1 / N)),
+    "model_se": (lambda s: mc.model_se(s, "se"), np.sqrt((1 + 1 / N) / N)),
+    "se_ratio": (lambda s: mc.se_ratio(s, "mean", "se"), np.sqrt(1 + 1 / N)),
+    "relative_precision": (lambda s: mc.relative_precision(s, "mean", "first"), N),
+    "coverage": (lambda s: mc.coverage(s, "limits", "truth"), 0.9),
+    "interval_width": (lambda s: mc.interval_width(s, "limits"), 1 / LOW - 1 / HIGH),
+    "rejection_rate": (lambda s: mc.rejection_rate(s, "p", alpha=0.04), 0.2),
+    "quantile 0.95": (lambda s: mc.quantile(s, "mean", 0.95), HIGH),
+}
+
+
+@pytest.mark.parametrize("name", MEASURES)
+def test_estimates_and_their_standard_errors_over_repeated_studies(study, name):
+    measure, exact = MEASURES[name]
+    table = measure(study)
+    assert list(table) == ["rate", "name", "measure", "estimate", "mcse", "n_used", "n_failed"]
+    assert set(table["measure"]) == {name}
+    np.testing.assert_array_equal(table["n_failed"], np.isnan(study.draws["mean"]).sum(axis=0))
+    np.testing.assert_array_equal(table["n_used"] + table["n_failed"], REPS)
+    spread = table["estimate"].std()
+    # Each bound is 4.5 standard errors: of a mean, then of a standard deviation.
+    assert abs(table["estimate"].mean() - exact) < 4.5 * spread / np.sqrt(STUDIES)
+    assert abs(np.sqrt(np.mean(table["mcse"] ** 2)) / spread - 1) < 4.5 / np.sqrt(2 * STUDIES)
+
+
+def test_measures_of_one_output_need_no_draws(study):
+    streamed = mc.simulate(trial, REPS, grid={"rate": [1.0]}, keep=False)
+    for name in "bias", "rmse", "empirical_se", "model_se":
+        measure = MEASURES[name][0]
+        pd.testing.assert_frame_equal(measure(streamed), measure(study), rtol=1e-10, atol=0)
+    with pytest.raises(ValueError, match="keep=True"):
+        mc.coverage(streamed, "limits", 1)
+
+
+def test_each_way_to_give_the_truth(study):
+    expected = mc.bias(study, "mean", 1)
+    for truth in "rate", "truth", np.ones(STUDIES):
+        pd.testing.assert_frame_equal(mc.bias(study, "mean", truth), expected, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda s: mc.bias(s, "median", 1), "returns no 'median'"),
+        (lambda s: mc.bias(s, "mean", "beta"), "neither a grid parameter nor an output"),
+        (lambda s: mc.bias(s, "mean", [1, 2]), "truth must be"),
+        (lambda s: mc.coverage(s, "mean", 1), "limits on its last axis"),
+        (lambda s: mc.se_ratio(s, "mean", "limits"), "one shape"),
+        (lambda s: mc.rejection_rate(s, "mean"), "must hold p-values"),
+        (lambda s: mc.rejection_rate(s, "p", alpha=5), "alpha must be"),
+        (lambda s: mc.quantile(s, "mean", 1), "q must be"),
+    ],
+)
+def test_bad_arguments(study, call, message):
+    with pytest.raises((KeyError, ValueError), match=message):
+        call(study)

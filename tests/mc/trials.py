@@ -1,0 +1,24 @@
+"""Small trials that several test files share, and so compile once."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from regx import mc
+
+
+def sample(key, shift=0.0, n=4):
+    x = mc.normal(key, n) + shift
+    return {"x": x, "mean": x.mean(), "positive": x[0] > 0, "log": jnp.log(x[1])}
+
+
+def run(reps=1000, **options):
+    return mc.simulate(sample, reps, **options)
+
+
+def assert_same(a, b):
+    """Two studies hold the same numbers, to the last bit."""
+    assert a.scenarios == b.scenarios
+    for one, other in zip(a.outcomes, b.outcomes, strict=True):
+        assert (one.reps, list(one.outputs)) == (other.reps, list(other.outputs))
+        for name, output in one.outputs.items():
+            np.testing.assert_array_equal(output, other.outputs[name], strict=True)
