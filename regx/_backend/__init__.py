@@ -1,7 +1,7 @@
 """The only place below `mc` that names an array library."""
 
 from .blocks import select
-from .dispatch import backend_for, backend_of, kernel, namespace
+from .dispatch import backend_for, backend_of, kernel, library_name, namespace
 from .portable import Backend
 from .records import Array, leaves, record, static, tree_map
 
@@ -12,6 +12,7 @@ __all__ = [
     "backend_of",
     "kernel",
     "leaves",
+    "library_name",
     "namespace",
     "record",
     "select",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from .records import Array, leaves, tree_map
@@ -24,7 +24,7 @@ class Sizes(NamedTuple):
     most_rows: int
 
 
-CACHE = Sizes(block=2**16, chunk=2**18, most_rows=2**13)
+CACHE = Sizes(block=2**17, chunk=2**19, most_rows=2**13)
 ACCELERATOR = Sizes(block=2**25, chunk=2**25, most_rows=2**24)
 
 _LEAST_ROWS = 1024
@@ -51,6 +51,11 @@ def select(xp: Any, chosen: Array, new: T, old: T) -> T:
         return xp.where(xp.reshape(chosen, (*chosen.shape, *[1] * (a.ndim - chosen.ndim))), a, b)
 
     return tree_map(pick, new, old)
+
+
+def part_of(arrays: T, start: int, stop: int) -> T:
+    """A range of the problems along the first batch axis."""
+    return tree_map(lambda a: a if a.shape[0] == 1 else a[start:stop, ...], arrays)
 
 
 def split_sizes(arrays: Any) -> tuple[int, int, int]:
@@ -135,17 +140,12 @@ class Blocking:
             return function(arrays)
 
         def chunk(i: int) -> list[T]:
-            span = slice(i * size, min(count, (i + 1) * size))
-            return [function(tree_map(lambda a: a if a.shape[0] == 1 else a[span, ...], arrays))]
+            return [function(part_of(arrays, i * size, min(count, (i + 1) * size)))]
 
         def join(*pieces: Array) -> Array:
-            return pieces[0] if pieces[0].shape[0] == 1 else self.join(pieces)
+            return pieces[0] if pieces[0].shape[0] == 1 else self.xp.concat(pieces, axis=0)
 
         return tree_map(join, *self.reduce(operator.add, chunk, -(-count // size), arrays))
-
-    def join(self, pieces: Sequence[Array]) -> Array:
-        """Concatenate the chunks of a batch."""
-        return self.xp.concat(pieces, axis=0)
 
     def repair(
         self, failed: Array, fix: Callable[[Any], T], arrays: Any, result: T, rounds: int = 1

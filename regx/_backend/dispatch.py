@@ -17,23 +17,38 @@ T = TypeVar("T")
 
 _by_type: dict[type, Backend] = {}
 
+_LIBRARIES = {
+    "numpy": ("NumPyBackend", "numpy"),
+    "jax": ("JaxBackend", "jax.numpy"),
+    "torch": ("TorchBackend", "array_api_compat.torch"),
+    "cupy": ("CuPyBackend", "array_api_compat.cupy"),
+}
+
+
+def library_name(xp: Any) -> str:
+    """The package to which a namespace belongs."""
+    return xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+
 
 @functools.cache
 def backend_for(xp: Any) -> Backend:
     """The backend of a namespace, such as `numpy` or `jax.numpy`."""
-    library = xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
-    if library in ("numpy", "jax", "torch", "cupy"):
-        return importlib.import_module(f"{__package__}.on_{library}").BACKEND
-    return Backend(xp)
+    library = library_name(xp)
+    if library not in _LIBRARIES:
+        return Backend(xp)
+    name, module = _LIBRARIES[library]
+    if xp.__name__ != module:
+        return backend_for(importlib.import_module(module))
+    return getattr(importlib.import_module(f"{__package__}.on_{library}"), name)(xp)
 
 
 def backend_of(array: Array) -> Backend:
     """The backend of an array, or of the first array in nested tuples."""
-    while isinstance(array, tuple):
-        array = array[0]
-    backend = _by_type.get(type(array))
-    if backend is None:
-        backend = _by_type[type(array)] = backend_for(compat.array_namespace(array))
+    while (backend := _by_type.get(type(array))) is None:
+        if isinstance(array, tuple):
+            array = array[0]
+        else:
+            _by_type[type(array)] = backend_for(compat.array_namespace(array))
     return backend
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import array_api_compat.cupy
 import numpy as np
 
 from .portable import Backend
@@ -32,6 +31,3 @@ class CuPyBackend(Backend):
         sound = xp.all(sound, axis=-1)[..., None, None]
         inverse = xp.triu(xp.linalg.inv(xp.where(sound, R, self.eye(G.shape[-1], G))))
         return R, xp.where(sound, inverse, xp.nan)
-
-
-BACKEND = CuPyBackend(array_api_compat.cupy)

@@ -40,6 +40,7 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
 
 class JaxBackend(CompiledBlocking, Backend):
     mutable = False
+    compiles = True
 
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         return _compiled(function, tuple(options))(*args, **options)
@@ -119,4 +120,3 @@ class JaxBackend(CompiledBlocking, Backend):
 
 
 register_records(jax.tree_util.register_dataclass)
-BACKEND = JaxBackend(jnp)

@@ -1,8 +1,4 @@
-"""NumPy, whose speed depends on the order of elements in memory.
-
-A NumPy operation is fast when its innermost loop is long. Blocks of rows are therefore stored
-column by column, and batches of small matrices with the batch varying fastest.
-"""
+"""NumPy."""
 
 from __future__ import annotations
 
@@ -13,9 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .blocks import CACHE, Sizes, pairwise
+from . import numpy_products
+from .blocks import CACHE, Sizes, pairwise, part_of
 from .portable import PROBE_PERIOD, Backend
-from .records import Array, leaves
+from .records import Array, leaves, tree_map
 from .threads import reduce_in_parallel
 
 T = TypeVar("T")
@@ -35,15 +32,19 @@ def _is_small_batch(matrices: Array) -> bool:
 
 
 @functools.lru_cache(maxsize=_SMALL)
-def _border(p: int, dtype: np.dtype) -> Array:
-    border = np.eye(2 * p, k=-p, dtype=dtype)
-    border[p:, p:] = np.eye(p) * np.finfo(dtype).max
-    return border
+def _border(p: int) -> Array:
+    # The corner outweighs any inverse worth having, and is too small to breed slow subnormals.
+    return np.eye(2 * p, k=-p) + np.diag(np.full(2 * p, 1e150))
 
 
 @functools.cache
 def _shares(count: int, dtype: np.dtype) -> Array:
     return np.full(count, 1 / count, dtype)
+
+
+def _allocate(like: Array, count: int) -> Array:
+    order: Any = "F" if like.shape[-1] <= _SMALL else "C"
+    return np.empty((count, *like.shape[1:]), like.dtype, order)
 
 
 def _eliminate_across_batch(G: Array) -> tuple[Array, Array]:
@@ -82,6 +83,26 @@ class NumPyBackend(Backend):
             return pairwise(combine, item, 0, count)
         return reduce_in_parallel(combine, item, count)
 
+    def map_problems(self, function: Callable[[Any], T], arrays: Any) -> T:
+        count, size = self.chunk_problems(arrays)
+        if count <= size:
+            return function(arrays)
+        # Each thread stores its own results while they are in its cache. Two problems show
+        # which results vary over the batch.
+        sample = function(part_of(arrays, 0, 2))
+        result = tree_map(lambda a: a if len(a) == 1 else _allocate(a, count), sample)
+
+        def chunk(i: int) -> None:
+            start, stop = count * i // chunks, count * (i + 1) // chunks
+            new = function(part_of(arrays, start, stop))
+            for whole, part in zip(leaves(result), leaves(new), strict=True):
+                if len(whole) != 1:
+                    whole[start:stop] = part
+
+        chunks = -(-count // size)
+        self.reduce(lambda a, b: None, chunk, chunks, arrays)
+        return result
+
     def repair(
         self, failed: Array, fix: Callable[[Any], T], arrays: Any, result: T, rounds: int = 1
     ) -> T:
@@ -90,29 +111,20 @@ class NumPyBackend(Backend):
         return super().repair(failed, fix, arrays, result)
 
     def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
-        first = parts[0][0]
-        batch = first.shape[:-2]
-        if batch:
-            batch = np.broadcast_shapes(*(array.shape[:-2] for part in parts for array in part))
-        start = int(constant)
-        n, width = first.shape[-2], start + sum([values.shape[-1] for values, _ in parts])
-        if width > 2 * _SMALL and first.strides[-1] == first.itemsize:
-            out = np.empty((*batch, n, width), first.dtype)
-        else:
-            out = np.empty((*batch, width, n), first.dtype).mT
-        out[..., :start] = 1
-        for values, origin in parts:
-            stop = start + values.shape[-1]
-            if out.flags.c_contiguous:
-                np.subtract(values, origin, out=out[..., start:stop])
-            else:
-                np.subtract(values.mT, origin.mT, out=out.mT[..., start:stop, :])
-            start = stop
-        return out
+        width = constant + sum([values.shape[-1] for values, _ in parts])
+        return numpy_products.columns(parts, int(constant), width)
+
+    def cross_products(
+        self, parts: Sequence[tuple[Array, Array]], weights: Array, start: int, *, constant: bool
+    ) -> tuple[Array, Array]:
+        if weights is None:
+            first = parts[0][0]
+            probe = self.probe(start, first.shape[-2], first)
+            return numpy_products.cross_products(parts, probe, int(constant))
+        return super().cross_products(parts, weights, start, constant=constant)
 
     def gram(self, A: Array) -> Array:
-        G = A.mT @ A
-        return np.asfortranarray(G) if G.ndim > 2 and _is_small_batch(G) else G
+        return A.mT @ A
 
     def matvec(self, A: Array, v: Array) -> Array:
         if v.ndim == 1:
@@ -128,14 +140,14 @@ class NumPyBackend(Backend):
             return _eliminate_across_batch(G)
         # NumPy cannot invert triangles, but [[G, I], [I, ∞I]] has the factor [[R', 0], [R⁻¹, ·]].
         p = G.shape[-1]
-        bordered = np.empty((*G.shape[:-2], 2 * p, 2 * p), G.dtype)
-        bordered[...] = (_border if p < _WIDE else _border.__wrapped__)(p, G.dtype)
+        bordered = np.empty((*G.shape[:-2], 2 * p, 2 * p))
+        bordered[...] = (_border if p < _WIDE else _border.__wrapped__)(p)
         bordered[..., :p, :p] = G
         try:
             L = np.linalg.cholesky(bordered)
         except np.linalg.LinAlgError:
             return _eliminate_across_batch(G) if G.ndim > 2 else (G * np.nan, G * np.nan)
-        return L[..., :p, :p].mT.copy(), L[..., p:, :p].copy()
+        return L[..., :p, :p].mT.astype(G.dtype), L[..., p:, :p].astype(G.dtype)
 
     def diagonal(self, A: Array) -> Array:
         return A.diagonal(0, -2, -1)
@@ -147,7 +159,7 @@ class NumPyBackend(Backend):
         return v @ _shares(v.shape[-1], v.dtype)
 
     def sum_squares(self, v: Array) -> Array:
-        if v.ndim == 1 or (v.strides[-1] == v.itemsize and v.size < v.shape[-1] ** 2):
+        if v.ndim == 1 or (v.strides[-1] == v.itemsize and (v.shape[-1] > 16 or v.size < 256)):
             return np.vecdot(v, v)
         return np.einsum("...i,...i->...", v, v)
 
@@ -163,6 +175,3 @@ class NumPyBackend(Backend):
     @functools.cache  # noqa: B019 (there is one instance)
     def _probes(self, dtype: np.dtype) -> Array:
         return super().probe(0, PROBE_PERIOD + CACHE.most_rows, np.empty(0, dtype))
-
-
-BACKEND = NumPyBackend(np)

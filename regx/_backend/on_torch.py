@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import array_api_compat.torch as xp
 import numpy as np
 import torch
 
@@ -86,6 +85,3 @@ class TorchBackend(Backend):
         R, failure = torch.linalg.cholesky_ex(G, upper=True)
         inverse = torch.linalg.solve_triangular(R, self.eye(G.shape[-1], G), upper=True)
         return R, torch.where(failure[..., None, None] == 0, inverse, torch.nan)
-
-
-BACKEND = TorchBackend(xp)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 PROBE_PERIOD = 8191
 """A prime whose square fits an int32."""
 
-_SUMMED_ROWS = 2048
+_SUMMED_ROWS = 256
 """The longest run of products that one matrix product is trusted to add up in sequence."""
 
 
@@ -27,12 +27,15 @@ class Backend(Blocking):
     mutable = True
     """Whether a caller can overwrite an array after passing it in."""
 
+    compiles = False
+    """Whether a `kernel` is compiled whole, with the branches that its data will not take."""
+
     # Arrays and devices
 
+    @np.errstate(all="ignore")
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         """Call a `kernel`."""
-        with np.errstate(all="ignore"):
-            return function(*args, **options)
+        return function(*args, **options)
 
     def asarray(self, values: Any, like: Array, dtype: Any = None) -> Array:
         """Numbers or an array, with the device and by default the dtype of `like`."""
@@ -105,11 +108,27 @@ class Backend(Blocking):
             return blocks[0]
         return xp.concat([xp.broadcast_to(b, (*rows, b.shape[-1])) for b in blocks], axis=-1)
 
+    def cross_products(
+        self, parts: Sequence[tuple[Array, Array]], weights: Array, start: int, *, constant: bool
+    ) -> tuple[Array, Array | None]:
+        """The weighted Gram matrix of these `columns`, and the parts' `marks` from row `start`."""
+        A = self.columns(parts, constant=constant)
+        marks = self.marks(A.mT, start)
+        if weights is not None:
+            A = A * self.xp.sqrt(weights)[..., None]
+        if marks is not None and constant:
+            marks = marks[..., 1:] if marks.shape[-1] > 1 else marks[..., :0]
+        return self.gram(A), marks
+
+    def marks(self, v: Array, start: int) -> Array | None:
+        """A fingerprint of each vector along the last axis, if it could be overwritten."""
+        return v @ self.probe(start, v.shape[-1], v) if self.mutable else None
+
     def gram(self, A: Array) -> Array:
         """A'A."""
         *batch, n, width = A.shape
         runs = n // _SUMMED_ROWS
-        if runs < 8 or width > _SUMMED_ROWS // 8:
+        if runs < 4 or width > _SUMMED_ROWS // 4:
             return A.mT @ A
         # A tall, narrow product occupies few of a GPU's cores, and its long sums lose digits.
         head = self.xp.reshape(A[..., : runs * _SUMMED_ROWS, :], (*batch, runs, -1, width))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, Backend, backend_for, backend_of
+from .._backend import Array, Backend, backend_for, backend_of, library_name
 
 _HOST = backend_for(np)
 _FLOAT64 = np.dtype(np.float64)
@@ -40,7 +40,7 @@ def _host_numbers(values: Any, name: str) -> np.ndarray:
 
 
 def _library_name(array: Array) -> str:
-    return backend_of(array).xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+    return library_name(backend_of(array).xp)
 
 
 def _mixed(first: str, a: Array, second: str, b: Array) -> TypeError:

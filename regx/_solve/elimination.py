@@ -63,12 +63,12 @@ def _intercept(shifted: Doubled, origin: Origin) -> Array:
     return dd.add(dd.total(terms), dd.lift(xp.broadcast_to(origin.y, terms.hi.shape[:-1]))).hi
 
 
-def eliminate(moments: Moments, origin: Origin, tolerance: float) -> Solution:
+def eliminate(moments: Moments, origin: Origin, tolerance: float, fit_tolerance: float) -> Solution:
     """Solve from `Doubled` moments, passing over each column that those to its left explain.
 
-    A column is explained, and a fit is exact, when what is left is at most `tolerance` times the
-    summed lengths of the terms involved. Those lengths are measured from zero, not the origin,
-    since that is where the data was rounded.
+    A column is explained when what is left of it is at most `tolerance` times the summed lengths
+    of the terms involved, and a fit is exact likewise by `fit_tolerance`. Those lengths are
+    measured from zero, not the origin, since that is where the data was rounded.
     """
     backend = backend_of(moments)
     xp, p = backend.xp, moments.xx.hi.shape[-1]
@@ -87,7 +87,7 @@ def eliminate(moments: Moments, origin: Origin, tolerance: float) -> Solution:
     root = xp.triu(swept.hi) / pivots
     inverse = ((backend.eye(p, root) - xp.tril(swept.hi, k=-1)) / pivots).mT
 
-    noise = tolerance * (y_length + xp.sum(xp.abs(shifted.hi) * lengths, axis=-1))
+    noise = fit_tolerance * (y_length + xp.sum(xp.abs(shifted.hi) * lengths, axis=-1))
     exact = squares.hi <= noise**2
     noise = xp.where(exact, noise, 0.0)
     coef, level = shifted.hi, xp.zeros_like(noise)

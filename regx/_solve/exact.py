@@ -14,7 +14,17 @@ from . import doubled as dd
 from .doubled import Doubled
 from .elimination import eliminate
 from .gram import Moments
-from .problem import Factor, Origin, Projection, Rows, Solution, prepend, readings, rounding
+from .problem import (
+    Factor,
+    Origin,
+    Projection,
+    Rows,
+    Solution,
+    epsilon,
+    prepend,
+    readings,
+    rounding,
+)
 
 _SLICES = 3
 """Three slices hold the digits of one number, so the remainder's rounding is in the second."""
@@ -112,6 +122,8 @@ def solve_exactly(rows: Rows, origin: Origin, *, intercept: bool) -> tuple[Facto
     backend = backend_of(rows)
     xp, narrow = backend.xp, rows.y.dtype
     scales, tolerance = _scales(rows, origin), rounding(rows.y)
+    # Residuals are what a fit is for, so only the rounding of arithmetic is discarded from them.
+    fit_tolerance = min(tolerance, 2 * epsilon(xp, narrow))
     with backend.widened(rows.y) as wide:
         scales, origin = tree_map(
             lambda a: a if a.dtype == xp.bool else xp.astype(a, wide), (scales, origin)
@@ -126,5 +138,5 @@ def solve_exactly(rows: Rows, origin: Origin, *, intercept: bool) -> tuple[Facto
             lambda a, b: Moments(*map(dd.add, a, b)),
             _BLOCK_ROWS[dd.digits(origin.y)],
         )
-        solved = _unscale(eliminate(moments, origin, tolerance), scales)
+        solved = _unscale(eliminate(moments, origin, tolerance, fit_tolerance), scales)
         return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, narrow), solved)

@@ -8,7 +8,10 @@ from .._backend import Array, backend_of
 from .problem import Origin, Rows, Solution, design, factor_of, left_out, projection_of, readings
 
 _SAMPLED_ROWS = 16
-"""The mean of this many rows lies close enough to the middle of the data to serve as origin."""
+"""The mean of this many rows lies close enough to the middle of the data to serve as origin.
+
+As a power of two, it leaves dummies and counts with few digits, so their products sum exactly.
+"""
 
 
 class Moments(NamedTuple):
@@ -34,8 +37,10 @@ def find_origin(rows: Rows, include: Array | None, *, intercept: bool) -> Origin
 
         x, y = backend.sum_rows(weighted, rows, rows.axis)
     elif intercept:
-        step = max(1, rows.y.shape[-1] // _SAMPLED_ROWS)
-        x, y = backend.mean(rows.X[..., ::step, :].mT), backend.mean(rows.y[..., ::step])
+        n = rows.y.shape[-1]
+        count = min(_SAMPLED_ROWS, 2 ** (n.bit_length() - 1))
+        sample = slice(0, n // count * count, n // count)
+        x, y = backend.mean(rows.X[..., sample, :].mT), backend.mean(rows.y[..., sample])
     else:
         x, y = xp.zeros_like(rows.X[..., 0, :]), xp.zeros_like(rows.y[..., 0])
     return Origin(x if include is None else xp.where(include, x, 0.0), y, include)
@@ -44,29 +49,25 @@ def find_origin(rows: Rows, include: Array | None, *, intercept: bool) -> Origin
 def block_moments(
     block: Rows, start: int, origin: Origin, *, intercept: bool
 ) -> tuple[Moments, tuple[Array, Array] | None]:
-    """The moments of a block of rows, and the probe's products with its columns and with y."""
+    """The moments of a block of rows, and the fingerprints of its X and y."""
     backend = backend_of(block)
     xp = backend.xp
     X, y = readings(block, origin)
-    w = block.weights
-    probe = backend.probe(start, y.shape[-1], y) if backend.mutable else None
+    w, parts = block.weights, [(X, origin.x[..., None, :])]
 
     owners = [X.shape, origin.x.shape, *([] if w is None else [w.shape])]
     if any(m != 1 and all(s[i] == 1 for s in owners) for i, m in enumerate(y.shape[:-1])):
+        xx, x_marks = backend.cross_products(parts, w, start, constant=intercept)
         D, y = design(X, origin, intercept=intercept), y - origin.y[..., None]
-        marks = None if probe is None else (probe @ D, y @ probe)
+        marks = None if x_marks is None else (x_marks, backend.marks(y, start))
         if w is not None:
             D, y = D * xp.sqrt(w)[..., None], y * xp.sqrt(w)
-        return Moments(backend.gram(D), backend.matvec(D.mT, y), backend.sum_squares(y)), marks
+        return Moments(xx, backend.matvec(D.mT, y), backend.sum_squares(y)), marks
 
     # Each response has a design of its own, so one product gives all three moments.
-    parts = [(X, origin.x[..., None, :]), (y[..., None], origin.y[..., None, None])]
-    A = backend.columns(parts, constant=intercept)
-    marks = None
-    if probe is not None:
-        mark = probe @ A
-        marks = mark[..., :-1], mark[..., -1]
-    G = backend.gram(A if w is None else A * xp.sqrt(w)[..., None])
+    parts.append((y[..., None], origin.y[..., None, None]))
+    G, mark = backend.cross_products(parts, w, start, constant=intercept)
+    marks = None if mark is None else (mark[..., :-1], mark[..., -1])
     return Moments(G[..., :-1, :-1], G[..., :-1, -1], G[..., -1, -1]), marks
 
 

@@ -16,6 +16,9 @@ from .problem import Solution, epsilon, prepend, rounding, slopes, with_first
 GRAM_LOSS = 2.0**10
 """The Gram tier errs by κ²ε in the variances and by (T/‖e‖)²ε in SSE. It may lose three digits."""
 
+_UNCENTRED_LOSS = 2.0**6
+"""Without centring the products tend to share a sign, and their errors to add up."""
+
 _CORRECTED_INFLATION = 2.0**24
 """The second tier errs by κε in the variances: here twelve digits are left in float64."""
 
@@ -80,7 +83,7 @@ def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> 
     resolved = (_SHARE_OF_STD_ERR / epsilon(xp, squares.dtype)) ** 2 / n
     factor = inflation <= limit
     projection = (
-        (loss <= GRAM_LOSS)
+        (loss <= (GRAM_LOSS if intercept else _UNCENTRED_LOSS))
         & (loss * inflation <= resolved)
         & (inflation**2 * y_squares <= _NORMWISE_LOSS**2 * (terms + scaled_norm))
     )

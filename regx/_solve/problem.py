@@ -109,10 +109,10 @@ def rounding(like: Array) -> float:
     """The relative error that a value may carry and still count as an exact combination.
 
     A float32 column computed from others is off by under one spacing of the terms. float64 data
-    has often been through text with 15 digits, which adds about four more.
+    has often been through text with 15 digits, whose error has a root mean square of up to 13.
     """
     eps = epsilon(namespace(like), like.dtype)
-    return eps if eps > 1e-10 else 5 * eps
+    return eps if eps > 1e-10 else 14 * eps
 
 
 def readings(rows: Rows, origin: Origin) -> tuple[Array, Array]:

@@ -50,13 +50,12 @@ def unchanged(rows: Rows, origin: Origin, marks: tuple[Array, Array]) -> Array:
     """Whether X and y still have the fingerprint that they had when they were solved."""
     backend = backend_of(rows)
     xp, n = backend.xp, rows.y.shape[-1]
-    intercept = marks[0].shape[-1] > origin.x.shape[-1]
 
     def measure(block: Rows, start: Any) -> tuple[Any, Any]:
         X, y = readings(block, origin)
-        D, y = design(X, origin, intercept=intercept), y - origin.y[..., None]
-        probe = backend.probe(start, y.shape[-1], y)
-        return (probe @ D, y @ probe), (xp.max(xp.abs(D), axis=-2), xp.max(xp.abs(y), axis=-1))
+        vectors = design(X, origin, intercept=False).mT, y - origin.y[..., None]
+        sums = tuple(backend.marks(v, start) for v in vectors)
+        return sums, tuple(xp.max(xp.abs(v), axis=-1) for v in vectors)
 
     def combine(a: Any, b: Any) -> Any:
         return tree_map(xp.add, a[0], b[0]), tree_map(xp.maximum, a[1], b[1])

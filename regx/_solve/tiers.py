@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-from .._backend import Array, backend_of, kernel, select
+from .._backend import Array, backend_of, kernel, leaves, select
 from . import guards
 from .correction import at_once, reorthogonalise, reproject
 from .exact import solve_exactly
@@ -83,16 +83,17 @@ def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
     return backend.repair(needed, _third_tier, arrays_, solution, rounds=4)
 
 
-def _solve(arrays: tuple[Rows, Array | None], intercept: bool) -> Solved:
+def _solve(arrays: tuple[Rows, Array | None], intercept: bool, escalate: bool) -> Solved:
     rows = arrays[0]
     backend = backend_of(rows)
     if rows.axis:
         solved, evidence = backend.map_problems(lambda some: _first_tier(some, intercept), arrays)
     else:
         solved, evidence = _first_tier(arrays, intercept)
-    solution = backend.repair(
-        ~solved.routine, _escalate, (rows, solved.solution, evidence), solved.solution, rounds=8
-    )
+    solution = solved.solution
+    if escalate:
+        state = (rows, solution, evidence)
+        solution = backend.repair(~solved.routine, _escalate, state, solution, rounds=8)
     if not intercept:
         solution = solution._replace(centre=find_centre(rows, solution))
     return Solved(solution, solved.routine, solved.marks)
@@ -108,11 +109,23 @@ def _smooth(solved: Solved, rows: Rows, include: Array | None) -> Solved:
 
 
 @kernel
-def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
-    """Solve least-squares problems, using only the columns where `include` (..., k) is true."""
+def _differentiable(
+    rows: Rows, include: Array | None, *, intercept: bool, escalate: bool
+) -> Solved:
     backend = backend_of(rows)
 
     def values(*arrays: object) -> Solved:
-        return backend.batched(lambda arrays: _solve(arrays, intercept), arrays)
+        return backend.batched(lambda arrays: _solve(arrays, intercept, escalate), arrays)
 
     return backend.with_derivative(values, _smooth, rows, include)
+
+
+def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
+    """Solve least-squares problems, using only the columns where `include` (..., k) is true."""
+    backend = backend_of(rows)
+    if backend.compiles and all(map(backend.readable, leaves((rows, include)))):
+        # The later tiers take seconds to compile, so wait for data that needs them.
+        solved = _differentiable(rows, include, intercept=intercept, escalate=False)
+        if backend.readable(solved.routine) and backend.all(solved.routine):
+            return solved
+    return _differentiable(rows, include, intercept=intercept, escalate=True)

@@ -1,0 +1,51 @@
+"""One NumPy fit with standard errors, p-values, F and R², beside the libraries that give them."""
+
+import numpy as np
+
+from . import peers
+from .data import agree, inference, problem, size
+from .harness import Row, best_time, peak_bytes
+
+PEERS = (peers.polars_ds, peers.statsmodels, peers.statgpu, peers.pystatistics)
+
+
+def least_time(X):
+    """The time of one read of X or, if longer, of the flops in X'X at the best rate seen here."""
+    square = np.ones((1500, 1500), X.dtype)
+    rate = 2 * 1500**3 / best_time(lambda: square @ square, 0.2)
+    flat = X.ravel("K")
+    return max(best_time(lambda: flat @ flat, 0.2), X.size * X.shape[1] / rate)
+
+
+def beside(work, X, y, targets, rtol=1e-6):
+    """A row for the fastest of the peers in `targets`, and for others that have a higher target."""
+    ours, answer = best_time(lambda: inference(X, y)), inference(X, y)[0]
+    note = f"extra memory {peak_bytes(lambda: inference(X, y)) / X.nbytes:.1%} of X"
+    note = f"{note}; {least_time(X) / ours:.0%} of the machine's limit" if X.size > 1e6 else ""
+    rows = []
+    for peer, target in targets.items():
+        fit, name = peer(X, y), peer.__name__.replace("_", "-")
+        rows.append(
+            Row(work, ours, name, best_time(fit), target, "s", agree(answer, fit(), rtol), note)
+        )
+    fastest = min(rows, key=lambda row: row.theirs)
+    return [row for row in rows if row is fastest or (row.target or 0) > (fastest.target or 0)]
+
+
+def run(quick=False):
+    large = 100_000 if quick else 1_000_000
+    yield from beside(size(200, 4), *problem(200, 4), dict.fromkeys(PEERS, 1))
+    for n, k in [(10_000, 20), (large, 10), (large * 3 // 10, 33)]:
+        yield from beside(size(n, k), *problem(n, k), dict.fromkeys(PEERS, 2))
+    for n, k in [(large, 50), (large // 10, 500)]:
+        targets = dict.fromkeys(PEERS[:1] if quick else PEERS, 2) | {peers.statsmodels: 10}
+        yield from beside(size(n, k), *problem(n, k), targets)
+
+    work, fastest = size(large, 50), {peers.polars_ds: 2}
+    yield from beside(f"{work}, Fortran order", *problem(large, 50, order="F"), fastest)
+    yield from beside(f"{work}, float32", *problem(large, 50, dtype=np.float32), fastest, 1e-2)
+    hard = {peers.statsmodels: 4}
+    yield from beside(f"{work}, correlations 0.999", *problem(large, 50, correlation=0.999), hard)
+    yield from beside(f"{work}, R² = 1 − 1e-12", *problem(large, 50, noise=7e-6), hard)
+    exact = problem(large, 50, correlation=1 - 1e-10)
+    yield from beside(f"{work}, correlations 1 − 1e-10", *exact, {peers.statsmodels: 1}, 1e-3)

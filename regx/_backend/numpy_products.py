@@ -1,0 +1,79 @@
+"""NumPy's passes over a block of rows, whose speed depends on the order of elements in memory.
+
+A NumPy operation is fast when its innermost loop is long, so narrow blocks are stored column by
+column, and batches of small matrices with the batch varying fastest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .records import Array
+
+Parts = Sequence[tuple[Array, Array]]
+
+_NARROW = 32
+"""Up to this width, transposing a block costs less than looping over its short rows."""
+
+_FEW_COLUMNS = 5
+"""Up to this width, a dot product for each pair of columns beats a matrix product per problem."""
+
+_TILE = 4
+"""BLAS multiplies in tiles. Eight columns take little over half the time of seven."""
+
+
+def _batch(parts: Parts) -> tuple[int, ...]:
+    shapes = {array.shape[:-2] for part in parts for array in part}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _fill(out: Array, parts: Parts, start: int) -> Array:
+    by_rows = out.strides[-1] == out.itemsize
+    for values, origin in parts:
+        target = out[..., start : start + values.shape[-1]]
+        if by_rows:
+            np.subtract(values, origin, out=target)
+        else:
+            np.subtract(values.mT, origin.mT, out=target.mT)
+        start += values.shape[-1]
+    return out
+
+
+def columns(parts: Parts, lead: int, width: int) -> Array:
+    """A block of this width that starts with `lead` columns of ones and the shifted parts."""
+    first = parts[0][0]
+    batch, n = _batch(parts), first.shape[-2]
+    if width > _NARROW and first.strides[-1] == first.itemsize:
+        out = np.empty((*batch, n, width), first.dtype)
+    else:
+        out = np.empty((*batch, width, n), first.dtype).mT
+    out[..., :lead] = 1
+    return _fill(out, parts, lead)
+
+
+def _by_pairs(parts: Parts, probe: Array, lead: int, width: int) -> tuple[Array, Array]:
+    batch, n, dtype = _batch(parts), len(probe), probe.dtype
+    A = np.empty((width, *batch, n), dtype)
+    _fill(np.moveaxis(A, 0, -1), parts, 0)
+    sums, marks = (np.stack([np.ones_like(probe), probe]) @ A.reshape(-1, n).T).reshape(
+        2, width, *batch
+    )
+    G = np.empty((lead + width, lead + width, *batch), dtype)
+    G[:lead, lead:], G[lead:, :lead], G[:lead, :lead] = sums, sums[:, None], n
+    for i in range(width):
+        G[lead + i :, lead + i] = G[lead + i, lead + i :] = np.vecdot(A[i], A[i:])
+    return np.moveaxis(G, (0, 1), (-2, -1)), np.moveaxis(marks, 0, -1)
+
+
+def cross_products(parts: Parts, probe: Array, lead: int) -> tuple[Array, Array]:
+    """The unweighted `Backend.cross_products`. The probe rides in the padding of the last tile."""
+    first = parts[0][0]
+    used = lead + sum([values.shape[-1] for values, _ in parts])
+    if used - lead <= _FEW_COLUMNS and first.ndim > 2 and len(first) >= 32:
+        return _by_pairs(parts, probe, lead, used - lead)
+    A = columns(parts, lead, (used // _TILE + 1) * _TILE)
+    A[..., used:] = probe[:, None]
+    G = A.mT @ A
+    return G[..., :used, :used], G[..., used, lead:used]
