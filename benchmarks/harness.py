@@ -30,8 +30,8 @@ def best_time(function, budget=1.0, least=3):
     """The best seconds per call after a warm-up, over `least` calls or `budget` seconds of them."""
     function()
     gc.collect()
-    times = []
-    while len(times) < least or sum(times) < budget:
+    times, deadline = [], time.perf_counter() + budget
+    while len(times) < least or time.perf_counter() < deadline:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)

@@ -4,12 +4,14 @@ from .blocks import select
 from .dispatch import backend_for, backend_of, kernel, library_name, namespace
 from .portable import Backend
 from .records import Array, leaves, record, static, tree_map
+from .threads import borrow_cores
 
 __all__ = [
     "Array",
     "Backend",
     "backend_for",
     "backend_of",
+    "borrow_cores",
     "kernel",
     "leaves",
     "library_name",

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -13,18 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .jax_algebra import FusedAlgebra
 from .jax_blocks import CompiledBlocking
-from .portable import Backend
 from .records import Array, register_records, tree_map
 
 T = TypeVar("T")
-
-_UNROLLED = 8
-"""Up to this order, a batch of matrices is handled entry by entry in one fused loop."""
-
-
-def _is_small_batch(matrices: Array) -> bool:
-    return 0 < matrices.shape[-1] <= _UNROLLED and math.prod(matrices.shape[:-2]) >= 32
 
 
 @functools.cache
@@ -38,7 +29,7 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
     return jax.jit(at_full_precision, static_argnames=options)
 
 
-class JaxBackend(CompiledBlocking, Backend):
+class JaxBackend(CompiledBlocking, FusedAlgebra):
     mutable = False
     compiles = True
 
@@ -96,27 +87,6 @@ class JaxBackend(CompiledBlocking, Backend):
             return tree_map(lambda a, has: a if has else a[0], result, varies), varies
 
         return mapped(arrays)
-
-    def gram(self, A: Array) -> Array:
-        n, width = A.shape[-2:]
-        if not _is_small_batch(A) or n > 256:
-            return super().gram(A)
-        # One reduction with an accumulator for each entry is four times as fast as small products.
-        pairs = [(i, j) for i in range(width) for j in range(i, width)]
-        sums = jax.lax.reduce(
-            [A[..., i] * A[..., j] for i, j in pairs],
-            [np.zeros((), A.dtype)] * len(pairs),
-            lambda a, b: list(map(operator.add, a, b)),
-            (A.ndim - 2,),
-        )
-        entry = dict(zip(pairs, sums, strict=True))
-        flat = [entry[min(i, j), max(i, j)] for i in range(width) for j in range(width)]
-        return jnp.stack(flat, axis=-1).reshape(*A.shape[:-2], width, width)
-
-    def cholesky(self, G: Array) -> tuple[Array, Array]:
-        R = jax.lax.linalg.cholesky(G, symmetrize_input=False).mT
-        identity = jnp.broadcast_to(self.eye(G.shape[-1], G), G.shape)
-        return R, jax.lax.linalg.triangular_solve(R, identity, left_side=True, lower=False)
 
 
 register_records(jax.tree_util.register_dataclass)

@@ -83,6 +83,24 @@ class NumPyBackend(Backend):
             return pairwise(combine, item, 0, count)
         return reduce_in_parallel(combine, item, count)
 
+    def map_rows(self, function: Callable[[Any], T], arrays: Any, axis: int) -> T:
+        n, rows = self.block_rows(arrays, axis, None)
+        if n <= rows:
+            return function(arrays)
+        # Each block is stored at once, so the result is never held twice. Two rows show its form.
+        batch = (slice(None),) * axis
+        sample = function(tree_map(lambda a: a[(*batch, slice(2))], arrays))
+        result = tree_map(
+            lambda a: np.empty((*a.shape[:axis], n, *a.shape[axis + 1 :]), a.dtype), sample
+        )
+
+        def store(block: Any, start: int) -> None:
+            for whole, part in zip(leaves(result), leaves(function(block)), strict=True):
+                whole[(*batch, slice(start, start + part.shape[axis]))] = part
+
+        self.sum_rows(store, arrays, axis, lambda a, b: None)
+        return result
+
     def map_problems(self, function: Callable[[Any], T], arrays: Any) -> T:
         count, size = self.chunk_problems(arrays)
         if count <= size:

@@ -138,6 +138,10 @@ class Backend(Blocking):
             total = total + tail.mT @ tail
         return total
 
+    def matmul(self, A: Array, B: Array) -> Array:
+        """The product of matrices that may be small."""
+        return A @ B
+
     def matvec(self, A: Array, v: Array) -> Array:
         """The product of matrices `(..., r, c)` and vectors `(..., c)`."""
         if A.ndim > v.ndim + 1:

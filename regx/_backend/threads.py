@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,8 +24,25 @@ _cores = threading.Lock()
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
+def _blas(scipy_is_loaded: bool) -> ThreadpoolController:
+    """The BLAS libraries in the process. SciPy, which JAX calls, brings one of its own."""
     return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def borrow_cores() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield the number of threads that it would have used."""
+    # The setting is global, so only one caller at a time may lower and restore it.
+    if not _cores.acquire(blocking=False):
+        yield 1
+        return
+    try:
+        blas = _blas("scipy.linalg" in sys.modules)
+        workers = min((library.num_threads for library in blas.lib_controllers), default=1)
+        with blas.limit(limits=1):
+            yield workers
+    finally:
+        _cores.release()
 
 
 def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], count: int) -> T:
@@ -33,14 +52,10 @@ def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], c
     def group(g: int) -> T:
         return pairwise(combine, item, g * count // groups, (g + 1) * count // groups)
 
-    # The BLAS thread count is global, so only one call at a time may lower and restore it.
-    if not _cores.acquire(blocking=False):
-        return pairwise(combine, group, 0, groups)
-    try:
-        workers = min((library.num_threads for library in _blas().lib_controllers), default=1)
-        with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
+    with borrow_cores() as workers:
+        if workers == 1:
+            return pairwise(combine, group, 0, groups)
+        with ThreadPoolExecutor(workers) as pool:
             # NumPy keeps its floating-point error settings in the context.
             sums = [pool.submit(contextvars.copy_context().run, group, g) for g in range(groups)]
             return pairwise(combine, lambda g: sums[g].result(), 0, groups)
-    finally:
-        _cores.release()

@@ -437,7 +437,7 @@ class Fit:
     def _rows(self) -> Rows:
         """The data, after checking that the caller has not written over it."""
         if self._marks is not None:
-            same = rowwise.unchanged(self._data, self._estimate.solution.origin, self._marks)
+            same = rowwise.unchanged(self._data, self._estimate.solution, self._marks)
             if backend_of(same).readable(same) and not same:
                 raise RuntimeError(
                     "X or y was changed after the fit, and this result needs the original rows. "

@@ -78,6 +78,8 @@ def eliminate(moments: Moments, origin: Origin, tolerance: float, fit_tolerance:
         y_length = y_length + lengths[..., 0] * xp.abs(origin.y)
         lengths = lengths + lengths[..., :1] * xp.abs(prepend(0.0, origin.x))
 
+    yy = tree_map(lambda part: xp.broadcast_to(part, moments.xy.hi.shape[:-1]), moments.yy)
+    moments = moments._replace(yy=yy)
     state = _Sweep(moments, xp.zeros_like(moments.xy.hi), xp.zeros_like(lengths, dtype=xp.bool))
     if p:
         state = backend.loop(p, lambda j, state: _sweep(j, state, lengths, tolerance), state)

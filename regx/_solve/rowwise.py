@@ -5,7 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from .._backend import Array, backend_of, kernel, tree_map
-from .problem import Origin, Rows, Solution, design, epsilon, left_out, prepend, readings, rounding
+from .problem import (
+    Origin,
+    Rows,
+    Solution,
+    design,
+    epsilon,
+    left_out,
+    prepend,
+    readings,
+    rounding,
+    slopes,
+)
 
 
 def design_rows(X: Array, solution: Solution) -> Array:
@@ -45,26 +56,36 @@ def estimable(D: Array, solution: Solution) -> Array:
     return ~xp.any((xp.abs(D - Q @ root) > slack) & dependent[..., None, :], axis=-1)
 
 
+def _shifted_vectors(block: Rows, origin: Origin) -> tuple[Array, Array]:
+    X, y = readings(block, origin)
+    return design(X, origin, intercept=False).mT, y - origin.y[..., None]
+
+
 @kernel
-def unchanged(rows: Rows, origin: Origin, marks: tuple[Array, Array]) -> Array:
+def unchanged(rows: Rows, solution: Solution, marks: tuple[Array, Array]) -> Array:
     """Whether X and y still have the fingerprint that they had when they were solved."""
     backend = backend_of(rows)
-    xp, n = backend.xp, rows.y.shape[-1]
+    xp, origin = backend.xp, solution.origin
 
-    def measure(block: Rows, start: Any) -> tuple[Any, Any]:
-        X, y = readings(block, origin)
-        vectors = design(X, origin, intercept=False).mT, y - origin.y[..., None]
-        sums = tuple(backend.marks(v, start) for v in vectors)
-        return sums, tuple(xp.max(xp.abs(v), axis=-1) for v in vectors)
+    def measure(block: Rows, start: Any) -> tuple[Array, ...]:
+        return tuple(backend.marks(v, start) for v in _shifted_vectors(block, origin))
 
-    def combine(a: Any, b: Any) -> Any:
-        return tree_map(xp.add, a[0], b[0]), tree_map(xp.maximum, a[1], b[1])
+    def lengths(block: Rows, _: Any) -> tuple[Array, ...]:
+        return tuple(map(backend.norm, _shifted_vectors(block, origin)))
 
-    def same(now: Array, peak: Array, then: Array) -> Array:
+    if rows.weights is None and origin.include is None:
+        fit = solution.projection
+        x_size = slopes(backend.norm(solution.factor.root.mT), intercept=solution.intercept)
+        # What is taken for rounding error has been left out of the solution.
+        x_size = x_size + rounding(x_size) * rows.y.shape[-1] ** 0.5 * xp.abs(origin.x)
+        sizes = x_size, backend.norm(fit.effects) + fit.residual + fit.noise
+    else:
+        sizes = backend.sum_rows(lengths, rows, rows.axis, lambda a, b: tree_map(xp.hypot, a, b))
+
+    def same(now: Array, then: Array, size: Array) -> Array:
         # The order of the additions may differ, and their errors grow as a random walk.
-        slack = 16 * epsilon(xp, now.dtype) * n**0.5 * peak
-        return xp.all((xp.abs(now - then) <= slack) & xp.isfinite(now) | ~xp.isfinite(then))
+        moved = xp.abs(now - then) > 64 * epsilon(xp, now.dtype) * size
+        return ~xp.any((moved | ~xp.isfinite(now)) & xp.isfinite(then))
 
-    sums, peaks = backend.sum_rows(measure, rows, rows.axis, combine)
-    same_x, same_y = map(same, sums, peaks, marks)
+    same_x, same_y = map(same, backend.sum_rows(measure, rows, rows.axis), marks, sizes)
     return same_x & same_y

@@ -61,7 +61,10 @@ def test_nist_anova(eager, one_way_problems):
 
 def test_nist_anova_with_a_full_set_of_dummies(one_way_problems):
     for name, (dummies, y, expected) in one_way_problems.items():
-        assert digits(regx.ols(dummies, y, intercept=False).f_stat, expected) >= 12.5, name
+        # With no intercept, y cannot be centred, and doubled precision has to carry its square.
+        error = 3e-13 + 100 * (np.finfo(float).eps * y.mean() / y.std()) ** 2
+        fit = regx.ols(dummies, y, intercept=False)
+        assert fit.f_stat == pytest.approx(expected, rel=error), name
 
 
 @pytest.mark.parametrize("noise", [1e-9, 1e-3, 1e3])

@@ -1,0 +1,90 @@
+"""JAX's linear algebra. Small matrices are handled entry by entry, which the compiler fuses.
+
+Under `vmap` that becomes a few loops over the batch, in place of a library call for each matrix.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .portable import Backend
+from .records import Array
+
+_UNROLLED = 8
+"""The largest order that is handled entry by entry."""
+
+_SHARED_LAPACK_WORK = 200_000
+"""From this many operations, jaxlib on a CPU shares a batch among its threads and waits for them
+on one of those threads, so two calls at once can wait for ever."""
+
+
+def _is_short(length: int) -> bool:
+    return 0 < length <= _UNROLLED
+
+
+def _total(terms: Any) -> Array:
+    return functools.reduce(operator.add, terms)
+
+
+def _lapack_cholesky(G: Array) -> tuple[Array, Array]:
+    R = lax.linalg.cholesky(G, symmetrize_input=False).mT
+    identity = jnp.broadcast_to(jnp.eye(G.shape[-1], dtype=G.dtype), G.shape)
+    return R, lax.linalg.triangular_solve(R, identity, left_side=True, lower=False)
+
+
+class FusedAlgebra(Backend):
+    """The part of JAX's backend that multiplies and factorises."""
+
+    def gram(self, A: Array) -> Array:
+        n, width = A.shape[-2:]
+        if not _is_short(width) or math.prod(A.shape[:-2]) < 32 or n > 256:
+            return super().gram(A)
+        # One reduction with an accumulator for each entry is four times as fast as small products.
+        pairs = [(i, j) for i in range(width) for j in range(i, width)]
+        sums = lax.reduce(
+            [A[..., i] * A[..., j] for i, j in pairs],
+            [np.zeros((), A.dtype)] * len(pairs),
+            lambda a, b: list(map(operator.add, a, b)),
+            (A.ndim - 2,),
+        )
+        upper = dict(zip(pairs, sums, strict=True))
+        flat = [upper[min(i, j), max(i, j)] for i in range(width) for j in range(width)]
+        return jnp.stack(flat, axis=-1).reshape(*A.shape[:-2], width, width)
+
+    def matvec(self, A: Array, v: Array) -> Array:
+        if _is_short(A.shape[-1]):
+            return _total(A[..., j] * v[..., j, None] for j in range(A.shape[-1]))
+        return super().matvec(A, v)
+
+    def matmul(self, A: Array, B: Array) -> Array:
+        if _is_short(A.shape[-1]) and _is_short(A.shape[-2]) and _is_short(B.shape[-1]):
+            return _total(A[..., j, None] * B[..., j, None, :] for j in range(A.shape[-1]))
+        return A @ B
+
+    def sum_squares(self, v: Array) -> Array:
+        if _is_short(v.shape[-1]):
+            return _total(v[..., j] ** 2 for j in range(v.shape[-1]))
+        return super().sum_squares(v)
+
+    def diagonal(self, A: Array) -> Array:
+        p = A.shape[-1]
+        return A.reshape(*A.shape[:-2], p * p)[..., :: p + 1]
+
+    def cholesky(self, G: Array) -> tuple[Array, Array]:
+        *batch, p, _ = G.shape
+        count, most = math.prod(batch), max(1, (_SHARED_LAPACK_WORK - 1) // max(p, 1) ** 3)
+        if count <= most or jax.default_backend() != "cpu":
+            return _lapack_cholesky(G)
+        slices = -(-count // most)
+        size = -(-count // slices)
+        flat = jnp.pad(G.reshape(count, p, p), ((0, slices * size - count), (0, 0), (0, 0)))
+        both = lax.map(_lapack_cholesky, flat.reshape(slices, size, p, p))
+        return jax.tree.map(lambda a: a.reshape(-1, p, p)[:count].reshape(G.shape), both)
