@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 from tqdm import tqdm
 
+from .lapack import one_blas_thread
 from .plan import Fold, Plan, compiled, plan, size_of
 from .program import Call, Program, settings, trace
 from .streams import halves, stream
@@ -164,7 +165,7 @@ def replicate(
         require_memory(program.code.outputs, reps, f"{reps:,} draws", "Ask for fewer")
         result = jax.tree.map(lambda x: np.empty((reps, *x.shape), x.dtype), program.code.outputs)
     blocks = engine.blocks(program, stream(seed), 0, reps, fold)
-    with engine.bar(reps) as bar:
+    with engine.bar(reps) as bar, one_blas_thread():
         for count, new in blocks:
             if fold:
                 result = fold.merge(result, new) if done else new

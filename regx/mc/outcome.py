@@ -6,12 +6,14 @@ import platform
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
+
+import regx
 
 from . import scenarios
 from .moments import MOMENTS, Moments, moments_of
@@ -21,7 +23,7 @@ from .streams import stream
 
 def library_versions() -> dict[str, str]:
     """The versions of Python and of the libraries on which draws depend."""
-    libraries = {name: metadata.version(name) for name in ("regx-stats", "jax", "jaxlib", "numpy")}
+    libraries = {library.__name__: library.__version__ for library in (regx, jax, jaxlib, np)}
     return {"python": platform.python_version(), **libraries}
 
 

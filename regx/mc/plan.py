@@ -19,6 +19,7 @@ from jax.extend.core import jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .bits import materialised
+from .lapack import call_in_slices
 from .program import KEY_WORDS, Code, settings
 from .streams import key_words
 
@@ -125,12 +126,15 @@ def _share(plan: Plan, device: Any, inputs: Any, stream: Array, first: Array, co
     """One device's part of `count` replicates: `(steps, 1, chunk, ...)` draws, or a summary."""
     code, fold, devices, chunk, steps, _ = plan
     stride = chunk * len(devices)
+    evaluate = jax.vmap(code.evaluate, (0, None))
+    if devices[0].platform == "cpu":
+        evaluate = functools.partial(call_in_slices, evaluate)
 
     def step(i: Array, state: Any) -> Any:
         start = i * stride + jnp.uint32(device) * chunk
         offsets = start + lax.iota(np.uint32, chunk)
         words = materialised(lambda offsets: key_words(stream, first, offsets), offsets)
-        outputs = jax.vmap(code.evaluate, (0, None))(words, inputs)
+        outputs = evaluate(words, inputs)
         if fold:
             return fold.merge(state, fold.summarise(outputs, offsets < count))
         return jax.tree.map(

@@ -116,5 +116,5 @@ def plot_p_values(study: Study, *p_values: str, up_to: float = 1, ax: Axes | Non
     band = _BAND * np.sqrt(levels * (1 - levels) / fewest)
     axes.fill_between(levels, -band, band, color="grey", alpha=0.25, linewidth=0)
     axes.set(xlabel="nominal size", ylabel="actual − nominal size", xlim=(0, up_to))
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="upper right")
     return axes

@@ -1,0 +1,41 @@
+import math
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import threadpoolctl
+
+from regx import mc
+from regx.mc import lapack
+
+
+def factorisations(X):
+    gram = X.mT @ X
+    inside_a_loop = jax.lax.fori_loop(0, 2, lambda _, A: jnp.linalg.inv(A), gram)
+    return jnp.linalg.cholesky(gram), jnp.linalg.qr(X), inside_a_loop
+
+
+def test_slices_give_the_same_answers_and_are_too_small_to_share():
+    X = np.random.default_rng(0).standard_normal((6, 7, 40, 25))
+    lowered = jax.jit(lambda X: lapack.call_in_slices(factorisations, X)).trace(X)
+    text = lowered.lower(lowering_platforms=("cpu",)).as_text()
+    shapes = re.findall(r"custom_call @lapack.* : \(tensor<([\dx]+)xf64>", text)
+    assert len(shapes) >= 5
+    for shape in shapes:
+        *batch, m, n = map(int, shape.split("x"))
+        assert math.prod(batch) == 1 or math.prod(batch) * m * n * n < 200_000
+    gram = X.mT @ X
+    expected = np.linalg.cholesky(gram), *np.linalg.qr(X), gram
+    for actual, wanted in zip(jax.tree.leaves(lowered.lower().compile()(X)), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-10)
+
+
+def test_blas_threads_are_restored():
+    lapack._blas()
+    before = threadpoolctl.threadpool_info()
+    with lapack.one_blas_thread():
+        mc.simulate(mc.uniform, 1)
+        blas = [info for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas"]
+        assert {info["num_threads"] for info in blas} <= {1}
+    assert threadpoolctl.threadpool_info() == before
