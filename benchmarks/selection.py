@@ -46,12 +46,14 @@ def in_r(X, y, work, answer="0"):
 
 
 def sparse(n, k, correlation=0.0):
-    """Five true predictors, spread among k whose neighbours have this correlation."""
+    """k predictors whose neighbours have this correlation. The five true ones come first, which
+    suits leaps: it is several times slower when they are spread out.
+    """
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n, k))
     for j in range(1, k if correlation else 0):
         X[:, j] = correlation * X[:, j - 1] + (1 - correlation**2) ** 0.5 * X[:, j]
-    return X, X[:, :: k // 5][:, :5].sum(axis=1) + rng.normal(size=n)
+    return X, X[:, :5].sum(axis=1) + rng.normal(size=n)
 
 
 def forward(n, k):
@@ -117,11 +119,11 @@ def wide(n, k):
 
 def run(quick=False):
     yield from forward(2000 if quick else 10_000, 100)
-    k = 28 if quick else 40
+    k = 32 if quick else 40
     for correlation in (0, 0.8):
-        for most in (8, k):
-            yield subsets(k, correlation, most, None if quick else 2)
+        yield subsets(k, correlation, k, None if quick else 2)
     if not quick:
+        yield subsets(40, 0, 8, None)
         yield subsets(20, 0, 20, None)
     yield simulated(20_000 if quick else 100_000)
     yield wide(200 if quick else 500, 20_000)

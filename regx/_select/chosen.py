@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, record, static
+from .._backend import Array, backend_of, record, static
 from .._inference.estimate import Estimate, estimate
 from .._inference.prediction import Prediction
 from .._inputs import arrays
@@ -17,10 +17,9 @@ from .._inputs.tables import Table, is_frame, is_labelled
 from .._model.fit import Fit
 from .._model.queries import new_rows
 from .._report import table
-from .._solve.candidates import from_triangle
-from .._solve.problem import Rows, Solution
+from .._solve.problem import Rows
 from .._solve.restriction import extract, restrict
-from .._solve.sweep import is_sweepable
+from .._solve.sweep import all_sweepable
 from .pool import Pool
 from .terms import take
 
@@ -111,17 +110,6 @@ def _cut_layout(layout: Layout, columns: tuple[int, ...]) -> Layout:
     return cut
 
 
-@kernel
-def _sweepable(solution: Solution) -> Array:
-    return is_sweepable(solution, from_triangle(solution))
-
-
-def _is_regular(solution: Solution) -> bool:
-    """Whether one problem's submodels are so well conditioned that no second pass could help."""
-    flag = _sweepable(solution)
-    return backend_of(flag).readable(flag) and bool(flag)
-
-
 def fit_of(pool: Pool, mask: Array) -> SelectedFit:
     """The model of the columns in `mask`: of those alone for one problem whose mask is known.
 
@@ -134,7 +122,7 @@ def fit_of(pool: Pool, mask: Array) -> SelectedFit:
     if single := mask.ndim == 1 and backend.readable(mask):
         columns = tuple(np.flatnonzero(backend.to_numpy(mask)).tolist())
     fields["_layout"] = _cut_layout(layout, columns) if single else layout
-    regular = single and pool.rows is None and _is_regular(solution)
+    regular = single and pool.rows is None and all_sweepable(solution)
 
     if regular or full._data is None:
         if single:

@@ -7,8 +7,9 @@ import functools
 import numpy as np
 
 from .._backend import Array, backend_of, kernel
+from .._backend.entries import first
 from .._inference.estimate import Estimate
-from .._solve.candidates import first, from_triangle, full_rank
+from .._solve.candidates import from_triangle, full_rank
 from .._solve.problem import epsilon
 from .rules import TIE
 from .search import for_each_problem

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from matplotlib import pyplot, ticker
 
+from .._report.drawing import PLAIN, caption
 from .._report.frames import on_host
 from .criteria import LABELS
 from .path import Path
@@ -14,20 +16,14 @@ _LABELLED_STEPS = 40
 """Beyond this many steps the names of the terms would overlap."""
 
 
-def _line(values: np.ndarray, chosen: int, label: str, ax: Any) -> Any:
+def _line(values: np.ndarray, chosen: int, ax: Any) -> Any:
     """Values against their position, with a ring round the chosen one."""
-    try:
-        from matplotlib import pyplot, ticker
-    except ImportError as error:
-        raise ImportError('Plots need matplotlib: `pip install ".[plot]"` in a clone.') from error
     if ax is None:
-        ax = pyplot.subplots(layout="constrained")[1]
+        ax = pyplot.subplots(figsize=(6, 4.2), layout="constrained")[1]
     ax.plot(values, marker="o", markersize=4)
     ring = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": "none"}
     ax.plot([chosen], [values[chosen]], color="C3", label="chosen", **ring)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    ax.set_ylabel(label)
-    ax.grid(alpha=0.3)
     ax.legend()
     return ax
 
@@ -38,17 +34,15 @@ def plot_path(path: Path, ax: Any) -> Any:
     values, axis = np.array([float(on_host(path.start)), *(s.criterion for s in steps)]), label
     if path._criterion == "p_value":
         values, axis = np.log10(np.maximum(values, 1e-300)), "log₁₀ of the term's p-value"
-    ax = _line(values, len(steps), axis, ax)
-    ax.set(title=f"{path._direction.capitalize()} selection by {label}", xlabel="Step")
+    ax = _line(values, len(steps), ax)
+    caption(ax, "Step", axis, f"{path._direction.capitalize()} selection by {label}")
     if len(steps) <= _LABELLED_STEPS:
         names = ["start", *(f"{'+' if s.action == 'add' else '−'} {s.term}" for s in steps)]
         slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(range(len(names)), names, parse_math=False, **slanted)
+        ax.set_xticks(range(len(names)), names, **PLAIN, **slanted)
     return ax
 
 
 def plot_sizes(values: np.ndarray, chosen: int, label: str, ax: Any) -> Any:
     """The criterion of the best subset of each size from 0."""
-    ax = _line(values, chosen, label, ax)
-    ax.set(title="Best subsets", xlabel="Number of terms")
-    return ax
+    return caption(_line(values, chosen, ax), "Number of terms", label, "Best subsets")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, record, static
+from .._backend.entries import first, pick
 from .._inputs.arrays import choice
 from .._model.lazy import lazy
 from .._report.frames import on_host, tidy
 from .._report.table import Table, listing, number
-from .._solve.candidates import first, pick
 from .._solve.problem import epsilon
 from . import criteria
 from .criteria import LABELS, Criterion
@@ -92,7 +92,7 @@ class BestSubsets:
         return self._values("bic")[..., 1:]
 
     def select(self, criterion: Criterion = "bic") -> Selection:
-        """The best of the sizes, 0 among them, by ``"bic"``, ``"aic"``, ``"cp"`` or ``"r2_adj"``."""
+        """The best size, which may be 0, by ``"bic"``, ``"aic"``, ``"cp"`` or ``"r2_adj"``."""
         choice(criterion, "criterion", get_args(Criterion))
         if criterion == "cp":
             need_full_model(self._pool, "Mallows' Cp", "Use another criterion, such as 'bic'.")

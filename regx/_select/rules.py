@@ -6,9 +6,9 @@ import numbers
 from typing import Any, Literal, NamedTuple, get_args
 
 from .._backend import Array, backend_of, namespace, select
+from .._backend.entries import first, lowest, pick
 from .._distributions import f_tail, t_tail
 from .._inputs.arrays import choice
-from .._solve.candidates import first, pick
 from .._solve.problem import epsilon
 from .criteria import Criterion
 from .moves import Model, Moves
@@ -88,7 +88,7 @@ def _earliest_best(scores: Array, allowed: Array, model: Model) -> tuple[Array, 
     """The first allowed term whose score is the lowest up to rounding, and that score."""
     xp = namespace(scores)
     scores = xp.where(allowed, scores, xp.inf)
-    best = xp.min(scores, axis=-1)
+    best = lowest(scores)
     # A score is about minus the square of an effect, relative to the residuals.
     slack: Array = epsilon(xp, scores.dtype) ** TIE
     size = abs(best)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, select
+from .._backend import Array, backend_of, kernel, namespace, select, tree_map
+from .._backend.entries import first, one_hot, put
 from .._inference.estimate import Estimate
 from .._solve.candidates import Candidates, from_rows, from_triangle
 from .._solve.problem import Rows
-from .._solve.sweep import is_sweepable
-from .moves import ByExchange, BySweep
+from .._solve.sweep import all_sweepable, is_sweepable
+from .exchanges import ByExchange
+from .moves import BySweep
 from .rules import Rule, Sample, choose
 from .terms import Structure
 
@@ -23,12 +25,12 @@ _MOVES_PER_TERM, _SPARE_MOVES = 4, 16
 
 
 class Steps(NamedTuple):
-    """The record of a search, with room for S steps. Entry 0 is the model it started from."""
+    """The models that a search visited (..., S + 1), and the move that it made from each."""
 
     move: Array
-    """(..., S + 1): one more than the term that led to each model, negated for a drop; else 0."""
+    """The term's position from 1, negated for a drop; 0 from the last model on."""
     sse: Array
-    """(..., S + 1): relative to that of the empty model; NaN after the last step."""
+    """Relative to that of the empty model; NaN after the last model, as is the rank."""
     rank: Array
     p_value: Array | None
 
@@ -63,67 +65,81 @@ class _State(NamedTuple):
 
 def _most_steps(plan: Plan, m: int) -> int:
     structure, rule = plan.structure, plan.rule
-    terms = structure.count if rule.full else min(plan.max_terms, m)
+    terms = structure.count if rule.full else max(1, min(plan.max_terms, m))
     return _MOVES_PER_TERM * terms + _SPARE_MOVES if rule.adds and rule.drops else terms
 
 
-def _walk(scorer: Any, sample: Sample, live: Array, plan: Plan, most: int) -> Outcome:
-    """Search in the problems that are `live`."""
-    backend = backend_of(live)
-    xp, (structure, rule, max_terms), batch = backend.xp, plan, live.shape
-    device, zero = backend.device(live), xp.zeros_like(live, dtype=sample.nobs.dtype)
-    terms, places = (xp.arange(n, device=device) for n in (structure.count, most + 1))
-    unkept = backend.asarray(~structure.kept, live)
-    # With terms of different df, tests at fixed levels can lead back to an earlier model.
-    may_cycle = rule.criterion == "p_value" and rule.adds and rule.drops and bool(structure.groups)
+def _blank(like: Array, places: int, *, tested: bool) -> Steps:
+    backend = backend_of(like)
+    xp, shape = backend.xp, (*like.shape, places)
+
+    def zeros(dtype: Any) -> Array:
+        return xp.zeros(shape, dtype=dtype, device=backend.device(like))
+
+    index = first(zeros(xp.bool)).dtype
+    return Steps(
+        zeros(index), zeros(like.dtype), zeros(like.dtype), zeros(like.dtype) if tested else None
+    )
+
+
+def _trimmed(steps: Steps, searched: Array) -> Steps:
+    """The record without what a problem wrote while it waited for the rest of its batch."""
+    xp, moved = namespace(steps), steps.move != 0
+    visited = xp.concat([searched[..., None], moved[..., :-1]], axis=-1)
+    sse, rank = (xp.where(visited, values, xp.nan) for values in (steps.sse, steps.rank))
+    return Steps(
+        steps.move, sse, rank, tree_map(lambda p: xp.where(moved, p, xp.nan), steps.p_value)
+    )
+
+
+def _avoid_return(visited: Array, mask: Array, count: Array) -> tuple[Array, Array]:
+    """The `visited` models (..., S + 1, T) with this one, and the moves that lead to none."""
+    backend = backend_of(mask)
+    xp, current = backend.xp, mask[..., None, :]
+    later = xp.arange(visited.shape[-2], device=backend.device(mask))[:, None] >= count
+    visited = xp.where(later, current, visited)
+    differs = visited != current
+    return visited, ~xp.any(differs & (backend.count(differs) == 1)[..., None], axis=-2)
+
+
+def _walk(scorer: Any, sample: Sample, searched: Array, plan: Plan, most: int) -> Outcome:
+    """Make up to `most` moves in the problems that are `searched`."""
+    backend = backend_of(searched)
+    xp, (structure, rule, max_terms) = backend.xp, plan
+    unkept, tested = backend.asarray(~structure.kept, searched), rule.criterion == "p_value"
 
     def step(state: _State) -> _State:
         inner, mask, size, count, live, steps, visited = state
-        inner, model, moves = scorer.look(inner, mask, size)
+        inner, model, moves = scorer.look(inner, mask)
         free = unkept & structure.movable(mask) if structure.needs else unkept
-        here = (places == count) & live[..., None]
         if visited is not None:
-            visited = xp.where(here[..., None], mask[..., None, :], visited)
-            differs = visited != mask[..., None, :]
-            free = free & ~xp.any(differs & (backend.count(differs) == 1)[..., None], axis=-2)
+            visited, fresh = _avoid_return(visited, mask, count)
+            free = free & fresh
         term, taken, p = choose(moves, mask, free, max_terms - size, model, sample, rule)
         live = live & taken
-        own, then = (
-            (terms == term[..., None]) & (live & (count < most))[..., None],
-            places == count + 1,
-        )
-        moved = mask ^ own
-        resized = xp.astype(backend.count(moved), size.dtype)
-        sse = (
-            model.sse if model.floor is None else xp.where(model.sse > model.floor, model.sse, 0.0)
-        )
-        code = (term + 1) * xp.astype(resized - size, term.dtype)
+        own = one_hot(term, live & (count < most), structure.count)
+        mask = mask ^ own
+        change = backend.count(mask) - size
         steps = Steps(
-            xp.where(then, code[..., None], steps.move),
-            xp.where(here, sse[..., None], steps.sse),
-            xp.where(here, model.rank[..., None], steps.rank),
-            None if p is None else xp.where(then & live[..., None], p[..., None], steps.p_value),
+            put(steps.move, count, (term + 1) * change),
+            put(steps.sse, count, model.reported_sse),
+            put(steps.rank, count, model.rank),
+            put(steps.p_value, count, p) if tested else None,
         )
-        inner = scorer.move(inner, moved, term, own)
-        return _State(inner, moved, resized, count + 1, live, steps, visited)
+        inner = scorer.move(inner, mask, term, own)
+        return _State(inner, mask, size + change, count + 1, live, steps, visited)
 
     initial = np.ones(structure.count, bool) if rule.full else structure.kept
-    mask = backend.asarray(initial, live) & live[..., None]
-    blank = xp.full((*batch, most + 1), xp.nan, dtype=zero.dtype, device=device)
-    index = xp.argmax(blank, axis=-1).dtype
-    steps = Steps(
-        xp.zeros_like(blank, dtype=index),
-        blank,
-        blank,
-        blank if rule.criterion == "p_value" else None,
-    )
-    visited = (
-        xp.broadcast_to(mask[..., None, :], (*blank.shape, structure.count)) if may_cycle else None
-    )
-    size = xp.astype(backend.count(mask), zero.dtype)
-    state = _State(scorer.begin(mask, full=rule.full), mask, size, places[0], live, steps, visited)
+    mask = backend.asarray(initial, searched) & searched[..., None]
+    steps = _blank(xp.broadcast_to(sample.nobs, searched.shape), most + 1, tested=tested)
+    visited = None
+    # With terms of different df, tests at fixed levels can lead back to an earlier model.
+    if tested and rule.adds and rule.drops and structure.groups:
+        visited = xp.broadcast_to(mask[..., None, :], (*steps.move.shape, structure.count))
+    inner, count = scorer.begin(mask, full=rule.full), backend.asarray(0, steps.move)
+    state = _State(inner, mask, backend.count(mask), count, searched, steps, visited)
     state = backend.while_any(lambda state: state.live & (state.count <= most), step, state)
-    return Outcome(state.mask, state.steps, live & ~state.live)
+    return Outcome(state.mask, _trimmed(state.steps, searched), searched & ~state.live)
 
 
 def _by_exchange(candidates: Candidates, sample: Sample, live: Array, plan: Plan) -> Outcome:
@@ -143,7 +159,7 @@ def _sample(estimate: Estimate, candidates: Candidates, plan: Plan) -> tuple[Sam
     return Sample(nobs, df, variance), sound & (nobs > 0) & (df > enough)
 
 
-def _on_triangle(estimate: Estimate, plan: Plan) -> Outcome:
+def _on_triangle(estimate: Estimate, plan: Plan, escalate: bool) -> Outcome:
     backend = backend_of(estimate)
     candidates = from_triangle(estimate.solution)
     sample, sound = _sample(estimate, candidates, plan)
@@ -157,6 +173,8 @@ def _on_triangle(estimate: Estimate, plan: Plan) -> Outcome:
         candidates, sample, hard, outcome = arrays
         return select(backend.xp, hard, _by_exchange(candidates, sample, hard, plan), outcome)
 
+    if not escalate:
+        return outcome
     hard = sound & ~easy
     return backend.repair(hard, carefully, (candidates, sample, hard, outcome), outcome, rounds=8)
 
@@ -176,13 +194,18 @@ def for_each_problem(function: Callable[..., T], arrays: tuple[Any, ...]) -> T:
 
 
 @kernel
-def search(estimate: Estimate, rows: Rows | None, *, plan: Plan) -> Outcome:
-    """Search on the triangle of `estimate`; or on the `rows`, given their empty model's estimate."""
-
+def _search(estimate: Estimate, rows: Rows | None, *, plan: Plan, escalate: bool) -> Outcome:
     def run(estimate: Estimate, rows: Rows | None) -> Outcome:
         if rows is None:
-            return _on_triangle(estimate, plan)
+            return _on_triangle(estimate, plan, escalate)
         candidates = from_rows(rows, intercept=estimate.solution.intercept)
         return _by_exchange(candidates, *_sample(estimate, candidates, plan), plan)
 
     return for_each_problem(run, (estimate, rows))
+
+
+def search(estimate: Estimate, rows: Rows | None, plan: Plan) -> Outcome:
+    """Search on the triangle of `estimate` or, given their empty model's estimate, on `rows`."""
+    # The careful scorer takes seconds to compile, so wait for data that needs it.
+    easy = backend_of(estimate).compiles and rows is None and all_sweepable(estimate.solution)
+    return _search(estimate, rows, plan=plan, escalate=not easy)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array, backend_of, leaves, record, static, tree_map
+from .._backend import Array, backend_of, leaves, record, static
 from .._model.fit import Fit
 from .._model.lazy import lazy
 from .._report.frames import on_host
@@ -70,7 +70,7 @@ class Selection:
         place for every candidate, with a coefficient of 0 and NaN for the tests of those left out.
         """
         if (fit := self._fit or vars(self).get("_made")) is None:
-            # A member whose data was bad gets all its columns, and with them the NaN that they hold.
+            # A member whose data was bad gets all its columns, and with them their NaN.
             xp, steps = backend_of(self.mask).xp, self._steps
             bad = ~self.converged if steps is None else xp.isnan(steps.sse[..., 0])
             fit = fit_of(self._pool, self.mask | bad[..., None])
@@ -84,19 +84,21 @@ class Selection:
         if (steps := self._steps) is None:
             raise AttributeError("A best subset is not reached by steps: see its `BestSubsets`.")
         backend, full = backend_of(steps), self._pool.fit
-        values = steps.p_value
-        if values is None:
+        if steps.p_value is None:
             weights, name = full._data.weights, self._criterion
             values = criteria.evaluate(
                 full._estimate, weights, steps.sse, steps.rank, criterion=name
             )
-        columns = steps.move, values, criteria.ss_residual(full._estimate, steps.sse)
-        stop = None
+            start, values = values[..., 0], values[..., 1:]
+        else:
+            start, values = steps.sse[..., 0] * math.nan, steps.p_value
+        count = steps.move.shape[-1] - 1
         if steps.move.ndim == 1 and backend.readable(steps.move):
-            stop = 1 + int(backend.count(steps.move != 0))
-        columns = tree_map(lambda column: column[..., 1:stop], columns)
+            count = int(backend.count(steps.move != 0))
+        sse = criteria.ss_residual(full._estimate, steps.sse)[..., 1:]
+        move, values, sse = (column[..., :count] for column in (steps.move, values, sse))
         names = term_names(self._pool.layout)
-        return Path(*columns, values[..., 0], names, self._criterion, self._method)
+        return Path(move, values, sse, start, names, self._criterion, self._method)
 
     def summary(self) -> Any:
         """The summary of the chosen model, which says that its p-values ignore the selection."""

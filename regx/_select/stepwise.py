@@ -94,7 +94,7 @@ def stepwise(
         need_full_model(pool, "Mallows' Cp", "Use another criterion, such as 'bic'.")
     structure = structure_of(pool.layout, keep)
     plan = Plan(structure, rule, size_limit(max_terms, structure))
-    terms, steps, finished = search(pool.fit._estimate, pool.rows, plan=plan)
+    terms, steps, finished = search(pool.fit._estimate, pool.rows, plan)
     warn(messages + _unfinished(finished))
 
     fit, backend = None, backend_of(terms)
@@ -116,5 +116,5 @@ def _unfinished(finished: Array) -> list[str]:
         return ["The search did not end within its limit of steps. See `sel.converged`."]
     count = np.count_nonzero(~on_host(finished))
     return [
-        f"{count:,} of the searches had bad data, too few rows or too many steps. See `sel.converged`."
+        f"{count:,} searches had bad data, too few rows or too many steps: see `sel.converged`."
     ]

@@ -28,29 +28,6 @@ class Candidates(NamedTuple):
     """(...): the length of y before it was scaled."""
 
 
-def pick(array: Array, index: Array) -> Array:
-    """For each problem, the entry or row `index` (...) along the axis that follows the batch."""
-    if index.ndim == 0:
-        position = int(index) if backend_of(index).readable(index) else index
-        return array[position] if array.ndim == 1 else array[position, ...]
-    xp, core = namespace(array), array.ndim - index.ndim
-    taken = xp.take_along_axis(array, xp.reshape(index, (*index.shape, *[1] * core)), axis=-core)
-    return xp.squeeze(taken, axis=-core)
-
-
-def first(flags: Array) -> Array:
-    """The position of the first true element along the last axis, or 0 if there is none."""
-    xp = namespace(flags)
-    return xp.argmax(xp.astype(flags, xp.int8), axis=-1)
-
-
-def one_hot(index: Array, live: Array, count: int) -> Array:
-    """(..., count): true at `index` for the problems that are `live`."""
-    backend = backend_of(index)
-    position = backend.xp.arange(count, device=backend.device(index))
-    return (position == index[..., None]) & live[..., None]
-
-
 def _normalise(vectors: Array, offset: Array) -> tuple[Array, Array, Array]:
     """Unit vectors, their noise and their lengths, given the length lost to centring."""
     backend = backend_of(vectors)

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, namespace
-from .candidates import Candidates, first, one_hot, pick
+from .._backend.entries import first, one_hot, pick, subtract_outer
+from .candidates import Candidates
 
 
 class Span(NamedTuple):
@@ -97,7 +98,7 @@ def _add(span: Span, candidates: Candidates, column: Array, live: Array) -> Span
     shares = xp.where(own, -1.0, (span.duals @ vector.mT)[..., 0]) / length
     span = span._replace(
         basis=xp.where(own[..., None], direction[..., None, :], span.basis),
-        duals=span.duals - shares[..., None] * direction[..., None, :],
+        duals=subtract_outer(span.duals, shares, direction),
         column=xp.where(own, column[..., None], span.column),
         noise=xp.where(own, noise[..., None], span.noise),
         slot=xp.where(moved, slot[..., None], span.slot),
@@ -120,8 +121,8 @@ def _drop(span: Span, candidates: Candidates, column: Array, live: Array) -> Spa
     # A Householder reflection of the basis gathers the direction in the slot that is freed.
     share = pick(shares, slot)[..., None]
     mirror = direction + xp.copysign(xp.ones_like(share), share) * pick(span.basis, slot)
-    basis = span.basis - (shares / (1 + xp.abs(share)))[..., None] * mirror[..., None, :]
-    duals = span.duals - backend.matvec(span.duals, direction)[..., None] * direction[..., None, :]
+    basis = subtract_outer(span.basis, shares / (1 + xp.abs(share)), mirror)
+    duals = subtract_outer(span.duals, backend.matvec(span.duals, direction), direction)
     span = span._replace(
         basis=xp.where(own[..., None], 0.0, basis),
         duals=xp.where(own[..., None], 0.0, duals),

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._backend import Array, backend_of, namespace
-from .candidates import Candidates, pick
+from .._backend import Array, backend_of, kernel, namespace
+from .._backend.entries import pick, subtract_outer
+from .candidates import Candidates, from_triangle
 from .problem import Solution, epsilon, slopes
 
 _LOSS = -0.27
@@ -26,6 +27,7 @@ class Sweep(NamedTuple):
     cross: Array
     """(..., k): a column's product with the residuals; in the model, its coefficient."""
     sse: Array
+    rank: Array
 
 
 def is_sweepable(solution: Solution, candidates: Candidates) -> Array:
@@ -45,30 +47,47 @@ def is_sweepable(solution: Solution, candidates: Candidates) -> Array:
     )
 
 
+@kernel
+def _sweepable(solution: Solution) -> Array:
+    return is_sweepable(solution, from_triangle(solution))
+
+
+def all_sweepable(solution: Solution) -> bool:
+    """Whether every problem is known to be sweepable, which under tracing none is."""
+    backend = backend_of(solution)
+    if not backend.readable(solution.projection.residual):
+        return False
+    flags = _sweepable(solution)
+    return backend.readable(flags) and backend.all(flags)
+
+
 def start(candidates: Candidates, batch: tuple[int, ...]) -> Sweep:
     """The empty model."""
     backend = backend_of(candidates)
     xp, columns, k = backend.xp, candidates.columns, candidates.noise.shape[-1]
     cross = xp.broadcast_to(backend.matvec(columns, candidates.y), (*batch, k))
     gram = xp.broadcast_to(columns @ columns.mT, (*batch, k, k))
-    return Sweep(gram, xp.ones_like(cross), cross, xp.ones_like(cross[..., 0]))
+    one = xp.ones_like(cross[..., 0])
+    return Sweep(gram, xp.ones_like(cross), cross, one, 0 * one)
 
 
 def growth(state: Sweep) -> Array:
     """(..., k): the relative change in SSE if each column were moved."""
-    return state.cross * state.cross / (state.pivots * -state.sse[..., None])
+    return state.cross * state.cross / (state.pivots * (-state.sse)[..., None])
 
 
 def toggle(state: Sweep, column: Array, own: Array) -> Sweep:
     """Move `column` (...), which `own` (..., k) marks. Where it marks none, the result is void."""
     xp = namespace(state)
-    pivot, cross = pick(state.pivots, column)[..., None], pick(state.cross, column)[..., None]
+    pivot, cross = pick(state.pivots, column), pick(state.cross, column)
+    sign, inverse = xp.sign(pivot), 1 / pivot
     # With this entry in the pivot's place, the update also rescales the pivot's row and column.
-    row = xp.where(own, pivot - xp.sign(pivot), pick(state.gram, column))
-    ratios = row / pivot
+    row = xp.where(own, (pivot - sign)[..., None], pick(state.gram, column))
+    ratios = row * inverse[..., None]
     return Sweep(
-        state.gram - ratios[..., None] * row[..., None, :],
-        xp.where(own, -1 / pivot, state.pivots - ratios * row),
-        state.cross - ratios * cross,
-        state.sse - (cross * cross / pivot)[..., 0],
+        subtract_outer(state.gram, ratios, row),
+        xp.where(own, (-inverse)[..., None], state.pivots - ratios * row),
+        state.cross - ratios * cross[..., None],
+        state.sse - cross * cross * inverse,
+        state.rank + sign,
     )

@@ -121,7 +121,7 @@ def test_p_values_that_underflow():
 @DIRECTIONS
 def test_units_and_origins_change_nothing(direction):
     X, y = noisy(5)
-    moved = (X + [0, 1e6, 0, -1e5, 0, 0]) * [1e-150, 1, 1e150, 1e-7, 1, 1e9]
+    moved = np.add(X, [0, 1e6, 0, -1e5, 0, 0]) * [1e-150, 1, 1e150, 1e-7, 1, 1e9]
     expected = Refits(X, y).path(direction, "aic")
     assert moves(moved, 1e100 * (y + 1e5), direction=direction, criterion="aic") == expected
 

@@ -47,6 +47,8 @@ class TestEachSearch:
         formula, data, refits = with_factors(seed, nested=nested)
         best = regx.best_subsets(formula, data)
         check(best, refits)
+        for most in (1, 2, 3):
+            check(regx.best_subsets(formula, data, max_terms=most), refits)
         for criterion in ("aic", "bic", "cp", "r2_adj"):
             models = [
                 frozenset(t for t in refits.terms if m[refits.groups[t][0]]) for m in best.masks
@@ -60,6 +62,7 @@ class TestEachSearch:
         x = rng.uniform(3, 9, 20)
         X, y = x[:, None] ** np.arange(1, 8), np.sin(x) + 0.003 * rng.normal(size=20)
         check(regx.best_subsets(X, y), Refits(X, y, exact=True), rtol=1e-7)
+        check(regx.best_subsets(X, y, max_terms=3), Refits(X, y, exact=True), rtol=1e-7)
 
     def test_more_columns_than_rows(self):
         X, y = noisy(1, n=7, k=9)
