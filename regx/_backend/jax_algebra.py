@@ -45,7 +45,7 @@ class FusedAlgebra(Backend):
 
     def gram(self, A: Array) -> Array:
         n, width = A.shape[-2:]
-        if not _is_short(width) or math.prod(A.shape[:-2]) < 32 or n > 256:
+        if not _is_short(width) or n > 256:
             return super().gram(A)
         # One reduction with an accumulator for each entry is four times as fast as small products.
         pairs = [(i, j) for i in range(width) for j in range(i, width)]

@@ -34,7 +34,8 @@ def leverage_error(solution: Solution) -> Array:
     """
     backend = backend_of(solution)
     xp, (root, inverse, _, _) = backend.xp, solution.factor
-    inflation = xp.sum(backend.sum_squares(xp.abs(root) @ xp.abs(inverse)), axis=-1)
+    skeel = backend.matmul(xp.abs(root), xp.abs(inverse))
+    inflation = xp.sum(backend.sum_squares(skeel), axis=-1)
     limit = GRAM_LOSS + 4 * root.shape[-1]
     growth = xp.where(inflation < limit, inflation, limit) + xp.sqrt(inflation)
     return 8 * epsilon(xp, root.dtype) * growth[..., None]
