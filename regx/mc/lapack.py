@@ -53,7 +53,7 @@ def call_in_slices(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, with each large batched factorisation in it turned into a loop."""
     traced, result = jax.make_jaxpr(function, return_shape=True)(*args)
     outputs = jaxpr_as_fun(_rewritten(traced))(*jax.tree.leaves(args))
-    return jax.tree.structure(result).unflatten(outputs)
+    return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
 
 def _rewritten(node: Any) -> Any:

@@ -68,19 +68,20 @@ def _paired(outcome: Outcome, *names: str) -> list[np.ndarray]:
 
 def _truth(outcome: Outcome, truth: Truth, shape: tuple[int, ...]) -> np.ndarray:
     """The true value: of this shape, or with replicates first if it is an output."""
-    if isinstance(truth, str) and truth not in outcome.scenario:
-        if truth not in outcome.outputs:
+    values: Any = outcome.scenario.get(truth, truth) if isinstance(truth, str) else truth
+    random = isinstance(values, str)
+    if random:
+        if values not in outcome.outputs:
             raise KeyError(f"truth={truth!r} names neither a grid parameter nor an output")
-        values, lead = np.moveaxis(outcome.draws(truth), 0, -1), (outcome.reps,)
-    else:
-        values, lead = outcome.scenario[truth] if isinstance(truth, str) else truth, ()
+        # With the replicates last, a number for each broadcasts against an array for each.
+        values, shape = np.moveaxis(outcome.draws(values), 0, -1), (*shape, outcome.reps)
     try:
-        values = np.broadcast_to(np.asarray(values, float), shape + lead)
+        values = np.broadcast_to(np.asarray(values, float), shape)
     except ValueError:
         raise ValueError(
-            f"truth must be a number or have the shape {shape}; got {truth!r}"
+            f"truth must be a number or have its estimate's shape; got {truth!r}"
         ) from None
-    return np.moveaxis(values, -1, 0) if lead else values
+    return np.moveaxis(values, -1, 0) if random else values
 
 
 def _error(outcome: Outcome, name: str, truth: Truth) -> Moments:

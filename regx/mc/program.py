@@ -165,7 +165,7 @@ def _traced(function: Callable[..., Any], call: Call, double: bool, identity: st
     def evaluate(words: Array, inputs: list[Array]) -> Any:
         rest = iter(inputs)
         consts = [next(rest) if key is None else key for key in keys]
-        return structure.unflatten(jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(words, *rest))
+        return jax.tree.unflatten(structure, jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(words, *rest))
 
     types = map(jax.typeof, [*constants, *jax.tree.leaves(traced)])
     inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types]
