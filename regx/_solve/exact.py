@@ -41,7 +41,8 @@ class Scales(NamedTuple):
     weight: Array
 
 
-def _scales(rows: Rows, origin: Origin) -> Scales:
+def find_scales(rows: Rows, origin: Origin) -> Scales:
+    """The scales of the rows that have weight."""
     backend = backend_of(rows)
     xp = backend.xp
 
@@ -95,7 +96,21 @@ def _block_moments(
     )
 
 
-def _unscale(scaled: Solution, scales: Scales) -> tuple[Factor, Projection]:
+def exact_moments(rows: Rows, origin: Origin, scales: Scales, *, intercept: bool) -> Moments:
+    """The moments of the scaled rows about a scaled `origin`, as `Doubled` in its dtype."""
+    # float64 products of float32 data have doubled precision as they are.
+    count = _SLICES if origin.y.dtype == rows.y.dtype else 0
+    return backend_of(rows).sum_rows(
+        lambda block, _: _block_moments(block, origin, scales, count, intercept=intercept),
+        rows,
+        rows.axis,
+        lambda a, b: Moments(*map(dd.add, a, b)),
+        _BLOCK_ROWS[dd.digits(origin.y)],
+    )
+
+
+def unscale(scaled: Solution, scales: Scales) -> tuple[Factor, Projection]:
+    """The solution of scaled data in the original units."""
     xp = namespace(scales)
     factor, fit = scaled.factor, scaled.projection
     x = prepend(1.0, scales.x) if scaled.intercept else scales.x
@@ -121,7 +136,7 @@ def solve_exactly(rows: Rows, origin: Origin, *, intercept: bool) -> tuple[Facto
     """Solve to the last digit, at any scale, and find the aliased columns."""
     backend = backend_of(rows)
     xp, narrow = backend.xp, rows.y.dtype
-    scales, tolerance = _scales(rows, origin), rounding(rows.y)
+    scales, tolerance = find_scales(rows, origin), rounding(rows.y)
     # Residuals are what a fit is for, so only the rounding of arithmetic is discarded from them.
     fit_tolerance = min(tolerance, 2 * epsilon(xp, narrow))
     with backend.widened(rows.y) as wide:
@@ -129,14 +144,6 @@ def solve_exactly(rows: Rows, origin: Origin, *, intercept: bool) -> tuple[Facto
             lambda a: a if a.dtype == xp.bool else xp.astype(a, wide), (scales, origin)
         )
         origin = Origin(origin.x / scales.x, origin.y / scales.y, origin.include)
-        # float64 products of float32 data have doubled precision as they are.
-        count = _SLICES if wide == narrow else 0
-        moments = backend.sum_rows(
-            lambda block, _: _block_moments(block, origin, scales, count, intercept=intercept),
-            rows,
-            rows.axis,
-            lambda a, b: Moments(*map(dd.add, a, b)),
-            _BLOCK_ROWS[dd.digits(origin.y)],
-        )
-        solved = _unscale(eliminate(moments, origin, tolerance, fit_tolerance), scales)
+        moments = exact_moments(rows, origin, scales, intercept=intercept)
+        solved = unscale(eliminate(moments, origin, tolerance, fit_tolerance), scales)
         return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, narrow), solved)
