@@ -20,10 +20,10 @@ def first(flags: Array) -> Array:
 
 
 def lowest(values: Array) -> Array:
-    """The minimum along the last axis."""
-    if type(values) is np.ndarray and values.ndim == 1:
-        return values[values.argmin()]
-    return namespace(values).min(values, axis=-1)
+    """The position of the minimum along the last axis."""
+    if type(values) is np.ndarray:
+        return values.argmin(-1)
+    return namespace(values).argmin(values, axis=-1)
 
 
 def pick(array: Array, index: Array) -> Array:

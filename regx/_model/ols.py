@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections import ChainMap
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from .._backend import backend_of
 from .._inference.estimate import estimate
-from .._inputs import arrays, frames
-from .._inputs.conversion import to_floats
+from .._inputs import arrays
 from .._inputs.covariances import Covariance, check_covariance
-from .._inputs.origins import RowOrigin
-from .._inputs.tables import index_of
 from .covariance import with_covariance
 from .fit import Fit
 from .problems import describe_problems, warn
+from .reading import read
 
 
 def ols(
@@ -85,48 +82,32 @@ def ols(
     >>> fit.coef.round(2), fit.std_err.round(3)
     (array([0.13, 0.97]), array([0.212, 0.064]))
     """
-    arrays.choice(intercept, "intercept", (True, False))
-    arrays.choice(missing, "missing", (None, "raise", "drop"))
     if not (type(cov) is str and cov == "classical" and cluster is lags is None):
         check_covariance(cov, cluster, lags)
-    layout, origin, removed, messages = None, None, 0, []
-    if isinstance(X, str) or frames.is_labelled(X) or frames.is_labelled(y):
-        caller = sys._getframe(1)
-        data = frames.read(
-            X,
-            y,
-            intercept=bool(intercept),
-            weights=weights,
-            missing=missing or "drop",
-            names=names if names is None or isinstance(names, str) else tuple(names),
-            extra={"cluster": cluster},
-            context=ChainMap(caller.f_locals, caller.f_globals),
-        )
-        index = index_of(y) if index_of(X) is None else index_of(X)
-        origin, cluster = RowOrigin(index, data.kept), data.extra.get("cluster")
-        X, y, weights, layout, removed = data.X, data.y, data.weights, data.layout, data.n_dropped
-        if removed:
-            total = removed + len(X)
-            messages.append(f"{removed:,} of {total:,} rows were dropped for missing values.")
-        missing = "raise"
-
-    inputs = {"X": X, "y": y} if weights is None else {"X": X, "y": y, "weights": weights}
-    rows = arrays.arrange(*to_floats(inputs, xp, device))
+    data = read(
+        X,
+        y,
+        sys._getframe(1),
+        intercept=intercept,
+        weights=weights,
+        missing=missing,
+        names=names,
+        xp=xp,
+        device=device,
+        cluster=cluster,
+    )
+    rows, layout, cluster, origin, removed, strict = data
     arrays.check_width(rows.X)
-    if layout is None:
-        layout = arrays.plain_layout(rows.X.shape[-1], names, bool(intercept))
     if include is not None:
         rows, include = arrays.arrange_include(include, rows)
-    if missing == "drop":
-        rows = arrays.drop_incomplete(rows)
 
     result, solved = estimate(rows, include, intercept=layout.intercept)
     name = str(cov)
     if name != "classical":
         result, name, lags = with_covariance(result, rows, name, cluster, lags)
     fit = Fit(result, rows, solved.marks, layout, removed, origin, name, lags)
-    backend = backend_of(solved.routine)
+    backend, messages = backend_of(solved.routine), data.messages
     if backend.readable(solved.routine) and not backend.all(solved.routine):
-        messages += describe_problems(fit, strict=missing == "raise")
+        messages += describe_problems(fit, strict=strict)
     warn(messages)
     return fit

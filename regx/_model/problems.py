@@ -33,7 +33,7 @@ def _first(flags: Array) -> tuple[int, ...] | None:
     return tuple(map(int, np.unravel_index(int(position), flags.shape)))
 
 
-def _refuse_bad_values(rows: Rows, names: Sequence[str], *, in_batches: bool) -> None:
+def refuse_bad_values(rows: Rows, names: Sequence[str], *, in_batches: bool) -> None:
     """Raise for the first bad value in an input that the whole batch shares, or else in any."""
     backend = backend_of(rows)
     xp, axis = backend.xp, rows.axis
@@ -66,12 +66,12 @@ def _one_member(array: Array, rows: Rows) -> bool:
     return rows.axis > 0 and all(v.shape[: rows.axis] == (1,) * rows.axis for v in rows[:2])
 
 
-def describe_problems(fit: Fit, *, strict: bool) -> list[str]:
+def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[str]:
     """What to warn of. Bad values raise instead, unless they spoil only part of a batch."""
     backend = backend_of(fit.status)
     xp, status = backend.xp, backend.to_numpy(fit.status)
     if np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)):
-        _refuse_bad_values(fit._data, fit._layout.names, in_batches=strict)
+        refuse_bad_values(fit._data, fit._layout.names, in_batches=strict)
     if status.ndim == 0 and status & Status.NO_ROWS:
         raise ValueError("No row is left to fit: each has a missing value or zero weight.")
     if status.ndim == 0 and status & Status.NOT_FINITE:
@@ -87,7 +87,7 @@ def describe_problems(fit: Fit, *, strict: bool) -> list[str]:
         for bit, cause in _FAILURES.items()
         if np.any(status & bit)
     ]
-    if np.any(status & Status.ALIASED):
+    if aliasing and np.any(status & Status.ALIASED):
         flags = fit.aliased & (fit.status & int(Status.ALIASED) != 0)[..., None]
         flags = backend.to_numpy(xp.any(xp.reshape(flags, (status.size, -1)), axis=0))
         columns = listing([name for name, flag in zip(fit.names, flags, strict=True) if flag])

@@ -86,7 +86,7 @@ def _expand(nodes: Nodes, y: np.ndarray, leaders: Leaders) -> list[Nodes]:
     if narrow.any():
         complete(nodes.take(narrow), y, leaders)
         is_open[narrow] = False
-    places = np.flatnonzero(is_open.any(axis=0))
+    places = np.flatnonzero(is_open.any(axis=0)).tolist()
     return [_child(nodes, np.flatnonzero(is_open[:, i]), i, loss, leaders) for i in places]
 
 
@@ -108,8 +108,8 @@ def branch_and_bound(
     duals = np.zeros((1, len(free), max(map(len, groups), default=1), k))
     for place, term in enumerate(free):
         duals[0, place, : len(groups[term])] = inverse[list(groups[term])]
-    everything = np.ones((1, structure.count), bool)
-    root = Nodes(duals, free[None], everything, np.array([structure.count]), y[k:] ** 2)
+    everything = np.ones((1, structure.total), bool)
+    root = Nodes(duals, free[None], everything, np.array([structure.total]), y[k:] ** 2)
     leaders = Leaders(structure, max_terms, noise**2)
     leaders.offer(root.sse, root.size, everything.__getitem__)
 

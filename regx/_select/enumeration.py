@@ -23,7 +23,7 @@ MOST_TERMS = 16
 def _subsets(structure: Structure, max_terms: int) -> tuple[np.ndarray, np.ndarray]:
     """Every subset (S, T) in the order fitted, and which (sizes, S) compete at each size."""
     free = np.flatnonzero(~structure.kept)
-    masks = np.ones((2**free.size, structure.count), bool)
+    masks = np.ones((2**free.size, structure.total), bool)
     masks[:, free] = (np.arange(len(masks))[:, None] >> np.arange(free.size)[::-1]) & 1 == 0
     sizes = np.where((masks @ structure.contains & ~masks).any(axis=1), -1, masks.sum(axis=1))
     return masks, sizes == np.arange(max_terms + 1)[:, None]
@@ -34,7 +34,7 @@ def _every_sse(columns: Array, y: Array, structure: Structure) -> Array:
     backend = backend_of(columns)
     xp, groups = backend.xp, structure.columns
     # The last is taken first. That leaves subsets with early terms in front, where ties are won.
-    order = sorted(range(structure.count), key=lambda term: term in structure.keep)
+    order = sorted(range(structure.total), key=lambda term: term in structure.keep)
     rest = take(columns, [j for term in order for j in groups[term]], -2)[..., None, :, :]
     residuals = y[..., None, :]
     for term in reversed(order):

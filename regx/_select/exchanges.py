@@ -81,7 +81,9 @@ class ByExchange:
             return select(xp, doubt, (moves, squares, squares), known)
 
         adding, squares, peaks = backend.repair(xp.any(doubt), measure, None, known)
-        moves = select(xp, inside, dropping, adding)
+        # Capped, or a column that is nearly all noise would tie with any other.
+        blur = xp.clip(noise / xp.sqrt(xp.where(squares > 0, squares, 1.0)), max=least**2)
+        moves = select(xp, inside, dropping, adding)._replace(blur=xp.where(inside, 0.0, blur))
         return span._replace(squares=squares, peaks=peaks), moves
 
     def _groups(self, span: Span, mask: Array, model: Model) -> Moves:
@@ -111,7 +113,7 @@ class ByExchange:
     def _revive(self, span: Span, mask: Array, model: Model, moves: Moves) -> Moves:
         """Where a redundant column could take the place of a dropped one, try each drop."""
         backend = backend_of(span)
-        xp, count = backend.xp, self.structure.count
+        xp, count = backend.xp, self.structure.total
         dormant = xp.any(self.structure.to_columns(mask) & (span.slot < 0), axis=-1)
         position = xp.arange(count, device=backend.device(mask))
 

@@ -43,6 +43,8 @@ class Moves(NamedTuple):
     """log(SSE after / SSE before)."""
     df: Array | None
     """By how much the rank would change, if that is not always by 1."""
+    blur: Array | None = None
+    """The error in an effect, relative to the residuals, that the noise of its column causes."""
 
 
 class BySweep:
@@ -52,7 +54,7 @@ class BySweep:
         self.candidates, self.structure = candidates, structure
 
     def begin(self, mask: Array, *, full: bool) -> Sweep:
-        backend, count = backend_of(mask), self.structure.count
+        backend, count = backend_of(mask), self.structure.total
         state = sweep.start(self.candidates, mask.shape[:-1])
         if not (inside := range(count) if full else self.structure.keep):
             return state

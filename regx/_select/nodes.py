@@ -33,7 +33,7 @@ class Leaders:
     """The best subset found so far of each size, from 0 to T."""
 
     def __init__(self, structure: Structure, max_terms: int, floor: float) -> None:
-        count, self.max_terms, self.floor = structure.count, max_terms, floor
+        count, self.max_terms, self.floor = structure.total, max_terms, floor
         # No subset beats -inf, so the sizes that are not wanted prune their subtrees.
         self.sse = np.where(np.arange(count + 1) <= max_terms, np.inf, -np.inf)
         self.sse[: len(structure.keep)] = -np.inf

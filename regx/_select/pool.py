@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from .._backend import backend_of, record, static
 from .._inference.estimate import estimate
-from .._inputs import arrays, frames
-from .._inputs.conversion import to_floats
+from .._inputs import arrays
 from .._inputs.layout import Layout
-from .._inputs.origins import RowOrigin
-from .._inputs.tables import index_of
 from .._model.fit import Fit
-from .._model.problems import _refuse_bad_values, describe_problems
+from .._model.problems import describe_problems, refuse_bad_values
+from .._model.reading import read
 from .._solve.problem import Rows
 
 
@@ -28,36 +25,6 @@ class Pool:
     rows: Rows | None
     """The data, in that second case."""
     layout: Layout = static()
-
-
-def read(X, y, *, intercept, weights, missing, names, xp, device, caller):
-    arrays.choice(intercept, "intercept", (True, False))
-    arrays.choice(missing, "missing", (None, "raise", "drop"))
-    layout, origin, removed, messages = None, None, 0, []
-    if isinstance(X, str) or frames.is_labelled(X) or frames.is_labelled(y):
-        data = frames.read(
-            X,
-            y,
-            intercept=bool(intercept),
-            weights=weights,
-            missing=missing or "drop",
-            names=names if names is None or isinstance(names, str) else tuple(names),
-            context=ChainMap(caller.f_locals, caller.f_globals),
-        )
-        index = index_of(y) if index_of(X) is None else index_of(X)
-        origin = RowOrigin(index, data.kept)
-        X, y, weights, layout, removed = data.X, data.y, data.weights, data.layout, data.n_dropped
-        if removed:
-            total = removed + len(X)
-            messages.append(f"{removed:,} of {total:,} rows were dropped for missing values.")
-        missing = "raise"
-    inputs = {"X": X, "y": y} if weights is None else {"X": X, "y": y, "weights": weights}
-    rows = arrays.arrange(*to_floats(inputs, xp, device))
-    if layout is None:
-        layout = arrays.plain_layout(rows.X.shape[-1], names, bool(intercept))
-    if missing == "drop":
-        rows = arrays.drop_incomplete(rows)
-    return rows, layout, removed, origin, messages, missing == "raise"
 
 
 def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> Pool:
@@ -85,7 +52,8 @@ def gather(
         return _of_fit(X, y, options), []
     if y is None:
         raise TypeError("Pass X and y, a formula and its data, or a fit; received no `y`.")
-    rows, layout, removed, origin, messages, strict = read(X, y, caller=caller, **options)
+    data = read(X, y, caller, **options)
+    (rows, layout, _, origin, removed, strict), messages = data, data.messages
     n, k = rows.X.shape[-2:]
     if check is not None:
         check(layout)
@@ -96,9 +64,9 @@ def gather(
     fit = Fit(result, fitted, solved.marks, layout._replace(names=names), removed, origin)
     backend = backend_of(solved.routine)
     if wide:
-        _refuse_bad_values(rows, layout.names, in_batches=strict)
+        refuse_bad_values(rows, layout.names, in_batches=strict)
     if backend.readable(solved.routine) and not backend.all(solved.routine):
-        messages += [m for m in describe_problems(fit, strict=strict) if m[:7] != "Aliased"]
+        messages += describe_problems(fit, strict=strict, aliasing=False)
     return Pool(fit, rows if wide else None, layout), messages
 
 

@@ -158,7 +158,7 @@ class BestSubsets:
         return (
             repr(table)
             if (table := self._table())
-            else f"BestSubsets(terms={self._structure.count})"
+            else f"BestSubsets(terms={self._structure.total})"
         )
 
     def _repr_html_(self) -> str | None:

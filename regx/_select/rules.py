@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from .._backend import Array, backend_of, namespace, select
 from .._backend.entries import first, lowest, pick
-from .._distributions import f_tail, t_tail
+from .._distributions import f_log_tail, t_tail
 from .._inputs.arrays import choice
 from .._solve.problem import epsilon
 from .criteria import Criterion
@@ -84,18 +84,25 @@ def rule_of(direction: Any, criterion: Any, start: Any, enter: Any, remove: Any)
     return Rule(adds, drops, full, str(criterion), float(enter), float(remove))
 
 
-def _earliest_best(scores: Array, allowed: Array, model: Model) -> tuple[Array, Array]:
+def _earliest_best(
+    scores: Array, allowed: Array, moves: Moves, model: Model
+) -> tuple[Array, Array]:
     """The first allowed term whose score is the lowest up to rounding, and that score."""
     xp = namespace(scores)
-    scores = xp.where(allowed, scores, xp.inf)
-    best = lowest(scores)
-    # A score is about minus the square of an effect, relative to the residuals.
-    slack: Array = epsilon(xp, scores.dtype) ** TIE
-    size = abs(best)
-    if model.floor is not None:
-        slack = slack + xp.sqrt(model.floor / model.sse * xp.exp(-best))
-    slack = slack * (size / (1 + size)) ** 0.5
-    return first(scores <= (best + slack)[..., None]), best
+    scores, eps = xp.where(allowed, scores, xp.inf), epsilon(xp, scores.dtype)
+    leader = lowest(scores)
+    best, ratio = pick(scores, leader), pick(moves.ratio, leader)
+    # A score moves with the square of an effect, so its error is the effect's error times its size.
+    effect = (abs(ratio) / (1 + abs(ratio))) ** 0.5
+    limit = best + 4 * eps * abs(best) + eps**TIE * effect
+    if (
+        model.floor is not None
+    ):  # Near an exact fit, the noise in y is a large part of what is left.
+        limit = limit + xp.sqrt(model.floor / model.sse * xp.clip(xp.expm1(-ratio), min=0))
+    if moves.blur is not None:
+        scores = scores - moves.blur * effect[..., None]
+        limit = limit + pick(moves.blur, leader) * effect
+    return first(scores <= limit[..., None]), best
 
 
 def _by_criterion(
@@ -114,13 +121,17 @@ def _by_criterion(
         variance = sample.variance
         if model.floor is not None:
             variance = xp.maximum(variance, model.floor)
-        scores = xp.expm1(ratio) + change * (2 * variance / model.sse)[..., None]
+        # The log ratio of SSE + 2σ²·rank, which is Cp in the units of the other scores.
+        price, rank = (2 * variance / model.sse)[..., None], model.rank[..., None]
+        growth = (xp.expm1(ratio) + change * price) / (1 + rank * price)
+        after = (xp.exp(ratio) + (rank + change) * price) / (1 + rank * price)
+        scores = xp.where(growth > -0.5, xp.log1p(growth), xp.log(after))
     elif name == "r2_adj":
         scores = ratio - xp.log1p(-change / (sample.df - model.rank)[..., None])
     else:
         penalty = (2 if name == "aic" else xp.log(sample.nobs)) / sample.nobs
         scores = ratio + change * penalty[..., None]
-    term, best = _earliest_best(scores, allowed, model)
+    term, best = _earliest_best(scores, allowed, moves, model)
     return Choice(term, (best < 0) | (forced & (best < xp.inf)), None)
 
 
@@ -135,17 +146,15 @@ def _by_p_value(
 
     # Terms are ranked by SSE wherever that gives the same order, since p-values underflow.
     if moves.df is None:
-        term, best = _earliest_best(moves.ratio, allowed, model)
+        term, best = _earliest_best(moves.ratio, allowed, moves, model)
         df = df - 1 if adding else df
         p = t_tail(xp.sqrt(xp.expm1(abs(best)) * df), df)
         return Choice(term, (best < xp.inf) & passes(p, forced), p)
     df = df[..., None] - moves.df if adding else df[..., None]
-    p = f_tail(xp.expm1(xp.abs(moves.ratio)) * df / moves.df, moves.df, df)
+    log_p = f_log_tail(xp.expm1(xp.abs(moves.ratio)) * df / moves.df, moves.df, df)
+    p = xp.exp(log_p)
     allowed = allowed & passes(p, forced[..., None])
-    scores = moves.ratio if adding else xp.where(p > 0, -p, moves.ratio / moves.df)
-    term, best = _earliest_best(
-        scores, allowed, model._replace(floor=model.floor if adding else None)
-    )
+    term, best = _earliest_best(moves.ratio if adding else -log_p, allowed, moves, model)
     return Choice(term, best < xp.inf, pick(p, term))
 
 
@@ -166,7 +175,10 @@ def choose(
     else:
         sides = [(outside, rule.alpha_enter, True)] * rule.adds
         sides += [(inside, rule.alpha_remove, False)] * rule.drops
-        chosen, *later = (_by_p_value(moves, s, forced, model, df, *rest) for s, *rest in sides)
+        chosen, *later = (
+            _by_p_value(moves, side, forced, model, df, alpha, adding)
+            for side, alpha, adding in sides
+        )
         for drop in later:
             chosen = _prefer(drop, chosen)
     if moves.df is None or not rule.drops:

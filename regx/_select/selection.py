@@ -17,8 +17,8 @@ from . import criteria
 from .chosen import fit_of
 from .path import Path
 from .pool import Pool
-from .search import Steps
 from .terms import Structure, term_names
+from .walk import Steps
 
 _LISTED_TERMS = 50
 """A batch's table shows this many of the terms, those chosen most often."""

@@ -13,6 +13,12 @@ _PAIRS = 2**17
 """The elements in the residuals of one batch of pairs."""
 
 
+def _triangle(vectors: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The R factor of each node's `vectors` (N, d, m), followed by y."""
+    both = np.concat([vectors, np.tile(y, (len(vectors), 1, 1))], axis=1)
+    return np.asarray(np.linalg.qr(both.mT, mode="r"))
+
+
 def dive(nodes: Nodes, y: np.ndarray, leaders: Leaders) -> None:
     """Offer the nested models that dropping each node's terms from the least important gives."""
     count, f, q, m = nodes.duals.shape
@@ -20,8 +26,7 @@ def dive(nodes: Nodes, y: np.ndarray, leaders: Leaders) -> None:
     real = vectors.any(axis=2)
     # Padding goes last, where it cannot disturb the factorisation.
     order = np.argsort(~real, axis=1, kind="stable")[:, :m, None]
-    both = np.concat([np.take_along_axis(vectors, order, 1), np.tile(y, (count, 1, 1))], axis=1)
-    losses = np.cumsum(np.linalg.qr(both.mT, mode="r")[..., -1] ** 2, axis=1)
+    losses = np.cumsum(_triangle(np.take_along_axis(vectors, order, 1), y)[..., -1] ** 2, axis=1)
     ends = np.cumsum(real, axis=1)[:, q - 1 :: q] - 1
     steps = np.arange(f)
 
@@ -40,7 +45,7 @@ def _columns(nodes: Nodes, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if q > 1:  # Padding gets directions of its own, in which y has no part.
         duals = np.concat([duals, np.eye(d) * ~duals.any(axis=2, keepdims=True)], axis=2)
         y = np.pad(y, (0, d))
-    triangle = np.linalg.qr(np.concat([duals, np.tile(y, (count, 1, 1))], axis=1).mT, mode="r")
+    triangle = _triangle(duals, y)
     columns = np.linalg.inv(triangle[:, :d, :d]).reshape(count, f, q, d)
     return columns, triangle[:, None, None, :d, d]
 

@@ -16,9 +16,10 @@ from .chosen import fit_of
 from .criteria import Criterion
 from .pool import gather, need_full_model
 from .rules import Direction, rule_of
-from .search import Plan, search
+from .search import search
 from .selection import Selection
 from .terms import size_limit, structure_of
+from .walk import Plan
 
 
 def stepwise(

@@ -96,14 +96,21 @@ def best_subsets(
     structure = structure_of(pool.layout, keep)
     estimate, size = pool.fit._estimate, size_limit(max_terms, structure)
     warn(messages)
+    like = estimate.solution.projection.residual
+    backend = backend_of(like)
+    # One small triangle is searched sooner on the host than it is compiled for or sent to a device.
+    if alone := like.ndim == 0 and backend.readable(like):
+        estimate = tree_map(on_host, estimate)
     masks, shares = _search(estimate, structure, size, bool(progress))
-    return BestSubsets(
-        pool, masks, *_measure(estimate, masks, shares, structure=structure), structure
-    )
+    shares, rank = _measure(estimate, masks, shares, structure=structure)
+    if alone:
+        masks = backend.asarray(masks, like, backend.xp.bool)
+        shares, rank = backend.asarray(shares, like), backend.asarray(rank, like)
+    return BestSubsets(pool, masks, shares, rank, structure)
 
 
 def _check_size(structure: Structure, max_terms: int) -> None:
-    free, wanted = structure.count - len(structure.keep), max_terms - len(structure.keep)
+    free, wanted = structure.total - len(structure.keep), max_terms - len(structure.keep)
     few = free <= _MOST_FOR_FEW and math.comb(free, min(wanted, free // 2)) <= _MOST_SUBSETS
     if free > MOST_TERMS and not few:
         raise ValueError(
@@ -118,7 +125,7 @@ def _search(
 ) -> tuple[Array, Array]:
     """The masks (..., max_terms + 1, T) and relative SSEs, by the search that suits."""
     like = estimate.solution.projection.residual
-    backend, free = backend_of(like), structure.count - len(structure.keep)
+    backend, free = backend_of(like), structure.total - len(structure.keep)
     most = enumeration.MOST_TERMS
     if not backend.readable(like):
         if free > most:
@@ -127,7 +134,7 @@ def _search(
                 "Call it outside them, where it takes a batch too, or use regx.stepwise."
             )
     elif like.ndim == 0:
-        most = -1 if backend.compiles else _QUICKER_TO_ENUMERATE
+        most = _QUICKER_TO_ENUMERATE
     if free <= most:
         return enumeration.enumerate_subsets(estimate, structure=structure, max_terms=max_terms)
 
@@ -135,14 +142,14 @@ def _search(
 
     columns, y, noise = (on_host(array).astype(float) for array in _triangles(estimate))
     columns = np.broadcast_to(columns, (*like.shape, *columns.shape[-2:]))
-    masks = np.zeros((*like.shape, max_terms + 1, structure.count), bool)
+    masks = np.zeros((*like.shape, max_terms + 1, structure.total), bool)
     shares = np.full(masks.shape[:-1], np.nan)
     style = {"desc": "Best subsets", "unit": " models", "unit_scale": True, "leave": False}
     with tqdm(delay=_QUIET_SECONDS, disable=not progress, **style) as bar:
         for i in np.ndindex(*like.shape):
             if np.isfinite(columns[i]).all() and np.isfinite(y[i]).all():
                 masks[i], shares[i] = branch_and_bound(
-                    columns[i], y[i], noise[i], structure, max_terms, bar.update
+                    columns[i], y[i], float(noise[i]), structure, max_terms, bar.update
                 )
     return backend.asarray(masks, like, backend.xp.bool), backend.asarray(shares, like)
 

@@ -15,7 +15,7 @@ from .._report.table import listing
 class Structure(NamedTuple):
     """The rules on T terms. It is hashable, so compiled searches are cached by it."""
 
-    count: int
+    total: int
     groups: tuple[tuple[int, ...], ...] | None
     """The columns of each term, or None if every term is one column and needs no other."""
     needs: tuple[tuple[int, int], ...]
@@ -25,19 +25,19 @@ class Structure(NamedTuple):
     @property
     def columns(self) -> tuple[tuple[int, ...], ...]:
         """The columns of each term."""
-        return self.groups or tuple((j,) for j in range(self.count))
+        return self.groups or tuple((j,) for j in range(self.total))
 
     @property
     def kept(self) -> np.ndarray:
         """(T,): the terms that are in every model."""
-        flags = np.zeros(self.count, bool)
+        flags = np.zeros(self.total, bool)
         flags[list(self.keep)] = True
         return flags
 
     @property
     def contains(self) -> np.ndarray:
         """(T, T): true where the row's term needs the column's."""
-        matrix = np.zeros((self.count, self.count), bool)
+        matrix = np.zeros((self.total, self.total), bool)
         for pair in self.needs:
             matrix[pair] = True
         return matrix
@@ -115,7 +115,7 @@ def structure_of(layout: Layout, keep: Any) -> Structure:
 def size_limit(max_terms: Any, structure: Structure) -> int:
     """The most terms that a model may have."""
     if max_terms is None:
-        return structure.count
+        return structure.total
     least = len(structure.keep)
     whole = isinstance(max_terms, numbers.Integral) and not isinstance(max_terms, bool)
     if not whole or max_terms < least:
@@ -124,4 +124,4 @@ def size_limit(max_terms: Any, structure: Structure) -> int:
             f"`max_terms` must be a whole number of at least {least}{reason}; "
             f"received {max_terms!r}."
         )
-    return min(int(max_terms), structure.count)
+    return min(int(max_terms), structure.total)

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import regx
 from benchmarks.harness import peak_bytes
+from regx._select import walk
+from regx._select.rules import Choice
 from tests.select.refitting import LETTERS, Refits, noisy, with_factors
 
 seeds = st.integers(0, 10**6)
@@ -101,11 +103,14 @@ def test_ill_conditioned_powers(direction, seed):
 
 
 @DIRECTIONS
-def test_near_copies_of_a_near_exact_predictor(direction):
+@pytest.mark.parametrize("criterion", ["bic", "cp", "p_value"])
+def test_near_copies_of_a_near_exact_predictor(direction, criterion):
     signal, *noise = np.random.default_rng(1).normal(size=(5, 25))
     X = signal[:, None] + np.transpose(noise[:3]) * [1e-8, 3e-9, 1e-9]
     y = signal + 1e-10 * noise[3]
-    assert moves(X, y, direction=direction) == Refits(X, y, exact=True).path(direction, "bic")
+    assert moves(X, y, direction=direction, criterion=criterion) == Refits(X, y, exact=True).path(
+        direction, criterion
+    )
 
 
 def test_p_values_that_underflow():
@@ -141,6 +146,35 @@ def test_ties_go_to_the_earlier_term():
     levels = np.array(np.meshgrid(*[[-1.0, 1.0]] * 4)).reshape(4, -1).T
     X, y = levels * [0.1, 7, 1 / 3, 11], levels.sum(axis=1) + 0.1 * levels.prod(axis=1)
     assert moves(X, y) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_copy_rounded_by_an_offset_is_still_a_tie(seed):
+    X, y = noisy(seed, k=3)
+    expected = Refits(X, y).path("forward", "p_value", 1)
+    assert moves(np.c_[X, X + 1e7], y, alpha_enter=1) == expected
+    assert moves(np.c_[X + 1e7, X], y, alpha_enter=1) == expected
+
+
+@DIRECTIONS
+def test_float32_tells_small_effects_apart(direction):
+    for seed in (12, 96):
+        X, y = noisy(seed, n=200, k=10)
+        found = moves(X.astype("f4"), y.astype("f4"), direction=direction, criterion="aic")
+        assert found == Refits(X, y).path(direction, "aic")
+
+
+def test_a_search_that_never_settles_ends_and_says_so(monkeypatch):
+    """A rule that always moves the first free term stands in for data that would cycle."""
+
+    def restless(moves, mask, free, *_):
+        return Choice(free.argmax(), free.any(), np.float64(0.5))
+
+    monkeypatch.setattr(walk, "choose", restless)
+    with pytest.warns(regx.RegxWarning, match="limit of steps"):
+        assert not regx.stepwise(*noisy(0), direction="mixed").converged
+    data = with_factors(0)[1]
+    assert moves("y ~ g + x", data, direction="mixed", criterion="p_value") == [1, 2, -1]
 
 
 def test_a_kept_interaction_keeps_its_main_effects():
