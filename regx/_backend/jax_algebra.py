@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .portable import Backend
+from .portable import WIDE, Backend
 from .records import Array
 
 _UNROLLED = 8
@@ -46,7 +46,9 @@ class FusedAlgebra(Backend):
     def gram(self, A: Array) -> Array:
         n, width = A.shape[-2:]
         if not _is_short(width) or n > 256:
-            return super().gram(A)
+            # On a CPU the rows already come in short blocks, and one product is fastest.
+            whole = width < WIDE and n <= self.sizes(A).most_rows and jax.default_backend() == "cpu"
+            return A.mT @ A if whole else super().gram(A)
         # One reduction with an accumulator for each entry is four times as fast as small products.
         pairs = [(i, j) for i in range(width) for j in range(i, width)]
         sums = lax.reduce(

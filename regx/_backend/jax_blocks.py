@@ -86,6 +86,8 @@ class CompiledBlocking(Blocking):
     def repair(
         self, failed: Array, fix: Callable[[Any], T], arrays: Any, result: T, rounds: int = 1
     ) -> T:
+        # Were the data constant, the compiler would regroup sums whose rounding is deliberate.
+        arrays = lax.optimization_barrier(arrays)
         count = size = 1
         if failed.ndim and len(failed) != 1:
             count, own, shared = split_sizes(arrays)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .jax_algebra import FusedAlgebra
 from .jax_blocks import CompiledBlocking
-from .records import Array, register_records, tree_map
+from .records import Array, leaves, register_records, tree_map
 
 T = TypeVar("T")
 
@@ -31,7 +31,6 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
 
 class JaxBackend(CompiledBlocking, FusedAlgebra):
     mutable = False
-    compiles = True
 
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         return _compiled(function, tuple(options))(*args, **options)
@@ -59,6 +58,9 @@ class JaxBackend(CompiledBlocking, FusedAlgebra):
     def while_any(self, live: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
         return jax.lax.while_loop(lambda state: jnp.any(live(state)), step, state)
 
+    def is_tracked(self, arrays: Any) -> bool:
+        return not all(map(self.readable, leaves(arrays)))
+
     def with_derivative(
         self, function: Callable[..., T], smooth: Callable[..., T], *args: Any
     ) -> T:
@@ -76,7 +78,7 @@ class JaxBackend(CompiledBlocking, FusedAlgebra):
     def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
         @jax.custom_batching.custom_vmap
         def mapped(arrays: Any) -> T:
-            # The barrier keeps the compiler from evaluating or rearranging constant data.
+            # The barrier keeps the compiler from working through constant data itself, slowly.
             with jax.default_matmul_precision("highest"):
                 return function(jax.lax.optimization_barrier(arrays))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,15 +71,31 @@ class TorchBackend(Backend):
     def to_numpy(self, array: Array) -> np.ndarray:
         return array.numpy(force=True)
 
+    def is_tracked(self, arrays: Any) -> bool:
+        wanted = any(getattr(leaf, "requires_grad", False) for leaf in leaves(arrays))
+        return wanted and torch.is_grad_enabled()
+
     def with_derivative(
         self, function: Callable[..., T], smooth: Callable[..., T], *args: Any
     ) -> T:
         with torch.no_grad():
             result = function(*args)
-        wanted = any(getattr(leaf, "requires_grad", False) for leaf in leaves(args))
-        if not (wanted and torch.is_grad_enabled()):
+        if not self.is_tracked(args):
             return result
         return tree_map(_graft, result, smooth(result, *args))
+
+    def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
+        if self.is_tracked(tuple(parts)):
+            return super().columns(parts, constant=constant)
+        # Subtracting straight into place saves a copy, but has no derivative.
+        rows = np.broadcast_shapes(*(array.shape[:-1] for part in parts for array in part))
+        widths = [int(constant), *(values.shape[-1] for values, _ in parts)]
+        out = parts[0][0].new_empty((*rows, sum(widths)))
+        ones, *targets = out.split(widths, dim=-1)
+        ones.fill_(1)
+        for (values, origin), target in zip(parts, targets, strict=True):
+            torch.sub(values.expand_as(target), origin, out=target)
+        return out
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         R, failure = torch.linalg.cholesky_ex(G, upper=True)

@@ -20,15 +20,15 @@ PROBE_PERIOD = 8191
 _SUMMED_ROWS = 256
 """The longest run of products that one matrix product is trusted to add up in sequence."""
 
+WIDE = 200
+"""From this many columns, a Gram matrix is worth assembling from its distinct quarters."""
+
 
 class Backend(Blocking):
     """Primitives for any conforming library. A subclass overrides what its library does better."""
 
     mutable = True
     """Whether a caller can overwrite an array after passing it in."""
-
-    compiles = False
-    """Whether a `kernel` is compiled whole, with the branches that its data will not take."""
 
     # Arrays and devices
 
@@ -81,6 +81,10 @@ class Backend(Blocking):
             state = step(state)
         return state
 
+    def is_tracked(self, arrays: Any) -> bool:
+        """Whether any of the arrays may be differentiated or mapped over."""
+        return False
+
     def with_derivative(
         self, function: Callable[..., T], smooth: Callable[..., T], *args: Any
     ) -> T:
@@ -127,6 +131,13 @@ class Backend(Blocking):
     def gram(self, A: Array) -> Array:
         """A'A."""
         *batch, n, width = A.shape
+        if width >= WIDE:
+            # Only half of a symmetric product is needed, which `@` does not know.
+            left, right = A[..., : width // 2], A[..., width // 2 :]
+            corner = left.mT @ right
+            top = self.xp.concat([self.gram(left), corner], axis=-1)
+            bottom = self.xp.concat([corner.mT, self.gram(right)], axis=-1)
+            return self.xp.concat([top, bottom], axis=-2)
         runs = n // _SUMMED_ROWS
         if runs < 4 or width > _SUMMED_ROWS // 4:
             return A.mT @ A

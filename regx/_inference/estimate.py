@@ -16,6 +16,8 @@ class Sandwich(NamedTuple):
     """(..., p, p): the covariance of the effects over MSE, which classically is the identity."""
     df: Array
     """(...): the df of the t and F distributions to which tests are referred."""
+    codes: Array | None = None
+    """(..., n): the cluster of each row, if there are clusters."""
 
 
 class Estimate(NamedTuple):

@@ -36,23 +36,27 @@ def _sandwich(meat: Array, df: Array, estimate: Estimate) -> Sandwich:
     return Sandwich(backend.xp.where(exact, backend.eye(meat.shape[-1], meat), meat), df)
 
 
+def deflation(h: Array, error: Array, mean_leverage: Array, kind: str) -> Array:
+    """What HC2, HC3 or HC4 divides a residual by, given its leverage and that one's `error`."""
+    xp, rest = namespace(h), remainder(h, error)
+    if kind == "HC4":
+        return xp.exp(xp.log(rest) * xp.clip(h / mean_leverage / 2, max=2.0))
+    return xp.sqrt(rest) if kind == "HC2" else rest
+
+
 @kernel
 def heteroskedastic(rows: Rows, estimate: Estimate, *, kind: str) -> Sandwich:
     """HC0 to HC4, as ``vcovHC`` in R's sandwich."""
     backend = backend_of(rows)
-    xp, n = backend.xp, estimate.real(estimate.nobs)
+    n = estimate.real(estimate.nobs)
+    mean_leverage = (estimate.real(estimate.rank) / n)[..., None]
     error = None if kind in ("HC0", "HC1") else leverage_error(estimate.solution)
 
     def block(rows: Rows, _: Any) -> Array:
         D, e = design_and_errors(rows, estimate)
         Q = coordinates(D, estimate.solution)
         if error is not None:
-            h = leverage_of(Q, rows.weights)
-            rest = remainder(h, error)
-            if kind == "HC4":
-                relative = h * (n / estimate.real(estimate.rank))[..., None]
-                rest = xp.exp(xp.log(rest) * xp.clip(relative / 2, max=2.0))
-            e = e / (xp.sqrt(rest) if kind == "HC2" else rest)
+            e = e / deflation(leverage_of(Q, rows.weights), error, mean_leverage, kind)
         return backend.gram(Q * weigh(e, rows.weights)[..., None])
 
     meat = backend.sum_rows(block, rows, rows.axis)
@@ -88,7 +92,7 @@ def clustered(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> Sa
     between, n = estimate.real(df), estimate.real(estimate.nobs)
     correction = (between + 1) / between * (n - 1) / estimate.real(estimate.df_resid)
     correction = xp.where(labelled & (df > 0), correction, xp.nan)
-    return _sandwich(meat * correction[..., None, None], df, estimate)
+    return _sandwich(meat * correction[..., None, None], df, estimate)._replace(codes=codes)
 
 
 class _Windows(NamedTuple):

@@ -83,7 +83,7 @@ def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> 
     resolved = (_SHARE_OF_STD_ERR / epsilon(xp, squares.dtype)) ** 2 / n
     factor = inflation <= limit
     projection = (
-        (loss <= (GRAM_LOSS if intercept else _UNCENTRED_LOSS))
+        (loss <= (limit if intercept else _UNCENTRED_LOSS))
         & (loss * inflation <= resolved)
         & (inflation**2 * y_squares <= _NORMWISE_LOSS**2 * (terms + scaled_norm))
     )

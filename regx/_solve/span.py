@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._backend import Array, backend_of
+from .._backend import Array, backend_of, kernel
 from .correction import Summation, reproject
 from .problem import (
     Centre,
@@ -62,6 +62,7 @@ def locate_centre(rows: Rows, solution: Solution, total: Summation) -> tuple[Cen
     return Centre(spanned, constant.projection.effects, mean + missed, deviation), constant
 
 
+@kernel
 def find_centre(rows: Rows, solution: Solution) -> Centre:
     """Relate the constant to a design that has no intercept."""
     backend = backend_of(rows)

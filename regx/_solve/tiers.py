@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
-from .._backend import Array, backend_of, kernel, leaves, select
+from .._backend import Array, backend_of, kernel, select
 from . import guards
-from .correction import at_once, reorthogonalise, reproject
+from .correction import Summation, at_once, reorthogonalise, reproject
 from .exact import solve_exactly
 from .gram import block_moments, find_origin, solve_moments
 from .problem import Rows, Solution
 from .span import find_centre, locate_centre
+
+T = TypeVar("T")
 
 
 class Solved(NamedTuple):
@@ -43,6 +46,23 @@ def _first_tier(arrays: tuple[Rows, Array | None], intercept: bool) -> tuple[Sol
     return Solved(solution, verdict.projection, marks), _Evidence(verdict, squares, moments.yy)
 
 
+def _corrected(
+    correct: Callable[[Rows, Solution, Summation], T],
+    needed: Array,
+    rows: Rows,
+    solution: Solution,
+    part: Callable[[Solution], T],
+) -> T:
+    """One part of a solution, after a correction of the second tier where it is needed."""
+    backend = backend_of(rows)
+
+    def fix(arrays: tuple[Rows, Solution, Array]) -> T:
+        rows, solution, needed = arrays
+        return select(backend.xp, needed, correct(rows, solution, backend.sum_rows), part(solution))
+
+    return backend.repair(needed, fix, (rows, solution, needed), part(solution))
+
+
 def _third_tier(arrays: tuple[Rows, Solution, Array, Array]) -> Solution:
     rows, solution, needs_factor, needed = arrays
     xp = backend_of(rows).xp
@@ -64,36 +84,42 @@ def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
         solution, squares, verdict.inflation, n
     )
 
-    def correct(name: str, correction: object, needed: Array, solution: Solution) -> Solution:
-        def fix(arrays: tuple[Rows, Solution, Array]) -> object:
-            rows, solution, needed = arrays
-            new = correction(rows, solution, backend.sum_rows)  # type: ignore[operator]
-            return select(xp, needed, new, getattr(solution, name))
-
-        fixed = backend.repair(needed, fix, (rows, solution, needed), getattr(solution, name))
-        return solution._replace(**{name: fixed})  # type: ignore[arg-type]
-
-    solution = correct("factor", reorthogonalise, correctable & ~verdict.factor, solution)
-    solution = correct("projection", reproject, correctable & doubtful, solution)
+    factor = _corrected(
+        reorthogonalise, correctable & ~verdict.factor, rows, solution, lambda s: s.factor
+    )
+    solution = solution._replace(factor=factor)
+    projection = _corrected(
+        reproject, correctable & doubtful, rows, solution, lambda s: s.projection
+    )
+    solution = solution._replace(projection=projection)
 
     needs_factor = ~correctable & ~x_is_nan
     sound = guards.corrected_is_sound(solution, squares, verdict.inflation, n)
     needed = needs_factor | (doubtful & ~sound)
-    arrays_ = (rows, solution, needs_factor, needed)
-    return backend.repair(needed, _third_tier, arrays_, solution, rounds=4)
+    state = (rows, solution, needs_factor, needed)
+    return backend.repair(needed, _third_tier, state, solution, rounds=4)
 
 
-def _solve(arrays: tuple[Rows, Array | None], intercept: bool, escalate: bool) -> Solved:
-    rows = arrays[0]
+@kernel
+def _first_pass(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Solved, _Evidence]:
+    first_tier = functools.partial(_first_tier, intercept=intercept)
+    if rows.axis == 0:
+        return first_tier((rows, include))
+    return backend_of(rows).map_problems(first_tier, (rows, include))
+
+
+@kernel
+def _later_passes(rows: Rows, solved: Solved, evidence: _Evidence) -> Solution:
+    state = (rows, solved.solution, evidence)
+    return backend_of(rows).repair(~solved.routine, _escalate, state, solved.solution, rounds=8)
+
+
+def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
     backend = backend_of(rows)
-    if rows.axis:
-        solved, evidence = backend.map_problems(lambda some: _first_tier(some, intercept), arrays)
-    else:
-        solved, evidence = _first_tier(arrays, intercept)
+    solved, evidence = _first_pass(rows, include, intercept=intercept)
     solution = solved.solution
-    if escalate:
-        state = (rows, solution, evidence)
-        solution = backend.repair(~solved.routine, _escalate, state, solution, rounds=8)
+    if not (backend.readable(solved.routine) and backend.all(solved.routine)):
+        solution = _later_passes(rows, solved, evidence)
     if not intercept:
         solution = solution._replace(centre=find_centre(rows, solution))
     return Solved(solution, solved.routine, solved.marks)
@@ -109,23 +135,19 @@ def _smooth(solved: Solved, rows: Rows, include: Array | None) -> Solved:
 
 
 @kernel
-def _differentiable(
-    rows: Rows, include: Array | None, *, intercept: bool, escalate: bool
-) -> Solved:
+def _transformable(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
+    """`_solve` as differentiation and `vmap` need to see it."""
     backend = backend_of(rows)
 
-    def values(*arrays: object) -> Solved:
-        return backend.batched(lambda arrays: _solve(arrays, intercept, escalate), arrays)
+    def values(*arrays: Any) -> Solved:
+        return backend.batched(lambda both: _solve(both[0], both[1], intercept), arrays)
 
     return backend.with_derivative(values, _smooth, rows, include)
 
 
 def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
     """Solve least-squares problems, using only the columns where `include` (..., k) is true."""
-    backend = backend_of(rows)
-    if backend.compiles and all(map(backend.readable, leaves((rows, include)))):
-        # The later tiers take seconds to compile, so wait for data that needs them.
-        solved = _differentiable(rows, include, intercept=intercept, escalate=False)
-        if backend.readable(solved.routine) and backend.all(solved.routine):
-            return solved
-    return _differentiable(rows, include, intercept=intercept, escalate=True)
+    if backend_of(rows).is_tracked((rows, include)):
+        return _transformable(rows, include, intercept=intercept)
+    # Step by step, JAX compiles the later tiers only when it meets data that needs them.
+    return _solve(rows, include, intercept)
