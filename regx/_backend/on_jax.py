@@ -31,6 +31,7 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
 
 class JaxBackend(CompiledBlocking, FusedAlgebra):
     mutable = False
+    compiles = True
 
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         return _compiled(function, tuple(options))(*args, **options)

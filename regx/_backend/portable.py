@@ -30,6 +30,9 @@ class Backend(Blocking):
     mutable = True
     """Whether a caller can overwrite an array after passing it in."""
 
+    compiles = False
+    """Whether every new shape costs a compilation."""
+
     # Arrays and devices
 
     @np.errstate(all="ignore")

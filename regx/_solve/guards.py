@@ -42,7 +42,7 @@ class Verdict(NamedTuple):
 
 
 @functools.cache
-def _underflow(xp: Any, dtype: Any) -> float:
+def underflow(xp: Any, dtype: Any) -> float:
     """A mean square below which products have lost digits, even after amplification."""
     return float(xp.finfo(dtype).smallest_normal) / epsilon(xp, dtype) ** 2
 
@@ -65,7 +65,7 @@ def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> 
 
     # Two more hazards count as added length, and so fail the same tests: squares that underflow,
     # and variation that is mere rounding beside the offset.
-    floor = n * _underflow(xp, squares.dtype)
+    floor = n * underflow(xp, squares.dtype)
     x_squares, y_size, scaled_norm = slopes(squares, intercept=intercept) + floor, y_squares, 0.0
     if intercept:
         weight = squares[..., 0]
@@ -103,7 +103,7 @@ def factor_is_correctable(solution: Solution, squares: Array, inflation: Array, 
     # CholeskyQR2 needs the first factor to have a couple of correct digits.
     limit = min(_CORRECTED_INFLATION, 0.01 / epsilon(xp, squares.dtype))
     uncentred = backend.sum_squares(_uncentred_lengths(solution, squares) * spread)
-    representable = n * _underflow(xp, squares.dtype) * backend.sum_squares(spread) <= limit
+    representable = n * underflow(xp, squares.dtype) * backend.sum_squares(spread) <= limit
     return (inflation <= limit) & (uncentred * _nearness(solution) <= 1) & representable
 
 
@@ -127,7 +127,7 @@ def corrected_is_sound(solution: Solution, squares: Array, inflation: Array, n: 
     from_products = xp.sqrt(inflation) * residual
     error = size + from_products * min(1.0, 8 / root_n)
     sound = (
-        (residual**2 > _nearness(solution) * scaled_norm**2 + n * _underflow(xp, squares.dtype))
+        (residual**2 > _nearness(solution) * scaled_norm**2 + n * underflow(xp, squares.dtype))
         & (size <= _NORMWISE_LOSS * root_n * residual)
         & (eps * root_n * error <= 4 * _SHARE_OF_STD_ERR * residual)
         & (error * xp.sqrt(backend.sum_squares(lengths * spread)) <= _NORMWISE_LOSS * scaled_norm)

@@ -31,7 +31,7 @@ def project(column: Array, rows: Rows, solution: Solution, total: Summation) -> 
     return start._replace(projection=reproject(rows._replace(y=column), start, total))
 
 
-def _terms(coef: Array, solution: Solution) -> Array:
+def term_lengths(coef: Array, solution: Solution) -> Array:
     """The summed lengths of the terms of D·coef, measured from zero, where they were rounded."""
     backend = backend_of(coef)
     xp, lengths = backend.xp, backend.norm(solution.factor.root.mT)
@@ -72,7 +72,7 @@ def find_centre(rows: Rows, solution: Solution) -> Centre:
     def decide(arrays: tuple[Rows, Solution]) -> Array:
         rows, constant = arrays
         fit = reproject(rows, constant, backend.sum_rows)
-        terms = _terms(fit.coef, constant)
+        terms = term_lengths(fit.coef, constant)
         # The arithmetic adds as much rounding again as the data may hold. A sum of squares that
         # rounds below zero has NaN for its root.
         return ~(fit.residual > 4 * rounding(length) * terms) & (terms > 0)
@@ -99,5 +99,5 @@ def lies_within(inner_rows: Rows, inner: Solution, rows: Rows, solution: Solutio
     column = backend.map_rows(combine, inner_rows, inner_rows.axis)
     first = project(column, rows, solution, backend.sum_rows)
     left = reproject(rows._replace(y=column), first, backend.sum_rows).residual
-    terms = _terms(recipe, inner) + _terms(first.shifted, solution)
+    terms = term_lengths(recipe, inner) + term_lengths(first.shifted, solution)
     return ~(left > epsilon(xp, column.dtype) ** 0.5 + 4 * rounding(column) * terms)

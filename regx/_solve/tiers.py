@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +12,8 @@ from . import guards
 from .correction import Summation, at_once, reorthogonalise, reproject
 from .exact import solve_exactly
 from .gram import block_moments, find_origin, solve_moments
-from .problem import Rows, Solution
+from .problem import Rows, Solution, slopes
+from .redundancy import find_suspects, restore
 from .span import find_centre, locate_centre
 
 T = TypeVar("T")
@@ -31,6 +33,8 @@ class _Evidence(NamedTuple):
     verdict: guards.Verdict
     squares: Array
     y_squares: Array
+    gram: Array | None
+    """Kept if there is a single design."""
 
 
 def _first_tier(arrays: tuple[Rows, Array | None], intercept: bool) -> tuple[Solved, _Evidence]:
@@ -43,7 +47,10 @@ def _first_tier(arrays: tuple[Rows, Array | None], intercept: bool) -> tuple[Sol
     solution = solve_moments(moments, origin)
     squares = backend.diagonal(moments.xx)
     verdict = guards.judge_gram(solution, squares, moments.yy, rows.y.shape[-1])
-    return Solved(solution, verdict.projection, marks), _Evidence(verdict, squares, moments.yy)
+    gram = moments.xx if math.prod(squares.shape[:-1]) == 1 else None
+    return Solved(solution, verdict.projection, marks), _Evidence(
+        verdict, squares, moments.yy, gram
+    )
 
 
 def _corrected(
@@ -74,7 +81,7 @@ def _third_tier(arrays: tuple[Rows, Solution, Array, Array]) -> Solution:
 
 
 def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
-    rows, solution, (verdict, squares, y_squares) = arrays
+    rows, solution, (verdict, squares, y_squares, _) = arrays
     backend = backend_of(rows)
     xp, n = backend.xp, rows.y.shape[-1]
     # NaN in the data has already reached every result, and no tier would do better.
@@ -114,15 +121,41 @@ def _later_passes(rows: Rows, solved: Solved, evidence: _Evidence) -> Solution:
     return backend_of(rows).repair(~solved.routine, _escalate, state, solved.solution, rounds=8)
 
 
-def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
+def _without_redundant(rows: Rows, solution: Solution, evidence: _Evidence) -> Solution | None:
+    """The solution by way of `redundancy`, if that applies and its guess proves right."""
+    backend, gram, origin = backend_of(rows), evidence.gram, solution.origin
+    if gram is None or backend.compiles or not backend.readable(gram):
+        return None
+    if backend.all(evidence.verdict.factor) or not backend.all(backend.xp.isfinite(gram)):
+        return None
+    xp, gram = backend.xp, backend.to_numpy(gram).reshape(gram.shape[-2:])
+    flags = slopes(find_suspects(gram), intercept=solution.intercept)
+    suspects = xp.reshape(backend.asarray(flags, origin.x, xp.bool), origin.x.shape)
+    include = xp.ones_like(suspects) if origin.include is None else origin.include
+    (index,) = xp.nonzero(xp.reshape(suspects & include, (-1,)))
+    if index.shape == (0,):
+        return None
+    reduced = _tiers(rows, include & ~suspects, solution.intercept).solution
+    restored, proven = restore(rows, reduced, origin, index)
+    return restored if proven else None
+
+
+def _tiers(rows: Rows, include: Array | None, intercept: bool) -> Solved:
     backend = backend_of(rows)
     solved, evidence = _first_pass(rows, include, intercept=intercept)
     solution = solved.solution
     if not (backend.readable(solved.routine) and backend.all(solved.routine)):
-        solution = _later_passes(rows, solved, evidence)
-    if not intercept:
-        solution = solution._replace(centre=find_centre(rows, solution))
+        short_cut = _without_redundant(rows, solution, evidence)
+        solution = short_cut or _later_passes(rows, solved, evidence._replace(gram=None))
     return Solved(solution, solved.routine, solved.marks)
+
+
+def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
+    solved = _tiers(rows, include, intercept)
+    if intercept:
+        return solved
+    solution = solved.solution
+    return solved._replace(solution=solution._replace(centre=find_centre(rows, solution)))
 
 
 def _smooth(solved: Solved, rows: Rows, include: Array | None) -> Solved:

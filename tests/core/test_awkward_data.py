@@ -13,11 +13,13 @@ NAN = np.nan
 
 
 @pytest.mark.parametrize("x_unit", [1e-290, 1e-155, 1e-20, 1e20, 1e155, 1e290])
-def test_any_unit_of_a_column(xp, x_unit):
+@pytest.mark.parametrize("column", [0, 2])
+def test_any_unit_of_a_column(xp, x_unit, column):
     X, y = ordinary()
-    fit, expected = xp.call(calls.plain, X * [1, x_unit, 1], y), truth(X, y)
-    xp.assert_close(fit.coef, expected.coef / [1, 1, x_unit, 1])
-    xp.assert_close(fit.std_err, expected.std_err / [1, 1, x_unit, 1])
+    units = np.where(np.arange(-1, K) == column, x_unit, 1)
+    fit, expected = xp.call(calls.plain, X * units[1:], y), truth(X, y)
+    xp.assert_close(fit.coef, expected.coef / units)
+    xp.assert_close(fit.std_err, expected.std_err / units)
 
 
 @pytest.mark.parametrize("unit", [1e-290, 1e-155, 1e155, 1e290])
