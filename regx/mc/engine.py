@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +14,7 @@ import numpy as np
 import psutil
 from tqdm import tqdm
 
-from .lapack import one_blas_thread
+from .._backend import borrow_cores
 from .plan import Fold, Plan, compiled, plan, size_of
 from .program import Call, Program, settings, trace
 from .streams import halves, stream
@@ -62,9 +63,10 @@ class Engine:
         self.devices = tuple(devices)
         self.progress, self.hurried = progress, hurried
 
-    def bar(self, total: int, done: int = 0) -> tqdm:
-        """A progress bar that appears once a run proves long, and only in the first process."""
-        return tqdm(
+    @contextlib.contextmanager
+    def running(self, total: int, done: int = 0) -> Iterator[tqdm]:
+        """The setting in which to take blocks. It gives a progress bar, for long runs only."""
+        bar = tqdm(
             total=total,
             initial=done,
             unit=" replicates",
@@ -74,6 +76,8 @@ class Engine:
             leave=False,
             disable=not self.progress or jax.process_index() > 0,
         )
+        with bar, borrow_cores():  # Beside ours, BLAS's spinning threads can cost a factor of ten.
+            yield bar
 
     def prepare(self, program: Program, fold: Fold | None) -> tuple[Plan, Callable[..., Any]]:
         """Compile now, if that has not been done, so that a progress bar does not count it."""
@@ -165,7 +169,7 @@ def replicate(
         require_memory(program.code.outputs, reps, f"{reps:,} draws", "Ask for fewer")
         result = jax.tree.map(lambda x: np.empty((reps, *x.shape), x.dtype), program.code.outputs)
     blocks = engine.blocks(program, stream(seed), 0, reps, fold)
-    with engine.bar(reps) as bar, one_blas_thread():
+    with engine.running(reps) as bar:
         for count, new in blocks:
             if fold:
                 result = fold.merge(result, new) if done else new

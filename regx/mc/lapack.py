@@ -1,24 +1,20 @@
-"""Keeping LAPACK to one thread on a CPU, where each core already has replicates of its own.
+"""Keeping a trial's batched linear algebra from deadlocking JAX's CPU threads.
 
 Given a batch with enough work, jaxlib shares it among the threads of its pool and waits for them,
 though the waiting thread belongs to that pool too. When every thread waits, nothing ever ends; on
 two cores, two such calls at once are enough. So batches are cut into slices that are too small
-to be shared.
+to be shared. Each core has replicates of its own to work on anyway.
 """
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import math
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
-from threadpoolctl import ThreadpoolController
 
 _SHARED_FROM = 200_000  # Operations in a batch: `kMinWorkPerTask` in jaxlib's LAPACK kernels.
 
@@ -28,25 +24,6 @@ _COSTS |= dict.fromkeys(["geqp3", "geqrf", "householder_product", "ormqr", "qr"]
 _COSTS |= dict.fromkeys(["eig", "eigh", "hessenberg", "schur", "svd", "tridiagonal"], 64)
 _COSTS |= {"tridiagonal_solve": 8}
 _COMPLEX = 4  # Times as many, at most.
-
-_limited = threading.Lock()
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  # Loads the BLAS that JAX calls.
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextlib.contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Stop BLAS's own threads, whose spinning can slow a simulation tenfold, until the end."""
-    with contextlib.ExitStack() as stack:
-        if _limited.acquire(blocking=False):  # The setting is global: one caller restores it.
-            stack.callback(_limited.release)
-            stack.enter_context(_blas().limit(limits=1))
-        yield
 
 
 def call_in_slices(function: Callable[..., Any], *args: Any) -> Any:

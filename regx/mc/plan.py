@@ -33,7 +33,7 @@ class _Sizes(NamedTuple):
 
 
 # A CPU is fastest on arrays that stay in cache; an accelerator, on arrays that fill it with work.
-_CPU = _Sizes(array_bytes=2**19, longest_chunk=2**11, steps=16)
+_CPU = _Sizes(array_bytes=2**20, longest_chunk=2**11, steps=32)
 _ACCELERATOR = _Sizes(array_bytes=2**27, longest_chunk=2**18, steps=4)
 
 # Work on shared arrays, such as factorising a fixed X, is repeated for each chunk. So a chunk's own
@@ -82,9 +82,8 @@ def plan(
 ) -> Plan:
     """Choose sizes from the code and the kind of device; never from the number of replicates."""
     sizes = _sizes(devices[0])
-    chunk = chunk or best_chunk(
-        _footprint(code), max(map(size_of, code.inputs), default=0), devices[0]
-    )
+    shared = max(map(size_of, code.inputs), default=0)
+    chunk = chunk or best_chunk(_footprint(code), shared, devices[0])
     steps = max(1, min(sizes.steps, sizes.steps * sizes.longest_chunk // chunk))
     return Plan(code, fold, devices, chunk, steps, hurried and sizes is _CPU)
 

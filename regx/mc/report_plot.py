@@ -39,10 +39,13 @@ def figure(theory: Theory, bins: np.ndarray, reps: int, title: str) -> Figure:
     return picture
 
 
-def _density(axes: Axes, law: Law, cdf: np.ndarray, unit: float, label: str) -> None:
+def _is_heavy(law: Law) -> bool:
     first, median, third, far = law.quantile(np.array([0.25, 0.5, 0.75, _SHOWN]))
-    heavy = far - median > _HEAVY * (third - first)
-    reach = _SHOWN_IF_HEAVY if heavy else _SHOWN
+    return far - median > _HEAVY * (third - first)
+
+
+def _density(axes: Axes, law: Law, cdf: np.ndarray, unit: float, label: str) -> None:
+    reach = _SHOWN_IF_HEAVY if _is_heavy(law) else _SHOWN
     shown = np.abs(PROBABILITIES - 0.5) <= reach - 0.5 + PROBABILITIES[0]
     edges = unit * law.quantile(PROBABILITIES[shown])
     heights = np.diff(cdf[shown]) / np.diff(edges)
@@ -59,7 +62,10 @@ def _density(axes: Axes, law: Law, cdf: np.ndarray, unit: float, label: str) -> 
 def _quantiles(axes: Axes, law: Law, cdf: np.ndarray, unit: float) -> None:
     """The share of replicates below each edge makes that edge a simulated quantile."""
     inside = (cdf > 0) & (cdf < 1)
+    exact = unit * law.quantile(cdf[inside])
     simulated = unit * law.quantile(PROBABILITIES[inside])
-    axes.plot(unit * law.quantile(cdf[inside]), simulated, ".", markersize=6)
-    middle = unit * law.quantile(0.5)
-    axes.axline((middle, middle), slope=1, color="black", linewidth=1)
+    axes.plot(exact, simulated, ".", markersize=6)
+    axes.plot(exact, exact, color="black", linewidth=1)
+    if _is_heavy(law):
+        axes.set(xscale="symlog", yscale="symlog")
+        axes.locator_params(numticks=5)

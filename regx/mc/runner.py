@@ -16,7 +16,6 @@ import numpy as np
 from . import precision as stopping
 from .checkpoint import Checkpoint
 from .engine import Engine, fill, require_memory
-from .lapack import one_blas_thread
 from .moments import moments_of
 from .outcome import Outcome, Setup, named_outputs
 from .program import Program, trace
@@ -75,7 +74,7 @@ def run(
     for program, outcome, goal in zip(programs, state, goals, strict=True):
         if outcome.reps < goal:
             engine.prepare(program, setup.fold)
-    with engine.bar(sum(goals), sum(outcome.reps for outcome in state)) as bar, one_blas_thread():
+    with engine.running(sum(goals), sum(outcome.reps for outcome in state)) as bar:
         try:
             for i, job in enumerate(zip(programs, state.copy(), goals, wanted, strict=True)):
                 for outcome in _advance(setup, engine, *job):

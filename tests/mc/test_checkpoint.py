@@ -43,7 +43,7 @@ def counts(monkeypatch):
 @pytest.mark.parametrize(("reps", "precision"), [(REPS, None), (10**5, {"mean": 0.012})])
 def test_ctrl_c_loses_nothing(path, counts, keep, reps, precision):
     options = OPTIONS | {"keep": keep, "precision": precision}
-    counts.limit = 12
+    counts.limit = 7
     with pytest.raises(KeyboardInterrupt):
         run(reps, checkpoint=path, **options)
     assert sum(outcome.reps for outcome in mc.load(path).outcomes) == sum(counts) > 0

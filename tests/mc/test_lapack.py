@@ -32,10 +32,6 @@ def test_slices_give_the_same_answers_and_are_too_small_to_share():
 
 
 def test_blas_threads_are_restored():
-    lapack._blas()
     before = threadpoolctl.threadpool_info()
-    with lapack.one_blas_thread():
-        mc.simulate(mc.uniform, 1)
-        blas = [info for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas"]
-        assert {info["num_threads"] for info in blas} <= {1}
+    mc.simulate(mc.uniform, 1)
     assert threadpoolctl.threadpool_info() == before
