@@ -44,12 +44,12 @@ def backend_for(xp: Any) -> Backend:
 
 def backend_of(array: Array) -> Backend:
     """The backend of an array, or of the first array in nested tuples."""
-    while (backend := _by_type.get(type(array))) is None:
-        if isinstance(array, tuple):
-            array = array[0]
-        else:
-            _by_type[type(array)] = backend_for(compat.array_namespace(array))
-    return backend
+    while isinstance(array, tuple):
+        array = array[0]
+    try:
+        return _by_type[type(array)]
+    except KeyError:
+        return _by_type.setdefault(type(array), backend_for(compat.array_namespace(array)))
 
 
 def namespace(array: Array) -> Any:

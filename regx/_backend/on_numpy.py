@@ -64,8 +64,12 @@ class NumPyBackend(Backend):
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return dtype.type(array)
+
     def freeze(self, array: Array) -> Array:
-        array.setflags(write=False)
+        if type(array) is np.ndarray:
+            array.setflags(False)
         return array
 
     def widest_float(self, device: Any) -> Any:
@@ -146,7 +150,7 @@ class NumPyBackend(Backend):
 
     def matvec(self, A: Array, v: Array) -> Array:
         if v.ndim == 1:
-            return A @ v
+            return A.dot(v) if A.ndim == 2 and A.size < _WIDE else A @ v
         if v.ndim == 2 and A.shape[:-2] == (1,) and A.shape[1] <= 2 * _SMALL:
             return (A[0] @ v.T).T
         if A.shape[:-2] == v.shape[:-1] and _is_small_batch(A):
@@ -171,13 +175,17 @@ class NumPyBackend(Backend):
         return A.diagonal(0, -2, -1)
 
     def count(self, flags: Array) -> Array:
+        if flags.ndim == 1:
+            return np.int64(np.count_nonzero(flags))
         return np.add.reduce(flags, axis=-1, dtype=np.int64)
 
     def mean(self, v: Array) -> Array:
         return v @ _shares(v.shape[-1], v.dtype)
 
     def sum_squares(self, v: Array) -> Array:
-        if v.ndim == 1 or (v.strides[-1] == v.itemsize and (v.shape[-1] > 16 or v.size < 256)):
+        if v.ndim == 1:
+            return v.dot(v)
+        if v.strides[-1] == v.itemsize and (v.shape[-1] > 16 or v.size < 256):
             return np.vecdot(v, v)
         return np.einsum("...i,...i->...", v, v)
 

@@ -48,6 +48,10 @@ class Backend(Blocking):
         """Numbers, or an array of NumPy or this library, copied only if need be."""
         return self.xp.asarray(array, dtype=dtype, device=device)
 
+    def cast(self, array: Array, dtype: Any) -> Array:
+        """`astype`, for what is often a single number."""
+        return self.xp.astype(array, dtype)
+
     def eye(self, size: int, like: Array) -> Array:
         """An identity matrix with the device and dtype of `like`."""
         return self.xp.eye(size, dtype=like.dtype, device=self.device(like))

@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
 
     def real(self, count: Array) -> Array:
         """A count in the floating dtype of the data."""
-        return namespace(count).astype(count, self.solution.factor.root.dtype)
+        return backend_of(count).cast(count, self.solution.factor.root.dtype)
 
     def for_each(self, values: Array, core: int = 0) -> Array:
         """Values that a batch shares, with `core` axes of their own, repeated for each problem."""

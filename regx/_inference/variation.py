@@ -39,9 +39,8 @@ def explained(estimate: Estimate) -> Array:
 @kernel
 def df_model(estimate: Estimate) -> Array:
     """The rank, less one for the constant."""
-    xp, rank = namespace(estimate), estimate.rank
-    constant = (rank > 0) & estimate.has_constant
-    return rank - xp.astype(constant, rank.dtype)
+    rank = estimate.rank
+    return rank - backend_of(rank).cast((rank > 0) & estimate.has_constant, rank.dtype)
 
 
 @kernel
@@ -117,15 +116,30 @@ def f_p_value(estimate: Estimate, statistic: Array) -> Array:
     return f_tail(statistic, df_model(estimate), estimate.df_test)
 
 
+class LogWeights(NamedTuple):
+    """What the likelihood needs of the weights, which stands in for them once they are gone."""
+
+    total: Array
+    """(..., 1): the sum of the logarithms of those that are not zero."""
+
+
 @kernel
-def log_lik(estimate: Estimate, weights: Array | None) -> Array:
+def log_weights(weights: Array) -> LogWeights:
+    """The `LogWeights` of `weights` (..., n)."""
+    xp = namespace(weights)
+    return LogWeights(xp.sum(xp.log(xp.where(weights == 0, 1.0, weights)), axis=-1, keepdims=True))
+
+
+@kernel
+def log_lik(estimate: Estimate, weights: Array | LogWeights | None) -> Array:
     """The normal log likelihood at its maximum, where σ² = SSE / n."""
     xp, n = namespace(estimate), estimate.real(estimate.nobs)
     log_variance = 2 * xp.log(estimate.solution.projection.residual / xp.sqrt(n))
     value = -n / 2 * (math.log(2 * math.pi) + 1 + log_variance)
     if weights is None:
         return value
-    return value + xp.sum(xp.log(xp.where(weights == 0, 1.0, weights)), axis=-1) / 2
+    logs = weights if isinstance(weights, LogWeights) else log_weights(weights)
+    return value + logs.total[..., 0] / 2
 
 
 @kernel

@@ -23,7 +23,7 @@ _MOST_SURPLUS_COLUMNS = 1000
 
 def choice(value: Any, name: str, allowed: tuple[Any, ...]) -> None:
     """Refuse an option that is not among the allowed ones."""
-    if not isinstance(value, str | numbers.Integral | np.bool_ | None) or value not in allowed:
+    if not isinstance(value, (str, int, type(None), np.integer, np.bool_)) or value not in allowed:
         options = ", ".join(map(repr, allowed))
         raise ValueError(f"`{name}` must be one of {options}; received {value!r}.")
 

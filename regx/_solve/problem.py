@@ -127,7 +127,8 @@ def readings(rows: Rows, origin: Origin) -> tuple[Array, Array]:
 
 def left_out(origin: Origin, *, intercept: bool) -> Array:
     """(..., p): the columns of D that `origin.include` leaves out."""
-    return ~(prepend(True, origin.include) if intercept else origin.include)
+    include: Array = origin.include
+    return ~(prepend(True, include) if intercept else include)
 
 
 def design(X: Array, origin: Origin, *, intercept: bool) -> Array:
