@@ -12,6 +12,7 @@ from ._model.comparison import compare
 from ._model.fit import Fit
 from ._model.ols import ols
 from ._model.problems import RegxWarning
+from ._model.stream import Accumulator, ols_stream
 from ._report.anova import Anova
 from ._report.influence import Influence
 from ._select.ranking import BestSubsets
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
     "Anova",
     "BestSubsets",
     "ChiSquareTest",
@@ -39,6 +41,7 @@ __all__ = [
     "best_subsets",
     "compare",
     "ols",
+    "ols_stream",
     "stepwise",
 ]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._backend import Array, backend_of, namespace, tree_map
 from .._solve.guards import GRAM_LOSS
 from .._solve.problem import Rows, Solution, design, epsilon, readings, weigh
@@ -58,11 +60,13 @@ def closing_order(weights: Array | None) -> Array | None:
 
 
 def reordered(rows: Rows, order: Array) -> Rows:
-    """The rows in another `order` (..., n)."""
+    """The rows at the positions `order` (..., m)."""
     xp, axis = namespace(order), rows.axis
 
     def take(array: Array) -> Array:
         index = order if array.ndim == order.ndim else order[..., None]
-        return xp.take_along_axis(*xp.broadcast_arrays(array, index), axis=axis)
+        batch, rest = np.broadcast_shapes(array.shape[:axis], order.shape[:-1]), array.shape[axis:]
+        index = xp.broadcast_to(index, (*batch, order.shape[-1], *rest[1:]))
+        return xp.take_along_axis(xp.broadcast_to(array, (*batch, *rest)), index, axis=axis)
 
     return tree_map(take, rows)

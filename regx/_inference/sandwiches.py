@@ -29,7 +29,7 @@ _FEW_CLUSTERS = 2**14
 """Up to here, a table of cluster totals for each block of rows costs no more than the block."""
 
 
-def _sandwich(meat: Array, df: Array, estimate: Estimate) -> Sandwich:
+def finish(meat: Array, df: Array, estimate: Estimate) -> Sandwich:
     """In an exact fit every covariance is zero, and the classical form says so without 0/0."""
     backend = backend_of(meat)
     exact = (estimate.solution.projection.residual == 0)[..., None, None]
@@ -62,18 +62,16 @@ def heteroskedastic(rows: Rows, estimate: Estimate, *, kind: str) -> Sandwich:
     meat = backend.sum_rows(block, rows, rows.axis)
     if kind == "HC1":
         meat = meat * (n / estimate.real(estimate.df_resid))[..., None, None]
-    return _sandwich(meat, estimate.df_resid, estimate)
+    return finish(meat, estimate.df_resid, estimate)
 
 
 @kernel
-def clustered(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> Sandwich:
-    """As ``vcovCL`` in R's sandwich, for `codes` (..., n) below `count`, on G - 1 df.
-
-    A negative code stands for a missing label, and makes that problem's covariance NaN.
-    """
+def cluster_totals(
+    rows: Rows, estimate: Estimate, codes: Array, *, count: int
+) -> tuple[Array, Array]:
+    """For each of `count` clusters, its scores (..., count, p) and its rows (..., count, 1)."""
     backend = backend_of(rows)
     xp = backend.xp
-    labelled, codes = xp.all(codes >= 0, axis=-1), xp.abs(codes)
 
     def totals(arrays: tuple[Rows, Array], _: Any) -> Array:
         rows, codes = arrays
@@ -83,16 +81,37 @@ def clustered(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> Sa
     arrays = (rows, codes)
     few = count <= _FEW_CLUSTERS
     scores = backend.sum_rows(totals, arrays, rows.axis) if few else totals(arrays, 0)
-    meat = backend.sum_rows(
-        lambda block, _: backend.gram(coordinates(block, estimate.solution)), scores, rows.axis
-    )
+    used = xp.astype(codes >= 0 if rows.weights is None else rows.weights != 0, scores.dtype)
+    return scores, group_sums(used[..., None], used, codes, count)
 
-    used = xp.astype(codes >= 0 if rows.weights is None else rows.weights != 0, meat.dtype)
-    df = backend.count(group_sums(used[..., None], used, codes, count)[..., 0] > 0) - 1
+
+@kernel
+def from_cluster_totals(scores: Array, sizes: Array, estimate: Estimate) -> Sandwich:
+    """As ``vcovCL`` in R's sandwich, on G - 1 df."""
+    backend = backend_of(scores)
+    meat = backend.sum_rows(
+        lambda block, _: backend.gram(coordinates(block, estimate.solution)),
+        scores,
+        scores.ndim - 2,
+    )
+    df = backend.count(sizes[..., 0] > 0) - 1
     between, n = estimate.real(df), estimate.real(estimate.nobs)
     correction = (between + 1) / between * (n - 1) / estimate.real(estimate.df_resid)
-    correction = xp.where(labelled & (df > 0), correction, xp.nan)
-    return _sandwich(meat * correction[..., None, None], df, estimate)._replace(codes=codes)
+    correction = backend.xp.where(df > 0, correction, backend.xp.nan)
+    return finish(meat * correction[..., None, None], df, estimate)
+
+
+@kernel
+def clustered(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> Sandwich:
+    """The covariance for clusters with `codes` (..., n) below `count`.
+
+    A negative code stands for a missing label, and makes that problem's covariance NaN.
+    """
+    xp = namespace(rows)
+    labelled, codes = xp.all(codes >= 0, axis=-1), xp.abs(codes)
+    scores, sizes = cluster_totals(rows, estimate, codes, count=count)
+    scores = xp.where(labelled[..., None, None], scores, xp.nan)
+    return from_cluster_totals(scores, sizes, estimate)._replace(codes=codes)
 
 
 class _Windows(NamedTuple):
@@ -136,4 +155,4 @@ def newey_west(rows: Rows, estimate: Estimate, *, lags: int) -> Sandwich:
     whole = (
         backend.sum_rows(windows, rows, rows.axis, _adjoin) if lags <= _SHORT else windows(rows, 0)
     )
-    return _sandwich(whole.gram / (lags + 1), estimate.df_resid, estimate)
+    return finish(whole.gram / (lags + 1), estimate.df_resid, estimate)

@@ -50,7 +50,7 @@ class Encoding:
 
     def __eq__(self, other: object) -> bool:
         """Equal encodings let fits of one model share a pytree structure and compiled code."""
-        return isinstance(other, Encoding) and _same(vars(self), vars(other))
+        return isinstance(other, Encoding) and same(vars(self), vars(other))
 
     def __hash__(self) -> int:
         return hash(self.blocks)
@@ -153,16 +153,16 @@ def _like(column: Column, name: str, kind: Kind, levels: Sequence[Any]) -> Colum
     )
 
 
-def _same(a: Any, b: Any) -> bool:
+def same(a: Any, b: Any) -> bool:
     """Equality of nested records that hold arrays. What cannot be compared is taken to differ."""
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Expression):
-        return _same(vars(a), vars(b))
+        return same(vars(a), vars(b))
     if isinstance(a, dict):
-        return _same(list(a.items()), list(b.items()))
+        return same(list(a.items()), list(b.items()))
     if isinstance(a, tuple | list):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, np.ndarray):
         return np.array_equal(a, b)
     return (np.isscalar(a) or not hasattr(a, "__array__")) and bool(a == b)

@@ -11,6 +11,10 @@ from .spelling import listing
 from .text import refuse_disguised, refuse_doubtful
 
 
+class LevelError(ValueError):
+    """A factor has a level that the model lacks, or too few levels."""
+
+
 def used_levels(column: Column, rows: Rows = EVERY_ROW) -> list[Any]:
     """The levels that occur in the chosen rows, in their order."""
     used = np.zeros(len(column.levels) + 1, dtype=bool)
@@ -80,7 +84,7 @@ class Factor(NamedTuple):
             return column.values
         known = set(self.levels)
         if unseen := [level for level in used_levels(column, rows) if level not in known]:
-            raise ValueError(
+            raise LevelError(
                 f"{self.name!r} has the new level {listing(unseen)}, for which the model has no "
                 f"coefficient. Its levels are {listing(self.levels)}."
             )
@@ -109,7 +113,7 @@ def find_factor(name: str, column: Column, rows: Rows, *, keep_levels: bool) -> 
     if column.kind == "text":
         refuse_doubtful(column, name, levels, len(column.values[rows]))
     if len(levels) < 2:
-        raise ValueError(
+        raise LevelError(
             f"The factor {name!r} needs two levels or more, but the complete rows have "
             f"{'only ' + listing(levels) if levels else 'none'}. "
             + ("Declare its categories." if keep_levels else "Leave it out of the model.")

@@ -51,9 +51,9 @@ class Formula(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def words(text: str) -> tuple[str, ...]:
-    """The names that a formula may use as variables."""
-    found = (m["word"] for m in _PIECE.finditer(text) if m["word"] and not m["use"])
+def words(text: str, *, calls: bool = False) -> tuple[str, ...]:
+    """The names that a formula may use as variables and, with `calls`, as functions."""
+    found = (m["word"] for m in _PIECE.finditer(text) if m["word"] and (calls or not m["use"]))
     return tuple(dict.fromkeys(word.partition(".")[0] for word in found))
 
 

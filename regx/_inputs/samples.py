@@ -15,6 +15,10 @@ Gaps = dict[str, np.ndarray]
 """For each input that lacks values, the rows where it does."""
 
 
+class NoCompleteRows(ValueError):
+    """Every row lacks a value."""
+
+
 class Sample(NamedTuple):
     """The value of each expression in all `total` rows, and the rows that lack nothing."""
 
@@ -97,7 +101,9 @@ def _allowed(gaps: Gaps, missing: str, *, may_be_none: bool) -> Rows:
     name, mask = max(gaps.items(), key=lambda item: np.count_nonzero(item[1]))
     cause = f"{name} lacks a value in {np.count_nonzero(mask):,} of {len(mask):,} rows"
     if missing != "raise":
-        raise ValueError(f"No row is complete: {cause}. Leave it out of the model, or fill it in.")
+        raise NoCompleteRows(
+            f"No row is complete: {cause}. Leave it out of the model, or fill it in."
+        )
     raise ValueError(
         f"Values are missing: {cause}, first in row {np.argmax(mask)}. Fill them in, or pass "
         'missing="drop" to leave those rows out.'

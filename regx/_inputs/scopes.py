@@ -5,8 +5,9 @@ from __future__ import annotations
 import builtins
 import copy
 import importlib
+from collections import ChainMap
 from collections.abc import Container, Mapping
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,22 @@ class _Module(NamedTuple):
     """A module by its name, since modules do not pickle."""
 
     name: str
+
+
+def caller_context(frame: FrameType, own: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The variables of the first frame, from this one outwards, whose globals are not `own`."""
+    while frame.f_globals is own and frame.f_back is not None:
+        frame = frame.f_back
+    return ChainMap(frame.f_locals, frame.f_globals)
+
+
+def mentioned(formula: str, context: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a context that a formula may use on data that has yet to arrive."""
+    found = {word: context[word] for word in words(formula, calls=True) if word in context}
+    return {
+        word: _Module(value.__name__) if isinstance(value, ModuleType) else value
+        for word, value in found.items()
+    }
 
 
 def adopt_vectors(table: Table, formula: str, context: Mapping[str, Any]) -> tuple[str, ...]:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
-from .._inference import sandwiches
+import numpy as np
+
+from .._backend import backend_of
+from .._inference import pieces, sandwiches
 from .._inference.estimate import Estimate
 from .._inputs.covariances import checked_lags, cluster_codes
 from .._solve.problem import Rows
+from .partitions import Partitions
 
 
 def with_covariance(
@@ -23,4 +29,29 @@ def with_covariance(
         sandwich = sandwiches.newey_west(rows, estimate, lags=lags)
     else:
         sandwich = sandwiches.heteroskedastic(rows, estimate, kind=cov)
+    return estimate._replace(sandwich=sandwich), cov, lags
+
+
+def _meat(estimate: Estimate, kind: str, rows: Rows) -> np.ndarray:
+    return backend_of(rows).to_numpy(sandwiches.heteroskedastic(rows, estimate, kind=kind).meat)
+
+
+def by_second_pass(
+    estimate: Estimate, data: Partitions, names: tuple[str, ...], cov: str, cluster: Any, lags: Any
+) -> tuple[Estimate, str, int | None]:
+    """`with_covariance` for rows in partitions, of whose columns the fit has these `names`."""
+    estimate, like = estimate._replace(sandwich=None), estimate.solution.factor.root
+    beside = functools.partial(backend_of(like).asarray, like=like)
+    if cov == "cluster":
+        piece = functools.partial(pieces.clusters, estimate)
+        _, *totals = data.reduce(piece, pieces.join_clusters, names, cluster)
+        sandwich = sandwiches.from_cluster_totals(beside(totals[0]), beside(totals[1]), estimate)
+        return estimate._replace(sandwich=sandwich), cov, lags
+    if cov in ("newey_west", "HAC"):
+        cov, lags = "newey_west", checked_lags(lags, sum(data.rows))
+        run = functools.partial(pieces.run, estimate, lags)
+        meat = data.reduce(run, pieces.join_runs, names).meat
+    else:
+        meat = data.reduce(functools.partial(_meat, estimate, cov), operator.add, names)
+    sandwich = sandwiches.finish(beside(meat), estimate.df_resid, estimate)
     return estimate._replace(sandwich=sandwich), cov, lags

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .._backend import Array, backend_of, record, static
+from .._backend.on_dask import is_dask
 from .._inference import (
     assumptions,
     coefficients,
@@ -30,14 +31,24 @@ from .._report.influence import Influence
 from .._report.table import Table, Tables
 from .._solve import rowwise
 from .._solve.problem import Rows
-from .covariance import with_covariance
+from . import deferred
+from .covariance import by_second_pass, with_covariance
 from .lazy import lazy
+from .partitions import Partitions
 from .queries import check_interval, new_rows, restrictions
 from .terms import analyse, term_vifs
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas
+
+
+class Tally(NamedTuple):
+    """What a fit that does not hold its rows knows of them."""
+
+    log_weights: variation.LogWeights
+    incomplete: Array
+    """(...): the number of rows of arrays that were dropped."""
 
 
 @record
@@ -50,7 +61,8 @@ class Fit:
     """
 
     _estimate: Estimate
-    _data: Rows
+    _data: Rows | None
+    """None if the rows were streamed or are in partitions."""
     _marks: tuple[Array, Array] | None
     _layout: Layout = static()
     _n_removed: int = static(default=0)
@@ -60,6 +72,8 @@ class Fit:
     """The kind of covariance behind the standard errors, tests and limits."""
     lags: int | None = static(default=None)
     """The number of lags of a Newey–West covariance."""
+    _tally: Tally | None = None
+    _partitions: Partitions | None = static(default=None)
 
     # Coefficients
 
@@ -124,7 +138,10 @@ class Fit:
         estimate, name = self._estimate._replace(sandwich=None), str(cov)
         if cluster is not None and self._origin is not None:
             cluster = self._origin.select(cluster, "`cluster`")
-        if cov != "classical":
+        if cov != "classical" and self._partitions is not None:
+            columns = self._partitions, self._layout.names
+            estimate, name, lags = by_second_pass(estimate, *columns, cov, cluster, lags)
+        elif cov != "classical":
             estimate, name, lags = with_covariance(estimate, self._rows(), cov, cluster, lags)
         return dataclasses.replace(self, _estimate=estimate, cov=name, lags=lags)
 
@@ -183,7 +200,7 @@ class Fit:
     @lazy
     def log_lik(self) -> Array:
         """The normal log likelihood at b and σ² = SSE / n."""
-        return variation.log_lik(self._estimate, self._data.weights)
+        return variation.log_lik(self._estimate, self._weights)
 
     @lazy
     def aic(self) -> Array:
@@ -205,7 +222,10 @@ class Fit:
     @lazy
     def n_dropped(self) -> Array:
         """The number of rows dropped for missing values."""
-        complete, count = self._data.complete, self.nobs * 0 + self._n_removed
+        count = self.nobs * 0 + self._n_removed
+        if self._tally is not None:
+            return count + self._tally.incomplete
+        complete = self._data and self._data.complete
         return count if complete is None else count + backend_of(count).count(~complete)
 
     @lazy
@@ -241,7 +261,7 @@ class Fit:
     @lazy
     def status(self) -> Array:
         """The bits of `regx.Status`: 0 for an ordinary fit."""
-        return status(self._estimate, self._data.weights)
+        return status(self._estimate, self._data and self._data.weights)
 
     # Rows
 
@@ -258,19 +278,17 @@ class Fit:
     @lazy
     def fitted(self) -> Array:
         """``(..., n)``: Xb."""
-        return prediction.fitted(self._rows(), self._estimate.solution)
+        return deferred.by_row(self, prediction.fitted)
 
     @lazy
     def residuals(self) -> Array:
         """``(..., n)``: y - Xb, not multiplied by any weight."""
-        return prediction.residuals(self._rows(), self._estimate.solution)
+        return deferred.by_row(self, prediction.residuals)
 
     @lazy
     def leverage(self) -> Array:
         """``(..., n)``: the diagonal of the hat matrix, found without forming it."""
-        return self._estimate.for_each(
-            prediction.leverage(self._rows(), self._estimate.solution), 1
-        )
+        return deferred.by_row(self, prediction.leverage)
 
     def hat_matrix(self) -> Array:
         """``(..., n, n)``: the matrix H = X(X'WX)⁻¹X'W, for which Hy is `fitted`."""
@@ -292,7 +310,7 @@ class Fit:
         ----------
         new
             Predictors ``(..., m, k)`` with no column for the intercept, or a frame whose columns
-            are matched by name. By default, the rows that were fitted.
+            are matched by name. By default, the rows that were fitted. Dask's give lazy results.
         interval
             Limits for the mean response (``"confidence"``) or a new observation
             (``"prediction"``).
@@ -315,6 +333,15 @@ class Fit:
         """
         check_interval(interval, simultaneous)
         tail = arrays.tail_of(level, self._like)
+        if is_dask(new) or (new is None and self._partitions is not None):
+            return deferred.predict(
+                self,
+                new,
+                interval=interval,
+                level=level,
+                weights=weights,
+                simultaneous=simultaneous,
+            )
         X = self._rows().X if new is None else new_rows(new, self._layout, self._like)
         weights = arrays.new_weights(weights, X)
         return prediction.predict(
@@ -434,8 +461,15 @@ class Fit:
         """An array with the library, device and dtype of the results and the shape of the batch."""
         return self._estimate.solution.projection.residual
 
+    @property
+    def _weights(self) -> Array | variation.LogWeights | None:
+        """The weights, or what the likelihood needs of them."""
+        return self._data and self._data.weights if self._tally is None else self._tally.log_weights
+
     def _rows(self) -> Rows:
         """The data, after checking that the caller has not written over it."""
+        if self._data is None:
+            raise RuntimeError(deferred.why_no_rows(self._partitions))
         if self._marks is not None:
             same = rowwise.unchanged(self._data, self._estimate.solution, self._marks)
             if backend_of(same).readable(same) and not same:

@@ -7,11 +7,14 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from .._backend import backend_of
+from .._backend.on_dask import is_dask
 from .._inference.estimate import estimate
-from .._inputs import arrays
+from .._inputs import arrays, chunks
 from .._inputs.covariances import Covariance, check_covariance
+from .._inputs.scopes import caller_context
 from .covariance import with_covariance
 from .fit import Fit
+from .partitioned import fit_partitions
 from .problems import describe_problems, warn
 from .reading import read
 
@@ -35,7 +38,8 @@ def ols(
 
     Leading axes broadcast: one X with `y` of shape ``(m, n)`` is m responses and one
     factorisation, and `X` of shape ``(m, n, k)`` is m designs. The function works under JAX's
-    ``jit``, ``vmap`` and ``grad``, and with PyTorch's autograd.
+    ``jit``, ``vmap`` and ``grad``, and with PyTorch's autograd. Dask arrays and frames are fitted
+    partition by partition, and sharded JAX arrays shard by shard, without being gathered.
 
     Parameters
     ----------
@@ -84,6 +88,26 @@ def ols(
     """
     if not (type(cov) is str and cov == "classical" and cluster is lags is None):
         check_covariance(cov, cluster, lags)
+    if is_dask(X) or is_dask(y):
+        if include is not None:
+            raise ValueError(
+                "`include` cannot be given with Dask data. Take those columns instead."
+            )
+        formula, X, y = (X, y, None) if isinstance(X, str) else (None, X, y)
+        context = caller_context(sys._getframe(1), globals())
+        reader = chunks.reader(
+            formula,
+            context,
+            intercept=intercept,
+            missing=missing,
+            names=names,
+            xp=xp,
+            device=device,
+        )
+        fit, messages = fit_partitions(reader, X, y, weights, cluster)
+        fit = fit.with_cov(cov, cluster=cluster, lags=lags)
+        warn(messages)
+        return fit
     data = read(
         X,
         y,

@@ -70,7 +70,7 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
     """What to warn of. Bad values raise instead, unless they spoil only part of a batch."""
     backend = backend_of(fit.status)
     xp, status = backend.xp, backend.to_numpy(fit.status)
-    if np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)):
+    if fit._data is not None and np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)):
         refuse_bad_values(fit._data, fit._layout.names, in_batches=strict)
     if status.ndim == 0 and status & Status.NO_ROWS:
         raise ValueError("No row is left to fit: each has a missing value or zero weight.")

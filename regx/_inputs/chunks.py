@@ -1,0 +1,205 @@
+"""Reading data a chunk at a time, so that a column means the same in every chunk."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._solve.problem import Rows
+from . import arrays, frames
+from .columns import EVERY_ROW
+from .conversion import to_floats
+from .encoding import Encoding, same
+from .expressions import Expression
+from .factors import LevelError
+from .layout import Layout
+from .observations import gather
+from .samples import NoCompleteRows
+from .scopes import mentioned
+
+_DECLARE_LEVELS = (
+    "To read chunks, list every level in the formula, as in C(g, levels=['a', 'b']), or give the "
+    "column a categorical dtype that has them all."
+)
+_REMEDIES = {
+    "state": (
+        "learns from the data, and would mean something different in each chunk. Give it fixed "
+        "numbers, as in I((x - 50) / 10), poly(x, 2, raw=True) or "
+        "bs(x, knots=[2, 5], lower_bound=0, upper_bound=10)."
+    ),
+    "rows": "depends on other rows, which may be in another chunk. Make it a column of the data.",
+}
+
+
+class Chunk(NamedTuple):
+    """The usable rows of one chunk, if it has any."""
+
+    rows: Rows | None
+    layout: Layout | None
+    removed: int = 0
+    """The number of a frame's rows that were incomplete."""
+    kept: np.ndarray | None = None
+    """A mask over a frame's rows, or None if all were kept."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """The options of `ols` that say how to read data, in a form that pickles."""
+
+    formula: str | None
+    intercept: bool
+    missing: str | None
+    names: tuple[str, ...] | None
+    module: str | None
+    device: Any
+    context: Mapping[str, Any]
+
+    def read(
+        self, layout: Layout | None, X: Any, y: Any, weights: Any, cluster: Any = None
+    ) -> Chunk:
+        """Read X and y, or the formula's frame X, into the `layout` of earlier chunks."""
+        if self.formula is not None:
+            X, y = self.formula, X
+        if self.formula is None and not (frames.is_labelled(X) or frames.is_labelled(y)):
+            return self._read_arrays(layout, X, y, weights)
+        if not (count := gather(X, y, weights, None).table.rows):
+            return Chunk(None, layout)
+        try:
+            data = self._read_frame(layout, X, y, weights, cluster)
+        except NoCompleteRows:
+            return Chunk(None, layout, count)
+        except LevelError as error:
+            raise ValueError(f"{error} {_DECLARE_LEVELS}") from None
+        rows = self._arrange(data.X, data.y, data.weights) if len(data.X) else None
+        return Chunk(rows, data.layout, data.n_dropped, data.kept)
+
+    def _read_frame(
+        self, layout: Layout | None, X: Any, y: Any, weights: Any, cluster: Any
+    ) -> frames.FrameData:
+        options: dict[str, Any] = {
+            "weights": weights,
+            "missing": self.missing or "drop",
+            "extra": {"cluster": cluster},
+        }
+        if layout is None:
+            return self.learn(X, y, chunked=True, **options)
+        learned = layout.encode.learned if isinstance(layout.encode, Encoding) else {}
+        _refuse(learned, "rows")
+        data = frames.read_chunk(layout, X, y, **options)
+        if "state" in learned.values() and len(data.X):
+            _check_state(data, X, y)
+        return data
+
+    def without_context(self) -> Reader:
+        """The reader for later chunks, whose layout holds what it needs of the context."""
+        return dataclasses.replace(self, context={})
+
+    def learn(self, X: Any, y: Any, **options: Any) -> frames.FrameData:
+        """`frames.read`, with the names and variables that this reader holds."""
+        return frames.read(
+            X, y, intercept=self.intercept, names=self.names, context=self.context, **options
+        )
+
+    def _read_arrays(self, layout: Layout | None, X: Any, y: Any, weights: Any) -> Chunk:
+        if np.shape(X)[-2:][:1] == (0,) and 0 in np.shape(y):
+            return Chunk(None, layout)
+        rows = self._arrange(X, y, weights)
+        k = rows.X.shape[-1]
+        if layout is None:
+            layout = arrays.plain_layout(k, self.names, self.intercept)
+        elif k != len(layout.names):
+            raise ValueError(
+                f"X has {k} columns, but had {len(layout.names)} at first. A chunk of one row "
+                f"has the shape (1, {len(layout.names)})."
+            )
+        return Chunk(arrays.drop_incomplete(rows) if self.missing == "drop" else rows, layout)
+
+    def _arrange(self, X: Any, y: Any, weights: Any) -> Rows:
+        inputs = {"X": X, "y": y} if weights is None else {"X": X, "y": y, "weights": weights}
+        xp = None if self.module is None else importlib.import_module(self.module)
+        X, *vectors = to_floats(inputs, xp, self.device)
+        if X.ndim > 1 and X.shape[-1] > arrays.MOST_COLUMNS:
+            arrays.check_width(X)
+        # One row of a column is not a batch of one.
+        return arrays.arrange(X, *(v[:, 0] if v.shape == (1, 1) else v for v in vectors))
+
+
+def reader(
+    formula: Any,
+    context: Mapping[str, Any],
+    *,
+    intercept: bool,
+    missing: str | None,
+    names: Iterable[str] | None,
+    xp: Any,
+    device: Any,
+) -> Reader:
+    """Check the options. Of the caller's `context`, only what the formula mentions is kept."""
+    arrays.choice(intercept, "intercept", (True, False))
+    arrays.choice(missing, "missing", (None, "raise", "drop"))
+    if not isinstance(formula, str | None):
+        raise TypeError(f"`formula` must be text such as 'y ~ x'; received {formula!r}.")
+    if xp is not None:
+        to_floats({"X": [0.0]}, xp, device)  # Refuses a wrong module or device before any data.
+    labels = None if names is None else (names,) if isinstance(names, str) else tuple(names)
+    scope = mentioned(formula or "", context)
+    return Reader(formula, bool(intercept), missing, labels, xp and xp.__name__, device, scope)
+
+
+@contextlib.contextmanager
+def numbered(what: str, number: int) -> Iterator[None]:
+    """Say which chunk an error in the data belongs to."""
+    kinds = (ValueError, TypeError, OverflowError)
+    try:
+        yield
+    except kinds as error:
+        kind = next(kind for kind in kinds if isinstance(error, kind))
+        raise kind(f"{what} {number} (counting from 0): {error}") from error
+
+
+def _refuse(learned: Mapping[str, str], reason: str) -> None:
+    for name, found in learned.items():
+        if found == reason:
+            raise ValueError(f"The term {name} {_REMEDIES[reason]}")
+
+
+def _expressions(layout: Layout) -> tuple[Expression, ...]:
+    encoding = layout.encode
+    return encoding.predictors + encoding.responses if isinstance(encoding, Encoding) else ()
+
+
+def _check_state(data: frames.FrameData, X: Any, y: Any) -> None:
+    """Refuse a transform that would learn something else from this chunk than from the first."""
+    table, encoding = gather(X, y, None, None).table, data.layout.encode
+    assert isinstance(encoding, Encoding)
+    for first in _expressions(data.layout):
+        if first.memory:
+            fresh = Expression(first.variable, first.scope)
+            with contextlib.suppress(ValueError):  # Too few rows to learn from leave it empty.
+                rows = EVERY_ROW if data.kept is None else data.kept
+                fresh.learn(encoding.read(table, [first]), rows, table.rows)
+            if not same(fresh.memory, first.memory):
+                _refuse({first.variable.name: "state"}, "state")
+
+
+def check_alike(a: Layout, b: Layout) -> None:
+    """Refuse layouts that were found separately, unless their columns mean the same."""
+    if a is b:
+        return
+    if (a.formula, a.intercept, a.responses) != (b.formula, b.intercept, b.responses):
+        raise ValueError("The models differ in their formula, their intercept or their responses.")
+    if isinstance(a.encode, Encoding) and isinstance(b.encode, Encoding):
+        for mine, theirs in zip(a.encode.codings, b.encode.codings, strict=False):
+            if mine.name == theirs.name and not same(mine, theirs):
+                raise ValueError(f"The levels of {mine.name!r} differ. {_DECLARE_LEVELS}")
+        _refuse(a.encode.learned | b.encode.learned, "rows")
+        for first, second in zip(_expressions(a), _expressions(b), strict=False):
+            if not same(first.memory, second.memory):
+                _refuse({first.variable.name: "state"}, "state")
+    if a.names != b.names:
+        raise ValueError(f"The columns differ: {list(a.names)} against {list(b.names)}.")

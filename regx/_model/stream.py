@@ -1,0 +1,203 @@
+"""Least squares in one pass over chunks of rows."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from .._inputs import arrays, chunks
+from .._inputs.scopes import caller_context
+from .._inputs.tables import is_frame
+from .digest import Digest, digest, merge, to_fit
+from .fit import Fit
+from .problems import warn
+
+_QUIET_SECONDS = 2
+"""A stream that ends sooner shows no progress unless it is asked to."""
+
+
+class Accumulator:
+    """A regression that takes its rows a chunk at a time, in memory that does not grow with them.
+
+    It pickles, and accumulators that saw different rows merge without loss.
+
+    Parameters
+    ----------
+    formula
+        A formula, if the chunks are frames that hold its variables.
+    intercept, missing, names, xp, device
+        As in `regx.ols`. With `xp`, each chunk is moved to that library and device.
+
+    Examples
+    --------
+    >>> import regx
+    >>> first = regx.Accumulator().update([1, 2], [1.2, 1.9]).update([3], [3.2])
+    >>> second = regx.Accumulator().update([4, 5], [3.8, 5.1])
+    >>> first.merge(second).fit().coef.round(2)
+    array([0.13, 0.97])
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        intercept: bool = True,
+        missing: Literal["raise", "drop"] | None = None,
+        names: Iterable[str] | None = None,
+        xp: Any = None,
+        device: Any = None,
+    ) -> None:
+        context = caller_context(sys._getframe(1), globals())
+        self._reader = chunks.reader(
+            formula,
+            context,
+            intercept=intercept,
+            missing=missing,
+            names=names,
+            xp=xp,
+            device=device,
+        )
+        self._digest, self._chunks = Digest(), 0
+
+    @property
+    def n_chunks(self) -> int:
+        """The number of chunks taken, the empty ones too."""
+        return self._chunks
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows in those chunks, the incomplete ones too."""
+        return self._digest.counts.rows + self._digest.counts.removed
+
+    def update(self, X: Any, y: Any = None, weights: Any = None) -> Accumulator:
+        """Take one chunk, and return this accumulator. A bad chunk raises and changes nothing.
+
+        Parameters
+        ----------
+        X, y
+            Predictors ``(..., m, k)`` and responses ``(..., m)``, for any m from 0. With a
+            formula, X is a frame and y is not given. Neither is kept, so a buffer may be reused.
+        weights
+            ``(..., m)``, or the name of a column. By default they are 1.
+        """
+        reader, before = self._reader, self._digest
+        with chunks.numbered("Chunk", self._chunks):
+            if (y is None) == (reader.formula is None):
+                raise TypeError("Pass X and y or, if there is a formula, only its frame.")
+            after = merge(before, digest(reader.read(before.layout, X, y, weights), before))
+        if reader.context and after.layout is not None:
+            reader = reader.without_context()
+        self._reader, self._digest, self._chunks = reader, after, self._chunks + 1
+        return self
+
+    def merge(self, other: Accumulator) -> Accumulator:
+        """A new accumulator of the rows of this one and another, which must have the same model."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"`other` must be an Accumulator; received {type(other).__name__}.")
+        mine, theirs = self._reader, other._reader
+        if (mine.formula, mine.intercept) != (theirs.formula, theirs.intercept):
+            raise ValueError("The accumulators differ in their formula or their intercept.")
+        both = copy.copy(self)
+        both._digest, both._chunks = (
+            merge(self._digest, other._digest),
+            self._chunks + other._chunks,
+        )
+        return both
+
+    def fit(self) -> Fit:
+        """The fit of the rows so far. More may be added afterwards."""
+        fit, messages = to_fit(self._digest)
+        warn(messages)
+        return fit
+
+    def __repr__(self) -> str:
+        return f"Accumulator({self.n_rows:,} rows in {self.n_chunks:,} chunks)"
+
+
+def _arguments(chunk: Any, has_formula: bool, weights: str | None) -> tuple[Any, Any, Any]:
+    if has_formula:
+        return chunk, None, weights
+    if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 2 + (weights is None)):
+        raise TypeError(
+            "Without a formula, a chunk must be a tuple (X, y) or (X, y, weights); received "
+            f"{type(chunk).__name__}. For one X and y in memory, use regx.ols."
+        )
+    return chunk[0], chunk[1], weights if len(chunk) == 2 else chunk[2]
+
+
+def ols_stream(
+    source: str | Iterable[Any],
+    frames: Iterable[Any] | None = None,
+    /,
+    *,
+    intercept: bool = True,
+    weights: str | None = None,
+    missing: Literal["raise", "drop"] | None = None,
+    names: Iterable[str] | None = None,
+    xp: Any = None,
+    device: Any = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit by least squares in one pass over chunks of rows, holding one chunk at a time.
+
+    The result is that of `regx.ols` on all the rows together, without what needs the rows again:
+    residuals, leverage, diagnostics and robust covariances.
+
+    Parameters
+    ----------
+    source
+        An iterable of ``(X, y)`` or ``(X, y, weights)``, each as in `regx.ols` and with any number
+        of rows. Or a formula.
+    frames
+        After a formula, an iterable of frames. A factor's levels are those that are declared, or
+        else those of the first frame.
+    weights
+        The name of a column of each frame.
+    intercept, missing, names, xp, device
+        As in `regx.ols`. With `xp`, each chunk is moved to that library and device.
+    progress
+        Whether to show the rows done. By default, in a terminal or notebook after two seconds.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import regx
+    >>> chunks = [([1, 2], [1.2, 1.9]), ([], []), ([3, 4, 5], [3.2, 3.8, 5.1])]
+    >>> regx.ols_stream(chunks).coef.round(2)
+    array([0.13, 0.97])
+    """
+    from tqdm.auto import tqdm
+
+    formula, given = (source, frames) if isinstance(source, str) else (None, source)
+    misplaced = formula is None and frames is not None
+    if misplaced or not isinstance(given, Iterable) or is_frame(given):
+        raise TypeError(
+            "Pass an iterable of (X, y) chunks, or a formula and an iterable of frames. For data "
+            "that is in memory or in Dask, use regx.ols."
+        )
+    if not isinstance(weights, str | None):
+        raise TypeError("`weights` must name a column. Give arrays in each chunk: (X, y, weights).")
+    arrays.choice(progress, "progress", (None, True, False))
+    total = Accumulator(
+        formula, intercept=intercept, missing=missing, names=names, xp=xp, device=device
+    )
+    with tqdm(
+        unit=" rows",
+        unit_scale=True,
+        disable=None if progress is None else not progress,
+        delay=0 if progress else _QUIET_SECONDS,
+    ) as bar:
+        for chunk in given:
+            with chunks.numbered("Chunk", total.n_chunks):
+                arguments = _arguments(chunk, formula is not None, weights)
+            done = total.n_rows
+            bar.update(total.update(*arguments).n_rows - done)
+            del chunk, arguments  # Otherwise they would be held while the next is made.
+    fit, messages = to_fit(total._digest)
+    warn(messages)
+    return fit
