@@ -118,7 +118,7 @@ def wide(n, k):
 
 
 def run(quick=False):
-    yield from forward(2000 if quick else 10_000, 100)
+    yield from forward(10_000, 100)
     k = 32 if quick else 40
     for correlation in (0, 0.8):
         yield subsets(k, correlation, k, None if quick else 2)

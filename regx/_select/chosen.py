@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, backend_of, record, static
+from .._backend.on_dask import is_dask
 from .._inference.estimate import Estimate, estimate
 from .._inference.prediction import Prediction
 from .._inputs import arrays
@@ -41,7 +42,7 @@ class SelectedFit(Fit):
 
     def predict(self, new: Any = None, *args: Any, **options: Any) -> Prediction:
         """Predict the response, as `Fit.predict`, from all the candidates or the chosen ones."""
-        if new is not None and not self._has_own_columns(new):
+        if not (new is None or is_dask(new) or self._has_own_columns(new)):
             new = take(new_rows(new, self._candidates, self._like), self._columns)
         return super().predict(new, *args, **options)
 

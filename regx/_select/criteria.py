@@ -29,7 +29,12 @@ def ss_residual(estimate: Estimate, shares: Array) -> Array:
 
 @kernel
 def evaluate(
-    estimate: Estimate, weights: Array | None, shares: Array, rank: Array, *, criterion: str
+    estimate: Estimate,
+    weights: Array | variation.LogWeights | None,
+    shares: Array,
+    rank: Array,
+    *,
+    criterion: str,
 ) -> Array:
     """(..., models): a criterion for submodels of `estimate`, whose `rank` omits the intercept."""
     xp, solution = backend_of(estimate).xp, estimate.solution

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any
 
 from .._backend import backend_of, record, static
+from .._backend.on_dask import is_dask
 from .._inference.estimate import estimate
 from .._inputs import arrays
 from .._inputs.layout import Layout
@@ -50,6 +51,8 @@ def gather(
         if check is not None:
             check(X._layout)
         return _of_fit(X, y, options), []
+    if is_dask(X) or is_dask(y):
+        raise TypeError("Dask data must be fitted first: pass `regx.ols(...)` as the only data.")
     if y is None:
         raise TypeError("Pass X and y, a formula and its data, or a fit; received no `y`.")
     data = read(X, y, caller, **options)
@@ -75,9 +78,9 @@ def need_full_model(pool: Pool, user: str, remedy: str) -> None:
     p, nobs = len(pool.layout.coefficients), pool.fit._estimate.nobs
     backend = backend_of(nobs)
     if backend.readable(nobs):
-        n = int(backend.to_numpy(nobs).max(initial=0)) if nobs.ndim else int(nobs)
+        n = int(backend.to_numpy(nobs).max(initial=0))
     else:
-        n = pool.fit._data.y.shape[-1]
+        n = p + 1 if (rows := pool.fit._data) is None else rows.y.shape[-1]
     if n <= p and 0 not in nobs.shape:
         raise ValueError(
             f"{user} needs more rows than coefficients (n > p), but there are {n:,} rows and "

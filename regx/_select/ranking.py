@@ -123,7 +123,7 @@ class BestSubsets:
 
     def _values(self, criterion: str) -> Array:
         full = self._pool.fit
-        weights = full._data.weights
+        weights = full._weights
         return criteria.evaluate(
             full._estimate, weights, self._shares, self._rank, criterion=criterion
         )

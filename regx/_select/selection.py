@@ -85,7 +85,7 @@ class Selection:
             raise AttributeError("A best subset is not reached by steps: see its `BestSubsets`.")
         backend, full = backend_of(steps), self._pool.fit
         if steps.p_value is None:
-            weights, name = full._data.weights, self._criterion
+            weights, name = full._weights, self._criterion
             values = criteria.evaluate(
                 full._estimate, weights, steps.sse, steps.rank, criterion=name
             )

@@ -10,7 +10,7 @@ import pytest
 
 import regx
 from regx._solve.restriction import restrict
-from tests.select.refitting import noisy, with_factors
+from tests.select.refitting import Refits, noisy, with_factors
 
 X, _ = noisy(0)
 Y = X[:, 1] + 2 * X[:, 4] + np.random.default_rng(1).normal(size=40)
@@ -120,3 +120,31 @@ def test_plots():
     assert line.get_ydata()[-1] == pytest.approx(CHOSEN.bic)
     line, ring = regx.best_subsets(X, Y).plot("bic", right).lines
     assert ring.get_xydata().tolist() == [[2, pytest.approx(CHOSEN.bic)]]
+
+
+@pytest.mark.parametrize("redundant", [False, True])
+@pytest.mark.filterwarnings("ignore:Aliased")
+def test_a_fit_without_rows(redundant):
+    wide, weights = np.c_[X, X[:, :1]] if redundant else X, np.linspace(1, 2, 40)
+    full = regx.ols_stream((wide[i::2], Y[i::2], weights[i::2]) for i in range(2))
+    refits = Refits(wide, Y, weights=weights)
+    stepped, best = regx.stepwise(full, direction="backward"), regx.best_subsets(full)
+    assert stepped.path.move.tolist() == refits.path("backward", "bic")
+    assert stepped.path.criterion[-1] == pytest.approx(stepped.fit.bic, rel=1e-12)
+    np.testing.assert_allclose(best.ss_residual, refits.least_sse(), rtol=1e-11)
+    for sel in (stepped, best.select()):
+        fit, expected = sel.fit, regx.ols(wide[:, sel.mask], Y, weights=weights)
+        for name in ("coef", "std_err", "bic"):
+            np.testing.assert_allclose(getattr(fit, name), getattr(expected, name), rtol=1e-11)
+        np.testing.assert_allclose(fit.predict(wide).mean, expected.fitted, rtol=1e-11)
+
+
+def test_dask_data_is_selected_through_its_fit():
+    da = pytest.importorskip("dask.array")
+    lazy_X, lazy_y = da.from_array(X, (20, 6)), da.from_array(Y, 20)
+    with pytest.raises(TypeError, match="fitted first"):
+        regx.stepwise(lazy_X, lazy_y)
+    fit = regx.stepwise(regx.ols(lazy_X, lazy_y)).fit
+    np.testing.assert_allclose(fit.predict(lazy_X).mean.compute(), CHOSEN.fitted)
+    np.testing.assert_allclose(fit.residuals.compute(), CHOSEN.residuals)
+    np.testing.assert_allclose(fit.with_cov("HC1").std_err, CHOSEN.with_cov("HC1").std_err)
