@@ -1,0 +1,37 @@
+site_name: regx
+theme: readthedocs
+nav:
+  - index.md
+  - Fitting:
+      - analysis.md
+      - fitting.md
+      - formulas.md
+      - inference.md
+      - selection.md
+      - large-data.md
+      - translation.md
+  - Monte Carlo:
+      - verify.md
+      - simulation.md
+      - resampling.md
+      - published-studies.md
+  - Figures:
+      - speed.md
+      - accuracy.md
+      - gpu.md
+  - reference.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            show_root_heading: true
+            show_source: false
