@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
 CACHE = Sizes(block=2**17, chunk=2**19, most_rows=2**13)
 ACCELERATOR = Sizes(block=2**25, chunk=2**25, most_rows=2**24)
 
-_LEAST_ROWS = 1024
+LEAST_ROWS = 1024
 """Shorter blocks would not keep a matrix product at full speed."""
 
 
@@ -88,11 +88,11 @@ class Blocking:
         """The number of rows, and how many go in a block."""
         found = list(leaves(arrays))
         n = found[0].shape[axis]
-        if n <= min(_LEAST_ROWS, most or n):
+        if n <= min(LEAST_ROWS, most or n):
             return n, n
         sizes = self.sizes(found[0])
         width = max(1, sum(math.prod(array.shape) for array in found) // n)
-        return n, min(max(sizes.block // width, _LEAST_ROWS), sizes.most_rows, most or n)
+        return n, min(max(sizes.block // width, LEAST_ROWS), sizes.most_rows, most or n)
 
     def chunk_problems(self, arrays: Any) -> tuple[int, int]:
         """The length of the first batch axis, and how much of it goes in a chunk."""

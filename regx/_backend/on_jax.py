@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .jax_algebra import FusedAlgebra
-from .jax_blocks import CompiledBlocking
+from .jax_sharding import ShardedBlocking, call_partitioned
 from .records import Array, leaves, register_records, tree_map
 
 T = TypeVar("T")
@@ -24,12 +24,12 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
     def at_full_precision(*args: Any, **kwargs: Any) -> T:
         # By default a GPU multiplies float32 matrices with a 10-bit mantissa (TF32).
         with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
-            return function(*args, **kwargs)
+            return call_partitioned(functools.partial(function, **kwargs), args)
 
     return jax.jit(at_full_precision, static_argnames=options)
 
 
-class JaxBackend(CompiledBlocking, FusedAlgebra):
+class JaxBackend(ShardedBlocking, FusedAlgebra):
     mutable = False
     compiles = True
 

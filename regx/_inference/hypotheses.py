@@ -8,6 +8,7 @@ from .._backend import Array, backend_of, kernel, namespace, record
 from .._distributions import f_tail
 from .._solve.basis import orthonormalise
 from .._solve.problem import Rows, epsilon, left_out, prepend, weigh
+from .._solve.restriction import restrict
 from .._solve.rowwise import coordinates, estimable
 from .._solve.span import lies_within
 from .display import one_line
@@ -100,6 +101,22 @@ def _wald_length(large: Estimate, large_rows: Rows, small: Estimate, small_rows:
     identity = backend.eye(overlap.shape[-1], overlap)
     span = backend.xp.where(large.solution.factor.absent[..., None], 0.0, identity)
     return sigma(small) * backend.norm(whiten(large, span - overlap.mT @ overlap, added))
+
+
+@kernel
+def subset_test(estimate: Estimate, include: Array) -> FTest:
+    """The partial F test of the model that has only the columns where `include` is true."""
+    backend, full = backend_of(estimate), estimate.solution
+    reduced = restrict(full, include).factor
+    # The columns of this matrix are the smaller model's orthonormal basis, in the larger's.
+    overlap = full.factor.root @ reduced.inverse
+    span = backend.xp.where(
+        full.factor.absent[..., None], 0.0, backend.eye(overlap.shape[-1], overlap)
+    )
+    added = span - overlap @ overlap.mT
+    length = backend.norm(whiten(estimate, added, backend.matvec(added, full.projection.effects)))
+    df = estimate.rank - backend.count(~reduced.absent)
+    return _f_test(length, df, estimate, df > 0)
 
 
 @kernel

@@ -94,7 +94,7 @@ def run(estimate: Estimate, lags: int, rows: Rows) -> Run:
 
 
 def join_runs(a: Run, b: Run) -> Run:
-    """The piece of the rows of `a` followed by those of `b`. Either may be shorter than the lags."""
+    """The piece of the rows of `a` followed by those of `b`. Either may be very short."""
     lags = a.first.shape[-2]
 
     def windows(scores: np.ndarray) -> np.ndarray:

@@ -2,10 +2,36 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._backend import backend_of, tree_map
-from .._inference.hypotheses import FTest, nested_test, same_sample
+from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
 from .._inputs.arrays import common_batch, with_axes
+from .._solve.nesting import find_columns, profile
 from .fit import Fit
+
+
+def _without_rows(a: Fit, b: Fit) -> FTest:
+    backend = backend_of(a._like)
+    small, large = sorted((a, b), key=lambda fit: len(fit.names))
+    common_batch(a=a._like.shape, b=b._like.shape)
+    if not backend.all(a.nobs == b.nobs):
+        raise ValueError(
+            "The fits are not on the same rows: their `nobs` differ. Drop the rows that either "
+            "lacks before fitting both."
+        )
+    solutions = small._estimate.solution, large._estimate.solution
+    plain = all(s.origin.include is None and s.intercept == a._layout.intercept for s in solutions)
+    places = find_columns(*map(profile, solutions)) if plain else None
+    if places is None:
+        raise ValueError(
+            "One fit does not hold its rows, so the fits can be compared only if they have the "
+            "same response, weights and intercept, and each column of one is a column of the "
+            "other. These do not. Use `test` on the larger fit."
+        )
+    include = np.isin(np.arange(len(large._layout.names)), places)
+    include = backend.asarray(include, a._like, backend.xp.bool)
+    return subset_test(large._estimate, with_axes(include, large._like.ndim + 1))
 
 
 def compare(a: Fit, b: Fit) -> FTest:
@@ -14,7 +40,8 @@ def compare(a: Fit, b: Fit) -> FTest:
     F = ((SSE₀ - SSE) / q) / MSE, where q is the difference in rank. The order of the arguments
     does not matter. The fits are nested if the columns of one lie in the span of the other's,
     whatever their names or coding. If the larger fit has a robust covariance, F is Wald's under
-    that covariance, as ``waldtest`` in R's lmtest.
+    that covariance, as ``waldtest`` in R's lmtest. If either was streamed or is in Dask, each
+    column of the smaller must be a column of the larger.
 
     Raises
     ------
@@ -38,7 +65,9 @@ def compare(a: Fit, b: Fit) -> FTest:
     backend = backend_of(a._like)
     if backend_of(b._like) is not backend or a._like.dtype != b._like.dtype:
         raise TypeError("The fits differ in array library or dtype. Fit both to the same data.")
-    sizes = [fit._data.y.shape[-1] for fit in (a, b)]
+    if a._data is None or b._data is None:
+        return _without_rows(a, b)
+    sizes = [rows.y.shape[-1] for rows in (a._data, b._data)]
     if sizes[0] != sizes[1]:
         raise ValueError(
             f"The fits are not on the same rows: one has {sizes[0]} and the other {sizes[1]}. "

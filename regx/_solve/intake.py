@@ -169,7 +169,7 @@ def _loss(moments: Moments, exact: np.ndarray | None = None) -> float:
 
 
 def _with_context(moments: Moments, before: Totals | None) -> Moments:
-    """The moments, plus as great a weight of the earlier rows, which may vary where these do not."""
+    """The moments plus a like share of the earlier rows, which may vary where these do not."""
     if before is None:
         return moments
     (xx, xy, yy), earlier = moments, before.rounded
