@@ -1,5 +1,7 @@
 """Monte Carlo studies on JAX: samplers, `simulate`, its measures and plots, and `verify`."""
 
+from .bootstraps import bootstrap, bootstrap_test
+from .distribution import Bootstrap
 from .measures import (
     bias,
     coverage,
@@ -12,6 +14,9 @@ from .measures import (
     rmse,
     se_ratio,
 )
+from .noncentral import f_power, t_power
+from .permutation import permutation_test
+from .planning import Effect, Power, effect_size, power, sample_size
 from .plots import plot_measure, plot_p_values, plot_power
 from .report import Report
 from .samplers import (
@@ -24,35 +29,48 @@ from .samplers import (
     student_t,
     uniform,
 )
+from .significance import ResampledTest
 from .simulation import simulate
 from .study import Study, load
 from .verification import verify
 
 __all__ = [
+    "Bootstrap",
+    "Effect",
+    "Power",
     "Report",
+    "ResampledTest",
     "Study",
     "ar1",
     "bias",
+    "bootstrap",
+    "bootstrap_test",
     "chi_square",
     "contaminated_normal",
     "correlated_normal",
     "coverage",
+    "effect_size",
     "empirical_se",
+    "f_power",
     "interval_width",
     "load",
     "lognormal",
     "model_se",
     "normal",
+    "permutation_test",
     "plot_measure",
     "plot_p_values",
     "plot_power",
+    "power",
     "quantile",
     "rejection_rate",
     "relative_precision",
     "rmse",
+    "sample_size",
     "se_ratio",
     "simulate",
     "student_t",
+    "t_power",
     "uniform",
     "verify",
 ]

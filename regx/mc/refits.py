@@ -1,0 +1,139 @@
+"""Least squares for one resample, in the orthonormal basis of the original fit.
+
+Only errors are resampled and fitted, since the fitted values would come back unchanged. Of the
+covariance, only the part along d chosen directions is formed: a product with n × d entries where
+the whole sandwich would take n × r². The tests hold each kind equal to that of `regx.ols`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._backend import backend_of
+from .._inference.residuals import leverage_of
+from .._inference.sandwiches import deflation
+
+_SINGULAR = 1e-12
+"""Gram matrices of size 1 err by some tens of ε, so an eigenvalue below this has no two digits."""
+
+_CANCELLED = 2.0**-44
+"""What may be lost, relative to |errors|², in finding SSE as |errors|² - |effects|²: 256 ε."""
+
+
+class Refit(NamedTuple):
+    """The estimates along d directions, for m responses."""
+
+    shift: Array
+    """(m, d): their distance from the coefficients that generated the resample."""
+    mse: ArrayLike
+    """(m, 1), or 1 where `covariance` includes it."""
+    covariance: Array
+    """(m or 1, d, d) if joint, and otherwise the diagonal (m or 1, d)."""
+
+    def t_stat(self) -> Array:
+        """(m, d), from a diagonal."""
+        return self.shift / jnp.sqrt(self.mse * self.covariance)
+
+    def f_stat(self) -> Array:
+        """(m,), from a joint covariance. It is NaN if that is singular."""
+        d = self.shift.shape[-1]
+        size = jnp.trace(self.covariance, axis1=-2, axis2=-1)[:, None]
+        white = self.shift
+        if d > 1:
+            white = jnp.sum(white[..., None] * _inverse_root(self.covariance / size[..., None]), -2)
+        return jnp.mean(white**2 / (self.mse * size), axis=-1)
+
+
+def _inverse_root(gram: Array) -> Array:
+    """R⁻¹ for R'R = `gram`, whose size is about 1; NaN if it is singular."""
+    inverse = backend_of(gram).cholesky(gram)[1]
+    regular = jnp.sum(inverse**2, axis=(-2, -1), keepdims=True) * _SINGULAR < 1
+    return jnp.where(regular, inverse, jnp.nan)
+
+
+def _products(weights: Array, vectors: Array, *, joint: bool) -> Array:
+    """Σ wᵢvᵢvᵢ', or its diagonal, for `weights` (m, n) and `vectors` (n, d)."""
+    if joint and vectors.shape[-1] > 1:
+        return (weights[:, None, :] * vectors.T[None]) @ vectors
+    diagonal = weights @ vectors**2
+    return diagonal[..., None] if joint else diagonal
+
+
+def _inflation(basis: Array, cov: str) -> ArrayLike:
+    """(n,) or a number: the factor by which an HC covariance multiplies each squared residual."""
+    n, rank = basis.shape
+    if cov in ("HC0", "HC1"):
+        return n / (n - rank) if cov == "HC1" else 1.0
+    return deflation(leverage_of(basis, None), _SINGULAR, jnp.full(1, rank / n), cov) ** -2
+
+
+def of_rows(
+    basis: Array,
+    directions: Array,
+    errors: Array,
+    counts: Array | None = None,
+    *,
+    cov: str,
+    joint: bool,
+) -> Refit:
+    """Fit `errors` (m, n) to `basis` (n, r), with each row repeated `counts` (n,) times."""
+    repeated = errors
+    if counts is not None:
+        inverse = _inverse_root((basis.T * counts[None]) @ basis)
+        repeated = errors * counts[None]
+        effects = repeated @ basis @ inverse
+        basis, directions = basis @ inverse, directions @ inverse
+    else:
+        effects = errors @ basis
+    shift = effects @ directions.T
+    n, rank = basis.shape
+    if cov == "classical":
+        total = jnp.sum(repeated * errors, axis=-1, keepdims=True)
+        # Erring low makes a draw that repeats a nearly exact fit count as at least as extreme.
+        sse = total * (1 - _CANCELLED) - jnp.sum(effects**2, axis=-1, keepdims=True)
+        unit = _products(jnp.ones((1, rank)), directions.T, joint=joint)
+        return Refit(shift, jnp.maximum(sse, 0) / (n - rank), unit)
+    factors = jnp.broadcast_to(_inflation(basis, cov), (n,))
+    if counts is not None:
+        factors = jnp.where(counts > 0, counts * factors, 0.0)
+    squares = (errors - effects @ basis.T) ** 2 * factors[None]
+    return Refit(shift, 1.0, _products(squares, basis @ directions.T, joint=joint))
+
+
+class Totals(NamedTuple):
+    """All that a resample needs of G clusters, so that its cost does not grow with their rows."""
+
+    scores: ArrayLike
+    """(m, G, r): the sums of errors times rows of the basis."""
+    grams: ArrayLike
+    """(G, d, r): the clusters' Gram matrices, along the directions; for pairs, whole (G, r, r)."""
+    sizes: ArrayLike
+    """(G,)"""
+
+
+def of_scaled_clusters(totals: Totals, directions: Array, factors: Array, *, joint: bool) -> Refit:
+    """Fit the errors after multiplying those of each cluster by one of `factors` (G,)."""
+    effects = jnp.einsum("g,mgr->mr", factors, totals.scores)
+    own = factors[None, :, None] * (totals.scores @ directions.T)
+    scores = own - jnp.einsum("gdr,mr->mgd", totals.grams, effects)
+    return _clustered(effects, directions, scores, jnp.sum(totals.sizes), joint)
+
+
+def of_repeated_clusters(totals: Totals, directions: Array, counts: Array, *, joint: bool) -> Refit:
+    """Fit the errors with each cluster repeated `counts` (G,) times."""
+    root = _inverse_root(jnp.einsum("g,grs->rs", counts, totals.grams))
+    inverse = root @ root.T
+    effects = jnp.einsum("g,mgr->mr", counts, totals.scores) @ inverse
+    scores = totals.scores - jnp.einsum("grs,ms->mgr", totals.grams, effects)
+    scores = scores @ (inverse @ directions.T) * jnp.sqrt(counts)[None, :, None]
+    return _clustered(effects, directions, scores, counts @ totals.sizes, joint)
+
+
+def _clustered(effects: Array, directions: Array, scores: Array, n: Array, joint: bool) -> Refit:
+    count, rank = scores.shape[-2], effects.shape[-1]
+    meat = scores.mT @ scores if joint else jnp.sum(scores**2, axis=-2)
+    return Refit(effects @ directions.T, count / (count - 1) * (n - 1) / (n - rank), meat)
