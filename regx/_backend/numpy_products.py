@@ -57,9 +57,8 @@ def _by_pairs(parts: Parts, probe: Array, lead: int, width: int) -> tuple[Array,
     batch, n, dtype = _batch(parts), len(probe), probe.dtype
     A = np.empty((width, *batch, n), dtype)
     _fill(np.moveaxis(A, 0, -1), parts, 0)
-    sums, marks = (np.stack([np.ones_like(probe), probe]) @ A.reshape(-1, n).T).reshape(
-        2, width, *batch
-    )
+    flat = A.reshape(-1, n)
+    sums, marks = ((flat @ v).reshape(width, *batch) for v in (np.ones_like(probe), probe))
     G = np.empty((lead + width, lead + width, *batch), dtype)
     G[:lead, lead:], G[lead:, :lead], G[:lead, :lead] = sums, sums[:, None], n
     for i in range(width):

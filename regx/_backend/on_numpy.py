@@ -11,6 +11,7 @@ import numpy as np
 
 from . import numpy_products
 from .blocks import CACHE, Sizes, pairwise, part_of
+from .numpy_cholesky import across_batch, by_lapack
 from .portable import PROBE_PERIOD, Backend
 from .records import Array, leaves, tree_map
 from .threads import reduce_in_parallel
@@ -31,12 +32,6 @@ def _is_small_batch(matrices: Array) -> bool:
     return matrices.shape[-1] <= _SMALL and math.prod(matrices.shape[:-2]) >= 32
 
 
-@functools.lru_cache(maxsize=_SMALL)
-def _border(p: int) -> Array:
-    # The corner outweighs any inverse worth having, and is too small to breed slow subnormals.
-    return np.eye(2 * p, k=-p) + np.diag(np.full(2 * p, 1e150))
-
-
 @functools.cache
 def _shares(count: int, dtype: np.dtype) -> Array:
     return np.full(count, 1 / count, dtype)
@@ -45,19 +40,6 @@ def _shares(count: int, dtype: np.dtype) -> Array:
 def _allocate(like: Array, count: int) -> Array:
     order: Any = "F" if like.shape[-1] <= _SMALL else "C"
     return np.empty((count, *like.shape[1:]), like.dtype, order)
-
-
-def _eliminate_across_batch(G: Array) -> tuple[Array, Array]:
-    p = G.shape[-1]
-    work = np.zeros((p, 2 * p, *G.shape[-3::-1]), G.dtype)
-    work[:, :p] = G.T
-    for j in range(p):
-        work[j, :j] = 0
-        work[j, p + j] = 1
-        row = work[j, j : p + j + 1]
-        row /= np.sqrt(row[0])
-        work[j + 1 :, j + 1 : p + j + 1] -= row[1 : p - j, None] * row[1:]
-    return work[:, :p].T.mT, work[:, p:].T
 
 
 class NumPyBackend(Backend):
@@ -158,18 +140,7 @@ class NumPyBackend(Backend):
         return super().matvec(A, v)
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
-        if G.ndim > 2 and _is_small_batch(G):
-            return _eliminate_across_batch(G)
-        # NumPy cannot invert triangles, but [[G, I], [I, ∞I]] has the factor [[R', 0], [R⁻¹, ·]].
-        p = G.shape[-1]
-        bordered = np.empty((*G.shape[:-2], 2 * p, 2 * p))
-        bordered[...] = (_border if p < _WIDE else _border.__wrapped__)(p)
-        bordered[..., :p, :p] = G
-        try:
-            L = np.linalg.cholesky(bordered)
-        except np.linalg.LinAlgError:
-            return _eliminate_across_batch(G) if G.ndim > 2 else (G * np.nan, G * np.nan)
-        return L[..., :p, :p].mT.astype(G.dtype), L[..., p:, :p].astype(G.dtype)
+        return (across_batch if G.ndim > 2 and _is_small_batch(G) else by_lapack)(G)
 
     def diagonal(self, A: Array) -> Array:
         return A.diagonal(0, -2, -1)
