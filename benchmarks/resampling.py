@@ -29,6 +29,12 @@ def parts(X, y):
     return Q, np.linalg.solve(R, Q.T).T, y - y @ Q @ Q.T, 1 - np.sum(Q**2, axis=1)
 
 
+def wild_at_once(X, y, reps):
+    """b* - b alone, as it is usually written: all the resampled errors in one array."""
+    _, A, e, rest = parts(X, y)
+    return (signs(np.random.default_rng(0), reps, len(y)) * (e / np.sqrt(rest))) @ A
+
+
 def wild_coefficients(X, y, reps):
     """b* - b alone, in one product. regx also studentises each draw."""
     _, A, e, rest = parts(X, y)
@@ -82,6 +88,14 @@ def max_t(X, Y, reps):
     return (1 + reps - np.searchsorted(largest, statistic(np.arange(n)[None])[0])) / (1 + reps)
 
 
+PEERS = {
+    wild_at_once: "NumPy at once, without t",
+    wild_coefficients: "NumPy in blocks, without t",
+    wild_hc3: "NumPy in blocks",
+    pairs: "NumPy in blocks, without t",
+}
+
+
 def bootstrap_row(n, k, reps, method, cov, by_hand, target=None):
     X, y = problem(n, k)
     studentised = by_hand is wild_hc3
@@ -94,7 +108,7 @@ def bootstrap_row(n, k, reps, method, cov, by_hand, target=None):
     return Row(
         f"{method} bootstrap, {cov}, {reps:,} draws of {size(n, k)}",
         best_time(ours, 0.5),
-        "NumPy" if studentised else "NumPy, without t",
+        PEERS[by_hand],
         best_time(lambda: by_hand(X, y, reps), 0.5),
         target,
         agrees=np.allclose(*spreads, rtol=5 / np.sqrt(reps), atol=0),
@@ -110,7 +124,7 @@ def permutation_row(n, k, m, reps):
     return Row(
         f"max-t, {reps:,} permutations of {size(n, k)}, {m:,} responses",
         best_time(ours, 0.5),
-        "NumPy",
+        "NumPy in blocks",
         best_time(lambda: max_t(X, Y, reps), 0.5),
         # Both methods give the strongest response the same p-value.
         agrees=bool(abs(ours().min() - max_t(X, Y, reps).min()) < 3 / np.sqrt(reps)),
@@ -118,6 +132,7 @@ def permutation_row(n, k, m, reps):
 
 
 def run(quick=False):
+    yield bootstrap_row(1000, 10, 9999, "wild", "classical", wild_at_once, 2)
     yield bootstrap_row(1000, 10, 9999, "wild", "HC3", wild_hc3, 2)
     yield bootstrap_row(1000, 10, 9999, "wild", "classical", wild_coefficients, 2)
     yield bootstrap_row(1000, 10, 9999, "pairs", "classical", pairs)

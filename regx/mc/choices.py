@@ -14,13 +14,18 @@ from .samplers import normal, uniform
 
 _GOLDEN = (1 + math.sqrt(5)) / 2
 _WEBB = np.sqrt([0.5, 1, 1.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1]
+_SIGNS = 1.0 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+
+
+def _pick(table: np.ndarray, positions: Array) -> Array:
+    """On a CPU, `where` compiles to a branch, and a random one costs ten times this look-up."""
+    return jnp.asarray(table).at[positions].get(mode="promise_in_bounds")
 
 
 def signs(key: Array, count: int) -> Array:
     """±1 with equal chances, from one random bit each."""
-    words = random_words(key, -(-count // 32), np.float32)
-    bits = words & (np.uint32(1) << np.arange(32, dtype=np.uint32))[None]
-    return jnp.where(bits == 0, 1.0, -1.0).reshape(-1)[:count]
+    octets = lax.bitcast_convert_type(random_words(key, -(-count // 32), np.float32), np.uint8)
+    return _pick(_SIGNS, octets.reshape(-1)[: -(-count // 8)]).reshape(-1)[:count]
 
 
 def indices(key: Array, count: int) -> Array:
@@ -50,12 +55,12 @@ def order(key: Array, count: int) -> Array:
 
 def _mammen(key: Array, count: int) -> Array:
     """Two points, with a third moment of 1."""
-    return jnp.where(uniform(key, count) < _GOLDEN / math.sqrt(5), 1 - _GOLDEN, _GOLDEN)
+    return _GOLDEN - math.sqrt(5) * (uniform(key, count) < _GOLDEN / math.sqrt(5))
 
 
 def _webb(key: Array, count: int) -> Array:
     """Six points, for when signs alone would give few distinct resamples."""
-    return jnp.asarray(_WEBB)[(uniform(key, count) * len(_WEBB)).astype(np.int32)]
+    return _pick(_WEBB, (uniform(key, count) * len(_WEBB)).astype(np.int32))
 
 
 MULTIPLIERS: dict[str, Callable[[Array, int], Array]] = {

@@ -23,6 +23,9 @@ _SINGULAR = 1e-12
 _CANCELLED = 2.0**-44
 """What may be lost, relative to |errors|², in finding SSE as |errors|² - |effects|²: 256 ε."""
 
+_SHARED_PRODUCTS = 2**22
+"""Entries in a table of outer products: 32 MB."""
+
 
 class Refit(NamedTuple):
     """The estimates along d directions, for m responses."""
@@ -71,36 +74,62 @@ def _inflation(basis: Array, cov: str) -> ArrayLike:
     return deflation(leverage_of(basis, None), _SINGULAR, jnp.full(1, rank / n), cov) ** -2
 
 
+def _effects(basis: Array, errors: Array, weights: Array | None) -> Array:
+    """(m, r): Σ wᵢeᵢqᵢ, grouped so that a draw forms as little as it can for itself."""
+    if weights is None:
+        return (basis.T @ errors.T).T  # In memory the responses, which may be many, come last.
+    if len(errors) == 1:
+        return weights[None] @ (basis * errors.T)
+    if len(errors) > basis.shape[-1]:
+        return errors @ (basis * weights[:, None])
+    return (errors * weights[None]) @ basis
+
+
+def _gram(basis: Array, counts: Array) -> Array:
+    """(r, r): Σ cᵢqᵢqᵢ'. Where the rows' outer products are few enough, all draws share them."""
+    n, rank = basis.shape
+    if n * rank**2 > _SHARED_PRODUCTS:
+        return (basis.T * counts[None]) @ basis
+    return jnp.tensordot(counts, basis[:, :, None] * basis[:, None, :], 1)
+
+
 def of_rows(
     basis: Array,
     directions: Array,
     errors: Array,
-    counts: Array | None = None,
     *,
+    factors: Array | None = None,
+    counts: Array | None = None,
+    signs: bool = False,
     cov: str,
     joint: bool,
 ) -> Refit:
-    """Fit `errors` (m, n) to `basis` (n, r), with each row repeated `counts` (n,) times."""
-    repeated = errors
-    if counts is not None:
-        inverse = _inverse_root((basis.T * counts[None]) @ basis)
-        repeated = errors * counts[None]
-        effects = repeated @ basis @ inverse
-        basis, directions = basis @ inverse, directions @ inverse
-    else:
-        effects = errors @ basis
-    shift = effects @ directions.T
+    """Fit `errors` (m, n) to `basis` (n, r).
+
+    Either each error is multiplied by one of `factors` (n,), or each row is repeated `counts`
+    (n,) times, or neither. `signs` says that the factors are ±1, and change no square.
+    """
     n, rank = basis.shape
-    if cov == "classical":
-        total = jnp.sum(repeated * errors, axis=-1, keepdims=True)
-        # Erring low makes a draw that repeats a nearly exact fit count as at least as extreme.
-        sse = total * (1 - _CANCELLED) - jnp.sum(effects**2, axis=-1, keepdims=True)
-        unit = _products(jnp.ones((1, rank)), directions.T, joint=joint)
-        return Refit(shift, jnp.maximum(sse, 0) / (n - rank), unit)
-    factors = jnp.broadcast_to(_inflation(basis, cov), (n,))
+    effects = _effects(basis, errors, factors if counts is None else counts)
     if counts is not None:
-        factors = jnp.where(counts > 0, counts * factors, 0.0)
-    squares = (errors - effects @ basis.T) ** 2 * factors[None]
+        inverse = _inverse_root(_gram(basis, counts))
+        effects, directions = effects @ inverse, directions @ inverse
+    shift = (directions @ effects.T).T
+    if cov == "classical":
+        weights = counts if factors is None or signs else factors**2
+        total = jnp.sum(errors**2, axis=-1) if weights is None else errors**2 @ weights
+        # Erring low makes a draw that repeats a nearly exact fit count as at least as extreme.
+        sse = total * (1 - _CANCELLED) - jnp.sum(effects.T**2, axis=0)
+        unit = _products(jnp.ones((1, rank)), directions.T, joint=joint)
+        return Refit(shift, jnp.maximum(sse, 0)[:, None] / (n - rank), unit)
+    if counts is not None:
+        basis = basis @ inverse
+    inflation = jnp.broadcast_to(_inflation(basis, cov), (n,))
+    if counts is not None:
+        inflation = jnp.where(counts > 0, counts * inflation, 0.0)
+    if factors is not None:
+        errors = errors * factors[None]
+    squares = (errors - effects @ basis.T) ** 2 * inflation[None]
     return Refit(shift, 1.0, _products(squares, basis @ directions.T, joint=joint))
 
 

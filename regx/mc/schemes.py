@@ -46,6 +46,13 @@ class Pool(NamedTuple):
     errors: Any = None
     totals: Totals | None = None
 
+    def reordered(self, responses: np.ndarray) -> Pool:
+        """The pool with its responses in another order."""
+        if self.totals is None:
+            return self._replace(errors=self.errors[responses])
+        scores = np.asarray(self.totals.scores)[responses]
+        return self._replace(totals=self.totals._replace(scores=scores))
+
 
 def bootstrap_scheme(reduced: Reduced, method: str, multipliers: str | None) -> Scheme:
     """Check the options, and refuse a method that would break the dependence the fit allows for."""
@@ -118,13 +125,21 @@ def resample(key: Array, pool: Pool, scheme: Scheme, *, joint: bool) -> Refit:
         return refits.of_repeated_clusters(totals, directions, counts, joint=joint)
     if totals is not None and factors is not None:
         return refits.of_scaled_clusters(totals, directions, factors, joint=joint)
-    if factors is not None:
-        errors = errors * factors[None]
-    elif scheme.method == "residual":
+    if scheme.method == "residual":
         errors = _take(errors, choices.indices(key, units), axis=1)
     elif "permutation" in scheme.method:
         basis, errors = _permuted(key, basis, errors, scheme)
-    return refits.of_rows(basis, directions, errors, counts, cov=scheme.cov, joint=joint)
+    signs = scheme.multipliers == "rademacher"
+    return refits.of_rows(
+        basis,
+        directions,
+        errors,
+        factors=factors,
+        counts=counts,
+        signs=signs,
+        cov=scheme.cov,
+        joint=joint,
+    )
 
 
 def _take(array: Array, positions: Array, axis: int) -> Array:

@@ -118,16 +118,16 @@ class _Counts(NamedTuple):
     failed: Any
 
 
-def _compare(key: Array, pool: Pool, bar: Array, ranking: Array, *, scheme: Scheme) -> _Counts:
+def _compare(key: Array, pool: Pool, bar: Array, *, scheme: Scheme) -> _Counts:
     """One draw against the F of the responses, `bar`, which are ranked from the weakest."""
-    f = resample(key, pool, scheme, joint=True).f_stat()[ranking]
+    f = resample(key, pool, scheme, joint=True).f_stat()
     failed = jnp.isnan(f)
     largest = lax.cummax(jnp.where(failed | jnp.isnan(bar), -jnp.inf, f))
     return _Counts(f >= bar, (largest >= bar) & ~failed, failed)
 
 
 def _count(flags: _Counts, live: Array) -> _Counts:
-    return jax.tree.map(lambda x: jnp.sum(x & live[:, None], axis=0), flags)
+    return jax.tree.map(lambda x: live.astype(float) @ x.astype(float), flags)
 
 
 def _add(a: _Counts, b: _Counts) -> _Counts:
@@ -140,7 +140,7 @@ def resampled_test(
     """Count the draws beyond `f_stat` (m,). None is kept, so memory does not grow with `reps`."""
     ranking = np.argsort(f_stat)  # NaN comes last.
     ranked = f_stat[ranking]
-    traced = {"pool": pool, "bar": ranked * (1 - _TIED) - _TIED**2, "ranking": ranking}
+    traced = {"pool": pool.reordered(ranking), "bar": ranked * (1 - _TIED) - _TIED**2}
     fold = Fold(_count, _add)
     counts = replicate(
         _compare, traced, {"scheme": scheme}, reps=reps, seed=seed, fold=fold, engine=engine

@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import jax
@@ -100,6 +101,14 @@ def test_multipliers_have_their_moments(name, third, fourth):
     v = np.asarray(jax.jit(choices.MULTIPLIERS[name], static_argnums=1)(jax.random.key(0), 100_001))
     for order, moment in enumerate([0, 1, third, fourth], 1):
         assert abs(np.mean(v**order) - moment) <= 4.5 * stats.sem(v**order)
+
+
+@pytest.mark.parametrize("responses", [1, 2, 6])
+def test_multipliers_other_than_signs_change_the_squares(responses):
+    Q, Y, v = np.linalg.qr(X)[0], data(responses=(responses,))[1], np.linspace(-1, 2, N)
+    fit = functools.partial(refits.of_rows, cov="classical", joint=False)
+    t = jax.jit(lambda: fit(Q, np.eye(3), Y, factors=v).t_stat())()
+    assert_allclose(t, regx.ols(Q, Y * v, intercept=False).t_stat, rtol=1e-10)
 
 
 def test_limits_are_order_statistics():
