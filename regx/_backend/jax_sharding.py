@@ -7,7 +7,6 @@ local whether the rows or the batch are sharded, which under `jit` cannot be tol
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from .blocks import LEAST_ROWS, add
+from .blocks import LEAST_ROWS, add, pairwise
 from .jax_blocks import CompiledBlocking
 from .records import Array, tree_map
 
@@ -90,7 +89,7 @@ class ShardedBlocking(CompiledBlocking):
         each = jax.vmap(run, (axis, 0))(tree_map(fold, arrays), jnp.arange(0, n, n // runs))
         if combine is add:
             return tree_map(lambda a: a.sum(axis=0), each)
-        return functools.reduce(combine, (tree_map(lambda a: a[i], each) for i in range(runs)))
+        return pairwise(combine, lambda i: tree_map(lambda a: a[i], each), 0, runs)
 
     def map_problems(self, function: Callable[[Any], T], arrays: Any) -> T:
         return function(arrays) if devices(arrays) > 1 else super().map_problems(function, arrays)

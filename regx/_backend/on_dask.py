@@ -19,7 +19,7 @@ _FAN_IN = 8
 
 def is_dask(obj: Any) -> bool:
     """Whether `obj` is a Dask collection, found without importing Dask."""
-    return hasattr(type(obj), "__dask_graph__")
+    return hasattr(type(obj), "to_delayed")
 
 
 def is_array(obj: Any) -> bool:

@@ -55,7 +55,9 @@ def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], c
     with borrow_cores() as workers:
         if workers == 1:
             return pairwise(combine, group, 0, groups)
-        with ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(workers - 1) as pool:
             # NumPy keeps its floating-point error settings in the context.
             sums = [pool.submit(contextvars.copy_context().run, group, g) for g in range(groups)]
-            return pairwise(combine, lambda g: sums[g].result(), 0, groups)
+            # This thread works too, from the other end, while the others are still starting.
+            own = {g: group(g) for g in reversed(range(groups)) if sums[g].cancel()}
+            return pairwise(combine, lambda g: own[g] if g in own else sums[g].result(), 0, groups)

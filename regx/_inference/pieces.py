@@ -62,7 +62,7 @@ class Run(NamedTuple):
     """(..., lags, p): from the first row inwards, with zeros once the rows run out."""
     last: np.ndarray
     """(..., lags, p): likewise from the last row."""
-    count: np.ndarray
+    size: np.ndarray
     """(..., 1): the number of rows that have weight."""
 
 
@@ -108,7 +108,7 @@ def join_runs(a: Run, b: Run) -> Run:
     cross = windows(a.last).mT @ windows(b.first)[..., ::-1, :] / (lags + 1)
     return Run(
         a.meat + b.meat + cross + cross.mT,
-        extend(a.first, a.count, b.first),
-        extend(b.last, b.count, a.last),
-        a.count + b.count,
+        extend(a.first, a.size, b.first),
+        extend(b.last, b.size, a.last),
+        a.size + b.size,
     )

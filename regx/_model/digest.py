@@ -9,7 +9,7 @@ import numpy as np
 from .._backend import Array, backend_of, leaves, library_name, tree_map
 from .._inference.estimate import Estimate
 from .._inference.variation import LogWeights, log_weights
-from .._inputs.arrays import common_batch
+from .._inputs.arrays import check_width, common_batch
 from .._inputs.chunks import Chunk, check_alike
 from .._inputs.layout import Layout
 from .._solve import intake, totals
@@ -112,6 +112,7 @@ def to_fit(whole: Digest) -> tuple[Fit, list[str]]:
     if sums is None or layout is None:
         cause = "each lacks a value" if counts.removed else "none was given"
         raise ValueError(f"No row is left to fit: {cause}.")
+    check_width(np.broadcast_to(0.0, (counts.rows, len(layout.names))))
     backend = backend_of(like)
     xp = backend.xp
     on_host = conclude(sums, backend.to_numpy(like), n=counts.rows, intercept=layout.intercept)

@@ -61,6 +61,9 @@ def fit_partitions(
     )
     beside = {"y": y, "weights": weights, "cluster": cluster}
     parts = [(number, *part) for number, part in enumerate(split(X, **beside))]
+    # A caller's variable that a column hides may be large, and must not go to the workers.
+    context = {k: v for k, v in reader.context.items() if k not in X.columns}
+    reader = dataclasses.replace(reader, context=context)
     layout = _find_layout(reader, parts, y) if is_frame else None
     reader = reader.without_context()
     whole, visits = on_dask.reduce(functools.partial(_visit, reader, layout), _join, parts)

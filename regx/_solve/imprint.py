@@ -25,9 +25,9 @@ def imprint(totals: Totals) -> Imprint:
     (xx, xy, yy), scales, (offset, spread) = totals.rounded, totals.scales, offsets(totals)
 
     def with_y(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [np.broadcast_to(x, xy[..., 1:].shape), y[..., None] + 0 * xy[..., :1]], -1
-        )
+        both = np.empty_like(xy)
+        both[..., :-1], both[..., -1] = x, y
+        return both
 
     with_response = np.nan_to_num(xy[..., 1:] / np.sqrt(yy * xx[..., 0, 0])[..., None]) * scales.x
     mean, deviation = with_y(*tree_map(np.add, totals.origin, offset)[:2]), with_y(*spread[:2])

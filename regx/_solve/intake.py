@@ -142,18 +142,17 @@ def _exact(rows: Rows, origin: Origin, scales: Scales) -> Moments:
 def _in_range(moments: Moments, origin: Origin) -> bool:
     """Whether the squares are finite, and none of them has underflowed."""
     xx, xy, yy = moments
-    sizes = [xx.diagonal(0, -2, -1), yy, np.square(origin.x), np.square(origin.y)]
-    values = [xx[..., 0, :], xy[..., 0], origin.x, origin.y]
-    return all(
-        ((size < _SAFE**2) & ((size > _SAFE**-2) | (size == 0) & (value == 0))).all()
-        for size, value in zip(sizes, values, strict=True)
-    )
+    squares = np.concatenate([xx.diagonal(0, -2, -1), yy, origin.x**2, origin.y**2], axis=None)
+    values = np.concatenate([xx[..., 0, :], xy[..., 0], origin.x, origin.y], axis=None)
+    large_enough = (squares > _SAFE**-2) | (squares == 0) & (values == 0)
+    return bool((large_enough & (squares < _SAFE**2)).all())
 
 
 def _loss(moments: Moments, exact: np.ndarray | None = None) -> float:
     """By how much rounding is magnified: the variance inflation factors of X and y, summed.
 
-    Columns that are zero have none, and those that are `exact` may depend on each other.
+    Columns that are zero have none, and those that are `exact` may depend on each other. As in
+    `guards`, a factor of 4 for each column is not counted, so that width alone is no loss.
     """
     xx, xy, yy = moments
     squares = counted = xx.diagonal(0, -2, -1)
@@ -162,10 +161,11 @@ def _loss(moments: Moments, exact: np.ndarray | None = None) -> float:
         counted = np.where(exact, 0.0, squares)
     inverse = _HOST.cholesky(pad_absent(xx, squares == 0))[1]
     effects = _HOST.matvec(inverse.mT, xy)
-    size = yy + np.sum(squares * _HOST.matvec(inverse, effects) ** 2, axis=-1)
+    size = yy + np.vecdot(squares, _HOST.matvec(inverse, effects) ** 2)
     of_y = np.where(yy == 0, 0.0, size / np.maximum(yy - _HOST.sum_squares(effects), 0))
-    of_x = np.sum(counted * _HOST.sum_squares(inverse), axis=-1) - 4 * xx.shape[-1]
-    return float(np.max(np.nan_to_num(of_x + of_y, nan=np.inf), initial=0))
+    of_x = np.vecdot(counted, _HOST.sum_squares(inverse)) - 4 * xx.shape[-1]
+    worst = float((of_x + of_y).max(initial=0))
+    return math.inf if math.isnan(worst) else worst
 
 
 def _with_context(moments: Moments, before: Totals | None) -> Moments:
@@ -173,7 +173,8 @@ def _with_context(moments: Moments, before: Totals | None) -> Moments:
     if before is None:
         return moments
     (xx, xy, yy), earlier = moments, before.rounded
-    share = np.nan_to_num(xx[..., 0, 0] / (xx[..., 0, 0] + earlier.xx[..., 0, 0]))
+    # fmin passes over the NaN that comes of having no weight at all.
+    share = np.fmin(xx[..., 0, 0] / (xx[..., 0, 0] + earlier.xx[..., 0, 0]), 1.0)
     return Moments(
         xx + share[..., None, None] * earlier.xx,
         xy + share[..., None] * earlier.xy,
@@ -202,7 +203,8 @@ def _quickly(rows: Rows, before: Totals | None) -> Totals | None:
         doubled = Moments(*map(dd.two_sum, *_on_device(_split, rows, origin, rounders)))
     else:
         return None
-    return Totals(origin, Scales(*map(np.ones_like, (*origin[:2], 1.0))), doubled)
+    ones = Scales(*map(np.ones_like, (*origin[:2], 1.0))) if before is None else before.scales
+    return Totals(origin, ones, doubled)
 
 
 def _exactly(rows: Rows) -> Totals:

@@ -50,7 +50,7 @@ def entries(a: Doubled, *index: object) -> Doubled:
 def move(totals: Totals, origin: Origin) -> Totals:
     """The same totals about another origin."""
     old, scales, (xx, xy, yy) = totals
-    if (old.x == origin.x).all() and (old.y == origin.y).all():
+    if all(a is b or (a == b).all() for a, b in zip(old[:2], origin[:2], strict=True)):
         return totals
     d = dd.two_sum(prepend(0.0, old.x / scales.x), prepend(0.0, -origin.x / scales.x))
     e = dd.two_sum(old.y / scales.y, -origin.y / scales.y)
@@ -116,7 +116,7 @@ def _claims(totals: Totals) -> Scales:
 @kernel
 def merge(a: Totals, b: Totals) -> Totals:
     """The totals of the rows of both."""
-    if not (a.unscaled and b.unscaled):
+    if a.scales is not b.scales and not (a.unscaled and b.unscaled):
         larger = tree_map(np.maximum, _claims(a), _claims(b))
         scales = tree_map(lambda scale: np.where(scale == 0, 1.0, scale), larger)
         a, b = _rescale(a, scales), _rescale(b, scales)
