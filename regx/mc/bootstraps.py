@@ -15,7 +15,14 @@ from .._model.fit import Fit
 from .distribution import Bootstrap
 from .engine import Engine, replicate
 from .reduction import for_all_columns, null_errors, observed_test, reduce, restrict
-from .schemes import Pool, Scheme, bootstrap_pool, bootstrap_scheme, resample
+from .schemes import (
+    Pool,
+    Scheme,
+    bootstrap_pool,
+    bootstrap_scheme,
+    coefficient_directions,
+    resample,
+)
 from .significance import ResampledTest, resampled_test, response_names
 
 Method = Literal["wild", "residual", "pairs"]
@@ -73,7 +80,7 @@ def bootstrap(
     scheme, estimate = bootstrap_scheme(reduced, method, multipliers), reduced.estimate
     coef, solution = coefficients.coef(estimate), estimate.solution
     traced = {
-        "pool": bootstrap_pool(reduced, scheme, coefficients.directions(solution)[0]),
+        "pool": bootstrap_pool(reduced, scheme, coefficient_directions(reduced, scheme)),
         "coef": coef,
         "unit": sigma(estimate)[:, None] * solution.factor.spread,
     }

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from .._backend.groups import group_sums
+from .._inference import coefficients
 from .._inference.residuals import leverage_error, leverage_of
 from .._inputs.arrays import choice
 from . import choices, refits
@@ -76,6 +77,20 @@ def bootstrap_scheme(reduced: Reduced, method: str, multipliers: str | None) -> 
     if method == "wild" and multipliers is None:
         multipliers = "webb" if units < _FEW_UNITS else "rademacher"
     return Scheme(method, reduced.cov, multipliers)
+
+
+def coefficient_directions(reduced: Reduced, scheme: Scheme) -> np.ndarray:
+    """(r, r): a direction for each coefficient, or NaN if it depends on a row of leverage 1.
+
+    Such a row has no residual, so a scheme that keeps errors with their rows would miss its
+    variance, and give limits that are far too narrow.
+    """
+    solution, basis = reduced.estimate.solution, reduced.basis
+    directions, error = coefficients.directions(solution)[0], leverage_error(solution)[0]
+    if scheme.method == "residual":
+        return directions
+    alone = basis[1 - leverage_of(basis, None) <= error]
+    return np.where(leverage_of(directions @ alone.T, None)[:, None] > error, np.nan, directions)
 
 
 def bootstrap_pool(

@@ -96,8 +96,8 @@ def run_notes(reps: int, seed: int, cov: str, n_failed: np.ndarray) -> list[str]
     notes = [f"{reps:,} draws from seed {seed}; {cov} covariance."]
     if most := np.max(n_failed):
         notes.append(
-            f"{'Up to ' if np.min(n_failed) < most else ''}{most:,} draws failed, as when a "
-            "resample loses rank. They are left out, not drawn again."
+            f"{'Up to ' if np.min(n_failed) < most else ''}{most:,} draws failed, from lost rank "
+            "or a row of leverage 1. They are left out, not drawn again."
         )
     return notes
 

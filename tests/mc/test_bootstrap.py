@@ -181,6 +181,14 @@ def test_resamples_that_lose_rank_are_counted():
     assert test.n_failed == lost.sum()
 
 
+@pytest.mark.parametrize("method", ["wild", "pairs", "residual"])
+def test_a_coefficient_that_rests_on_one_row_gets_no_narrow_limits(method):
+    fit = regx.ols(np.column_stack([X[:, :2], np.arange(N) == 4]), y)
+    std_err = mc.bootstrap(fit, method, reps=4000).std_err
+    assert np.isfinite(std_err[:3]).all()
+    assert_allclose(std_err[3], fit.std_err[3] if method == "residual" else np.nan, rtol=0.1)
+
+
 def test_draws_depend_only_on_the_seed(compilations):
     fit = fitted(X, y, "HC3")
     first = mc.bootstrap(fit, **RUN)
