@@ -28,41 +28,43 @@ def results(fit):
     return {"mse": fit.mse, "f": fit.f_stat, "t": fit.t_stat}
 
 
-def fixed_trial(key):
-    return results(regx.ols(X, mc.normal(key, N)))
+def fixed_trial(key, X=X):
+    return results(regx.ols(X, mc.normal(key, len(X))))
 
 
-def redrawn_trial(key):
+def redrawn_trial(key, X=X):
     for_x, for_y = jax.random.split(key)
-    return results(regx.ols(mc.normal(for_x, (N, K)), mc.normal(for_y, N)))
+    return results(regx.ols(mc.normal(for_x, X.shape), mc.normal(for_y, len(X))))
 
 
-def numpy_fixed(reps, seed=0, chunk=1000):
-    rng = np.random.default_rng(seed)
+def numpy_fixed(reps, seed=0, X=X):
+    rng, (n, k) = np.random.default_rng(seed), X.shape
+    chunk = 100_000 // n
     Q, R = np.linalg.qr(sm.add_constant(X))
     inverse = np.linalg.inv(R)
     to_t = inverse.T / np.linalg.norm(inverse, axis=1)
-    y, parts = np.empty((chunk, N)), []
+    y, parts = np.empty((chunk, n)), []
     for _ in range(reps // chunk):
         effects = rng.standard_normal(out=y) @ Q
         explained = np.einsum("ij,ij->i", effects, effects)
-        mse = (np.einsum("ij,ij->i", y, y) - explained) / DF
-        f = (explained - effects[:, 0] ** 2) / K / mse
+        mse = (np.einsum("ij,ij->i", y, y) - explained) / (n - k - 1)
+        f = (explained - effects[:, 0] ** 2) / k / mse
         parts.append((mse, f, effects @ to_t / np.sqrt(mse)[:, None]))
     return [np.concatenate(part) for part in zip(*parts, strict=True)]
 
 
-def numpy_redrawn(reps, seed=0, chunk=250):
-    rng = np.random.default_rng(seed)
-    rows, parts = np.ones((K + 2, chunk, N)), []
+def numpy_redrawn(reps, seed=0, X=X):
+    rng, (n, k) = np.random.default_rng(seed), X.shape
+    chunk = 150_000 // (n * (k + 2))
+    rows, parts = np.ones((k + 2, chunk, n)), []
     for _ in range(reps // chunk):
         rng.standard_normal(out=rows[1:])
         gram = rows.transpose(1, 0, 2) @ rows.transpose(1, 2, 0)
         inverse, xy, yy = np.linalg.inv(gram[:, :-1, :-1]), gram[:, :-1, -1], gram[:, -1, -1]
         b = np.einsum("rij,rj->ri", inverse, xy)
         explained = np.einsum("ri,ri->r", b, xy)
-        mse = (yy - explained) / DF
-        f = (explained - xy[:, 0] ** 2 / N) / K / mse
+        mse = (yy - explained) / (n - k - 1)
+        f = (explained - xy[:, 0] ** 2 / n) / k / mse
         parts.append((mse, f, b / np.sqrt(mse[:, None] * np.einsum("rii->ri", inverse))))
     return [np.concatenate(part) for part in zip(*parts, strict=True)]
 

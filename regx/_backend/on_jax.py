@@ -42,6 +42,10 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
     def readable(self, array: Array) -> bool:
         return not isinstance(array, jax.core.Tracer)
 
+    def convert(self, array: Array, dtype: Any, device: Any) -> Array:
+        # On a CPU, JAX would share a NumPy array's memory, which its owner may overwrite.
+        return jnp.asarray(array, dtype, copy=isinstance(array, np.ndarray) or None, device=device)
+
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 

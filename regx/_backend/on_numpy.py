@@ -49,7 +49,7 @@ class NumPyBackend(Backend):
     def cast(self, array: Array, dtype: Any) -> Array:
         return dtype.type(array)
 
-    def freeze(self, array: Array) -> Array:
+    def lend(self, array: Array) -> Array:
         if type(array) is np.ndarray:
             array.setflags(False)
         return array

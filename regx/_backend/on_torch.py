@@ -68,6 +68,12 @@ class TorchBackend(Backend):
     def readable(self, array: Array) -> bool:
         return not array.is_meta
 
+    def may_keep(self, result: Array) -> bool:
+        return torch.is_grad_enabled()  # Otherwise it may lack a gradient that is wanted later.
+
+    def lend(self, array: Array) -> Array:
+        return array.clone()
+
     def to_numpy(self, array: Array) -> np.ndarray:
         return array.numpy(force=True)
 

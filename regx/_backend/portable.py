@@ -60,9 +60,13 @@ class Backend(Blocking):
         """Bring a readable array to the host."""
         return np.from_dlpack(array, device="cpu")
 
-    def freeze(self, array: Array) -> Array:
-        """Make an array of ours read-only, where the library can."""
-        return array
+    def may_keep(self, result: Array) -> bool:
+        """Whether a result that was just computed will be as good later on."""
+        return self.readable(result)
+
+    def lend(self, array: Array) -> Array:
+        """An array that we keep, in a form through which the caller cannot change it."""
+        return self.xp.asarray(array, copy=True) if self.mutable else array
 
     def widest_float(self, device: Any) -> Any:
         """float64 where the device offers it, and otherwise float32."""
@@ -217,6 +221,8 @@ class Backend(Blocking):
         return peak * xp.sqrt(xp.where(zero, 1.0, squares))
 
     def probe(self, start: int, count: int, like: Array) -> Array:
-        """Patternless numbers in [-1, 1] that depend only on their position, from `start` on."""
-        i = self.xp.arange(start, start + count, device=self.device(like)) % PROBE_PERIOD
-        return self.xp.sin(self.xp.astype(i * i % PROBE_PERIOD, like.dtype))
+        """Patternless numbers of size ½ to 1 that depend only on their position, from `start`."""
+        xp = self.xp
+        i = xp.arange(start, start + count, device=self.device(like)) % PROBE_PERIOD
+        wave = xp.sin(xp.astype(i * i % PROBE_PERIOD * (i + 1234) % PROBE_PERIOD, like.dtype))
+        return xp.where(wave < 0, wave - 1, wave + 1) / 2

@@ -23,9 +23,9 @@ def _columns(solution: Solution) -> tuple[Array, Array]:
     constant = (
         centre.effects / xp.where(centre.spanned, backend.norm(centre.effects), 1.0)[..., None]
     )
-    # Its row of R⁻¹ is then orthogonal to the constant. Half the digits tell that from rounding.
-    share = xp.abs(backend.matvec(inverse, constant))
-    apart = share <= epsilon(xp, root.dtype) ** 0.5 * backend.norm(inverse)
+    # It then has no share in that combination. A third of the digits tell that from rounding.
+    share = xp.abs(backend.matvec(inverse, constant)) * backend.norm(root.mT)
+    apart = share <= epsilon(xp, root.dtype) ** (1 / 3)
     mean = backend.matvec(root.mT, constant)[..., None] * constant[..., None, :]
     return root.mT - mean, centre.spanned[..., None] & apart
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._backend import Array, backend_of, kernel, namespace
+from .._backend import Array, backend_of, kernel, namespace, select, tree_map
 from .._solve.problem import Rows, Solution
 from .._solve.tiers import Solved, solve
 
@@ -65,8 +65,16 @@ def _counts(absent: Array, weights: Array | None, *, n: int) -> tuple[Array, Arr
     return rank * 0 + n if weights is None else backend.count(weights != 0), rank
 
 
+@kernel
+def _void_if_empty(solution: Solution, nobs: Array) -> Solution:
+    xp, fit = namespace(nobs), solution.projection
+    void = tree_map(lambda part: xp.full_like(part, xp.nan), fit)
+    return solution._replace(projection=select(xp, nobs == 0, void, fit))
+
+
 def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Estimate, Solved]:
     """Fit by least squares."""
     solved = solve(rows, include, intercept=intercept)
     nobs, rank = _counts(solved.solution.factor.absent, rows.weights, n=rows.y.shape[-1])
-    return Estimate(solved.solution, nobs, rank), solved
+    solution = solved.solution if rows.weights is None else _void_if_empty(solved.solution, nobs)
+    return Estimate(solution, nobs, rank), solved

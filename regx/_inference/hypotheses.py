@@ -7,7 +7,7 @@ from typing import Any
 from .._backend import Array, backend_of, kernel, namespace, record
 from .._distributions import f_tail
 from .._solve.basis import orthonormalise
-from .._solve.problem import Rows, epsilon, left_out, prepend, weigh
+from .._solve.problem import Rows, epsilon, left_out, prepend, rounding, weigh
 from .._solve.restriction import restrict
 from .._solve.rowwise import coordinates, estimable
 from .._solve.span import lies_within
@@ -68,10 +68,9 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
     length = backend.norm(whiten(estimate, vectors, xp.where(independent, departure, 0.0)))
 
     # Rows that combine to zero contradict each other unless their values do so too.
-    slack = epsilon(xp, L.dtype) ** 0.5 * xp.max(xp.abs(value * xp.ones_like(sizes)), axis=-1)
-    clash = xp.abs(backend.matvec(recipe, value)) > slack[..., None] * xp.sum(
-        xp.abs(recipe), axis=-1
-    )
+    largest = xp.max(xp.abs(value) / xp.where(sizes == 0, xp.inf, sizes), axis=-1, keepdims=True)
+    slack = epsilon(xp, L.dtype) ** 0.5 * xp.abs(value) + 4 * rounding(L) * largest * sizes
+    clash = xp.abs(backend.matvec(recipe, value)) > backend.matvec(xp.abs(recipe), slack)
     valid = xp.all(estimable(D, solution) & (independent | ~clash), axis=-1)
     return _f_test(length, backend.count(independent), estimate, valid)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._backend import Array, backend_of, kernel, namespace, record
-from .._solve.problem import Rows, Solution
+from .._solve.problem import Rows, Solution, only_weighted
 from .._solve.rowwise import coordinates, design_rows, estimable
 from .coefficients import multiplier
 from .estimate import Estimate
@@ -78,7 +78,8 @@ def leverage(rows: Rows, solution: Solution) -> Array:
     backend = backend_of(rows)
 
     def block(rows: Rows) -> Array:
-        h = backend.sum_squares(coordinates(design_rows(_predictors(rows), solution), solution))
+        D = only_weighted(design_rows(_predictors(rows), solution), rows.weights)
+        h = backend.sum_squares(coordinates(D, solution))
         return _blank_incomplete(h if rows.weights is None else h * rows.weights, rows)
 
     # y is left out, so that many responses do not shorten the blocks.

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import Array, backend_of, namespace, tree_map
 from .._solve.guards import GRAM_LOSS
-from .._solve.problem import Rows, Solution, design, epsilon, readings, weigh
+from .._solve.problem import Rows, Solution, design, epsilon, only_weighted, readings, weigh
 from .estimate import Estimate
 from .variation import sigma
 
@@ -15,7 +15,7 @@ def design_and_errors(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
     """D for some rows, and their weighted residuals in units of s: zero for an exact fit."""
     backend, solution = backend_of(rows), estimate.solution
     X, y = readings(rows, solution.origin)
-    D = design(X, solution.origin, intercept=solution.intercept)
+    D = only_weighted(design(X, solution.origin, intercept=solution.intercept), rows.weights)
     e = (y - solution.origin.y[..., None]) - backend.matvec(D, solution.shifted)
     exact = solution.projection.residual == 0
     unit = backend.xp.where(exact, backend.xp.inf, sigma(estimate))

@@ -9,8 +9,8 @@ import numpy as np
 from .._backend import Array, backend_of, kernel, namespace
 from .._distributions import f_tail
 from .._solve.basis import orthonormalise
-from .._solve.problem import Solution, epsilon, left_out, rounding
-from .._solve.rowwise import aliased, coordinates
+from .._solve.problem import Solution, left_out, rounding
+from .._solve.rowwise import aliased, breaches, coordinates
 from .anova import AnovaColumns
 from .estimate import Estimate
 from .uncertainty import whiten
@@ -46,16 +46,12 @@ def _testable(L: Array, solution: Solution) -> Array:
 
     Their rank is the rank that the design loses under Lβ = 0.
     """
-    backend, root = backend_of(L), solution.factor.root
+    backend = backend_of(L)
     xp, dependent = backend.xp, aliased(solution)
     if backend.readable(dependent) and not xp.any(dependent):
         return L
-    Q, lengths = coordinates(L, solution), backend.norm(root.mT)[..., None, :]
-    lengths = xp.where(lengths == 0, 1.0, lengths)
-    breach = xp.where(dependent[..., None, :], (L - Q @ root) / lengths, 0.0)
-    # As for a prediction, half the digits separate rounding from a real breach of the dependences.
-    slack = epsilon(xp, L.dtype) ** 0.5 * (backend.norm(Q) + backend.norm(L / lengths))
-    _, recipe, breaks = orthonormalise(breach, slack / (4 * rounding(L)))
+    breach, slack = breaches(L, solution)
+    _, recipe, breaks = orthonormalise(breach, backend.norm(slack) / (4 * rounding(L)))
     return xp.where(breaks[..., None], 0.0, recipe @ L)
 
 

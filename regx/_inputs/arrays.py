@@ -118,7 +118,8 @@ def arrange_include(include: Any, rows: Rows) -> tuple[Rows, Array]:
             f"`include` must be booleans of shape (..., {k}), one for each column of X; "
             f"received {dtype} of shape {tuple(mask.shape)}."
         )
-    axes = len(common_batch(X=rows.X.shape[:-2], y=rows.y.shape[:-1], include=mask.shape[:-1]))
+    batches = {name: a.shape[: rows.axis] for name, a in rows._asdict().items() if a is not None}
+    axes = len(common_batch(**batches, include=mask.shape[:-1]))
     X, *vectors = rows
     vectors = [None if v is None else with_axes(v, axes + 1) for v in vectors]
     return Rows(with_axes(X, axes + 2), *vectors), with_axes(mask, axes + 1)
@@ -197,15 +198,16 @@ def arrange_hypothesis(
     return with_axes(L, axes + 2), with_axes(value, axes + 1)
 
 
-def new_weights(weights: Any, new: Array) -> Array:
+def new_weights(weights: Any, new: Array, batch: tuple[int, ...]) -> Array:
     """The weights of the observations to be predicted."""
     weights = beside(weights, "weights", new, constant=True)
+    common_batch(fit=batch, new=new.shape[:-2], weights=weights.shape[:-1])
     backend, m = backend_of(weights), new.shape[-2]
     if weights.shape[-1:] not in ((), (m,)):
         raise ValueError(
             f"`weights` must be a number or have shape (..., {m}), an entry for each new row; "
             f"received shape {tuple(weights.shape)}."
         )
-    if weights.ndim and backend.readable(weights) and backend.xp.any(weights < 0):
+    if backend.readable(weights) and backend.xp.any(weights < 0):
         raise ValueError("`weights` must not be negative.")
     return weights

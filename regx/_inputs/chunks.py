@@ -67,8 +67,11 @@ class Reader:
             X, y = self.formula, X
         if self.formula is None and not (frames.is_labelled(X) or frames.is_labelled(y)):
             return self._read_arrays(layout, X, y, weights)
-        if not (count := gather(X, y, weights, None).table.rows):
+        table = gather(X, y, weights, None).table
+        if not (count := table.rows):
             return Chunk(None, layout)
+        if self.formula is None and layout is not None:
+            _check_width(len(table.names), len(layout.terms))
         try:
             data = self._read_frame(layout, X, y, weights, cluster)
         except NoCompleteRows:
@@ -112,11 +115,7 @@ class Reader:
         k = rows.X.shape[-1]
         if layout is None:
             layout = arrays.plain_layout(k, self.names, self.intercept)
-        elif k != len(layout.names):
-            raise ValueError(
-                f"X has {k} columns, but had {len(layout.names)} at first. A chunk of one row "
-                f"has the shape (1, {len(layout.names)})."
-            )
+        _check_width(k, len(layout.names))
         return Chunk(arrays.drop_incomplete(rows) if self.missing == "drop" else rows, layout)
 
     def _arrange(self, X: Any, y: Any, weights: Any) -> Rows:
@@ -160,6 +159,11 @@ def numbered(what: str, number: int) -> Iterator[None]:
     except kinds as error:
         kind = next(kind for kind in kinds if isinstance(error, kind))
         raise kind(f"{what} {number} (counting from 0): {error}") from error
+
+
+def _check_width(now: int, first: int) -> None:
+    if now != first:
+        raise ValueError(f"X has {now} columns, but had {first} at first. Give it the same ones.")
 
 
 def _refuse(learned: Mapping[str, str], reason: str) -> None:

@@ -60,13 +60,20 @@ def _float_bits(array: Array, name: str) -> int:
     raise TypeError(f"`{name}` must hold real numbers, but its dtype is {array.dtype}.")
 
 
-def _needs_float64(integers: Array) -> bool:
-    """Whether float32 would round some of these integers."""
-    backend = backend_of(integers)
+def _needs_float64(values: Array, available: bool) -> bool:
+    """Whether float32 would spoil these integers, or numbers from a list.
+
+    Where float64 is not `available`, a list's fractions are rounded as that library rounds them.
+    """
+    backend = backend_of(values)
     xp = backend.xp
-    if not backend.readable(integers) or integers.dtype == xp.bool:
+    if not backend.readable(values) or values.dtype == xp.bool:
         return False
-    return bool(xp.any(xp.abs(xp.astype(integers, xp.float32)) >= 2.0**24))
+    if backend is not _HOST:
+        values = xp.astype(values, xp.float32)
+    if xp.any((values >= 2.0**24) | (values <= -(2.0**24))):
+        return True
+    return available and backend is _HOST and bool(np.any(abs(values - np.float32(values)) > 0))
 
 
 def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend, Any]:
@@ -97,7 +104,7 @@ def to_floats(inputs: Mapping[str, Any], xp: Any = None, device: Any = None) -> 
     """The named inputs as arrays of one library, device and floating dtype.
 
     The dtype is the widest among the floating arrays, and at least float32. Lists and integers
-    take it on, and alone they become the widest that the device has.
+    take it on if it can hold them, and alone they become the widest that the device has.
     """
     given = list(inputs.values())
     if xp is device is None and all(type(a) is np.ndarray and a.dtype == _FLOAT64 for a in given):
@@ -118,7 +125,8 @@ def to_floats(inputs: Mapping[str, Any], xp: Any = None, device: Any = None) -> 
     wide = [name for name in arrays if name in typed and bits[name] == 64]
     narrow = widest != getattr(xp, "float64", None) or any(bits[name] == 32 for name in typed)
     if narrow and not wide:
-        wide = [name for name, a in arrays.items() if bits[name] == 0 and _needs_float64(a)]
+        untyped = (name for name in arrays if name not in typed or bits[name] == 0)
+        wide = [name for name in untyped if _needs_float64(arrays[name], widest != xp.float32)]
     if wide and widest == xp.float32:
         raise TypeError(
             f"`{wide[0]}` needs float64, which is not available here. For JAX, call "

@@ -73,6 +73,12 @@ def compare(a: Fit, b: Fit) -> FTest:
             f"The fits are not on the same rows: one has {sizes[0]} and the other {sizes[1]}. "
             "Drop the rows that either lacks before fitting both."
         )
+    masks = [fit._origin.kept for fit in (a, b) if fit._origin and fit._origin.kept is not None]
+    if len(masks) == 2 and masks[0].shape == masks[1].shape and np.any(masks[0] != masks[1]):
+        raise ValueError(
+            "The fits are not on the same rows: different ones were dropped for missing values. "
+            "Drop the rows that either lacks before fitting both."
+        )
     axes = len(common_batch(a=a._like.shape, b=b._like.shape))
     (first, first_rows), (second, second_rows) = (
         tree_map(

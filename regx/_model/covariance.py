@@ -16,6 +16,14 @@ from .._solve.problem import Rows
 from .partitions import Partitions
 
 
+def _lags(lags: Any, n: int, estimate: Estimate) -> int:
+    """The default follows the most rows that a problem uses, where that can be read."""
+    backend, nobs = backend_of(estimate), estimate.nobs
+    if lags is None and backend.readable(nobs) and 0 not in nobs.shape:
+        n = max(1, int(backend.xp.max(nobs)))
+    return checked_lags(lags, n)
+
+
 def with_covariance(
     estimate: Estimate, rows: Rows, cov: str, cluster: Any, lags: Any
 ) -> tuple[Estimate, str, int | None]:
@@ -25,7 +33,7 @@ def with_covariance(
         codes, count = cluster_codes(cluster, rows, estimate.solution.projection.residual.shape)
         sandwich = sandwiches.clustered(rows, estimate, codes, count=count)
     elif cov in ("newey_west", "HAC"):
-        cov, lags = "newey_west", checked_lags(lags, rows.y.shape[-1])
+        cov, lags = "newey_west", _lags(lags, rows.y.shape[-1], estimate)
         sandwich = sandwiches.newey_west(rows, estimate, lags=lags)
     else:
         sandwich = sandwiches.heteroskedastic(rows, estimate, kind=cov)
@@ -48,7 +56,7 @@ def by_second_pass(
         sandwich = sandwiches.from_cluster_totals(beside(totals[0]), beside(totals[1]), estimate)
         return estimate._replace(sandwich=sandwich), cov, lags
     if cov in ("newey_west", "HAC"):
-        cov, lags = "newey_west", checked_lags(lags, sum(data.rows))
+        cov, lags = "newey_west", _lags(lags, sum(data.rows), estimate)
         run = functools.partial(pieces.run, estimate, lags)
         meat = data.reduce(run, pieces.join_runs, names).meat
     else:

@@ -15,24 +15,10 @@ from .._inference.prediction import Prediction
 from .._inputs.conversion import beside
 from .._inputs.tables import is_labelled
 from .._solve.problem import Rows
-from .partitions import Partitions, as_block, split
+from .partitions import as_block, split
 
 if TYPE_CHECKING:
     from .fit import Fit
-
-
-def why_no_rows(partitions: Partitions | None) -> str:
-    """What to tell someone who asks a fit for rows that it does not hold."""
-    if partitions is not None:
-        return (
-            "This result needs all the rows in memory, but they are in Dask partitions. Fit the "
-            "computed data, or work from the lazy `residuals` and `leverage`."
-        )
-    return (
-        "This result needs the rows, and this fit has none: a stream's are read once and not kept, "
-        "nor are Dask's in a pickle. For residuals, read the chunks again and subtract "
-        "`fit.predict(X).mean` from each y. For robust covariances, pass Dask data to regx.ols."
-    )
 
 
 def _example(fit: Fit) -> Array:
@@ -54,7 +40,8 @@ def by_row(fit: Fit, statistic: Callable[..., Array]) -> Array:
 
 def _predict(fit: Fit, options: dict[str, Any], new: Any) -> list[Array]:
     if isinstance(new, Rows):
-        new = new.X
+        own = new.weights if options["weights"] is None else options["weights"]
+        new, options = new.X, options | {"weights": own}
     elif not is_labelled(new):
         new = beside(new, "new", fit._like, constant=True)
     parts = vars(fit.predict(new, **options)).values()
@@ -68,7 +55,7 @@ def predict(fit: Fit, new: Any, **options: Any) -> Prediction:
             f"simultaneous={options['simultaneous']!r} depends on the number of rows, so they must "
             "be in memory. Pass `new.compute()`, or use 'working_hotelling'."
         )
-    if not isinstance(options["weights"], numbers.Real):
+    if not isinstance(options["weights"], numbers.Real | None):
         raise TypeError("For rows in Dask, `weights` must be one number.")
     examples = [_example(fit)] * (2 if options["interval"] is None else 4)
     light = dataclasses.replace(fit, _data=None, _marks=None, _origin=None, _partitions=None)

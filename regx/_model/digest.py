@@ -16,8 +16,9 @@ from .._solve import intake, totals
 from .._solve.conclusion import conclude
 from .._solve.problem import Rows
 from .._solve.totals import Totals
-from .fit import Fit, Tally
+from .fit import Fit
 from .problems import describe_problems, refuse_bad_values
+from .stored import Tally
 
 
 class Counts(NamedTuple):
@@ -76,8 +77,10 @@ def digest(chunk: Chunk, before: Digest | None = None) -> Digest:
     if rows is None or layout is None:
         return Digest(Counts(removed=chunk.removed), layout)
     backend = backend_of(rows)
-    if not all(map(backend.readable, leaves(rows))):
-        raise TypeError("Chunks cannot be traced. Under jit, vmap or grad, use regx.ols.")
+    if backend.is_tracked(rows):
+        raise TypeError(
+            "Chunks cannot be traced or differentiated. Use regx.ols, or detach the tensors."
+        )
     like = backend.asarray(0.0, rows.y)
     if before.totals is not None:
         vectors = {str(i): v.shape[:-1] for i, v in enumerate(leaves(rows[1:]))}

@@ -44,6 +44,12 @@ def new_rows(new: Any, layout: Layout, like: Array) -> Array:
     return arrays.arrange_new(new, len(layout.names), like.shape)
 
 
+def row_weights(weights: Any, new: Any) -> Any:
+    """The weights of new rows, in the order of a frame's index."""
+    labelled = is_frame(new) and is_labelled(weights)
+    return Table(new, "new").aligned(weights, "weights") if labelled else weights
+
+
 def check_interval(interval: Any, simultaneous: Any) -> None:
     """Refuse a kind of limits that does not exist."""
     arrays.choice(interval, "interval", (None, "confidence", "prediction"))

@@ -52,6 +52,8 @@ def read(
     """Read the arguments that `regx.ols` documents. A formula sees the variables of `caller`."""
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))
+    if names is not None and not isinstance(names, Iterable):
+        raise TypeError(f"`names` must list a name for each column of X; received {names!r}.")
     layout, origin, removed = None, None, 0
     if isinstance(X, str) or frames.is_labelled(X) or frames.is_labelled(y):
         data = frames.read(

@@ -16,7 +16,7 @@ from .._inputs.encoding import Encoding
 from .._inputs.layout import Layout
 from .._inputs.tables import Table, is_frame, is_labelled
 from .._model.fit import Fit
-from .._model.queries import new_rows
+from .._model.queries import new_rows, row_weights
 from .._report import table
 from .._solve.problem import Rows
 from .._solve.restriction import extract, restrict
@@ -43,6 +43,7 @@ class SelectedFit(Fit):
     def predict(self, new: Any = None, *args: Any, **options: Any) -> Prediction:
         """Predict the response, as `Fit.predict`, from all the candidates or the chosen ones."""
         if not (new is None or is_dask(new) or self._has_own_columns(new)):
+            options["weights"] = row_weights(options.get("weights"), new)
             new = take(new_rows(new, self._candidates, self._like), self._columns)
         return super().predict(new, *args, **options)
 

@@ -187,3 +187,8 @@ def weigh(values: Array, weights: Array | None) -> Array:
         return values
     xp = namespace(values)
     return xp.where(weights == 0, 0.0, values * xp.sqrt(xp.where(weights == 0, 1.0, weights)))
+
+
+def only_weighted(D: Array, weights: Array | None) -> Array:
+    """Rows with zeros in place of those without weight, whose products might overflow."""
+    return D if weights is None else namespace(D).where(weights[..., None] == 0, 0.0, D)

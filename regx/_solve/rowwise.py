@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from .._backend import Array, backend_of, kernel, tree_map
+from .._backend import Array, backend_of
 from .problem import (
-    Origin,
     Rows,
     Solution,
     design,
-    epsilon,
     left_out,
     prepend,
     readings,
     rounding,
-    slopes,
 )
 
 
@@ -38,54 +33,32 @@ def aliased(solution: Solution) -> Array:
     return absent & ~left_out(solution.origin, intercept=solution.intercept)
 
 
+def breaches(D: Array, solution: Solution) -> tuple[Array, Array]:
+    """(..., m, p): how far rows depart from each aliased column's dependence, and by how much
+    rounding alone could make them. Both are relative to the terms of that dependence.
+    """
+    backend = backend_of(D)
+    xp, (root, inverse, _, _) = backend.xp, solution.factor
+    Q, lengths, values = coordinates(D, solution), backend.norm(root.mT), xp.abs(D)
+    if solution.intercept:  # The data was rounded before it was shifted.
+        offset = xp.abs(prepend(0.0, solution.origin.x))
+        lengths = lengths + lengths[..., :1] * offset
+        values = values + values[..., :1] * offset[..., None, :]
+    # An aliased column is Q R: these multiples of the columns before it.
+    multiples = xp.abs(inverse @ root)
+    terms = (lengths + backend.matvec(multiples.mT, lengths))[..., None, :]
+    # Rounding enters through the row itself, the data that gave R, and the products.
+    noise = values + values @ multiples + backend.norm(Q)[..., None] * terms
+    noise = 4 * rounding(D) * (noise + xp.abs(D) @ (xp.abs(inverse) @ xp.abs(root)))
+    dependent, unit = aliased(solution)[..., None, :], xp.where(terms == 0, 1.0, terms)
+    return xp.where(dependent, (D - Q @ root) / unit, 0.0), xp.where(dependent, noise / unit, 0.0)
+
+
 def estimable(D: Array, solution: Solution) -> Array:
     """(..., m): whether each row obeys the dependences among the columns of the design."""
     backend = backend_of(D)
-    xp, (root, inverse, _, _) = backend.xp, solution.factor
-    dependent = aliased(solution)
+    xp, dependent = backend.xp, aliased(solution)
     if backend.readable(dependent) and not xp.any(dependent):
         return backend.asarray([True], dependent)
-    Q = coordinates(D, solution)
-    # An aliased column is Q R. Half the digits separate rounding from a real departure.
-    size = xp.abs(D) + backend.norm(Q)[..., None] * backend.norm(root.mT)[..., None, :]
-    slack = epsilon(xp, D.dtype) ** 0.5 * size
-    if solution.intercept:
-        offset = xp.abs(prepend(0.0, solution.origin.x))
-        offset = offset + backend.matvec(xp.abs(inverse @ root).mT, offset)
-        slack = slack + 2 * rounding(D) * xp.abs(D[..., :1]) * offset[..., None, :]
-    return ~xp.any((xp.abs(D - Q @ root) > slack) & dependent[..., None, :], axis=-1)
-
-
-def _shifted_vectors(block: Rows, origin: Origin) -> tuple[Array, Array]:
-    X, y = readings(block, origin)
-    return design(X, origin, intercept=False).mT, y - origin.y[..., None]
-
-
-@kernel
-def unchanged(rows: Rows, solution: Solution, marks: tuple[Array, Array]) -> Array:
-    """Whether X and y still have the fingerprint that they had when they were solved."""
-    backend = backend_of(rows)
-    xp, origin = backend.xp, solution.origin
-
-    def measure(block: Rows, start: Any) -> tuple[Array, ...]:
-        return tuple(backend.marks(v, start) for v in _shifted_vectors(block, origin))
-
-    def lengths(block: Rows, _: Any) -> tuple[Array, ...]:
-        return tuple(map(backend.norm, _shifted_vectors(block, origin)))
-
-    if rows.weights is None and origin.include is None:
-        fit = solution.projection
-        x_size = slopes(backend.norm(solution.factor.root.mT), intercept=solution.intercept)
-        # What is taken for rounding error has been left out of the solution.
-        x_size = x_size + rounding(x_size) * rows.y.shape[-1] ** 0.5 * xp.abs(origin.x)
-        sizes = x_size, backend.norm(fit.effects) + fit.residual + fit.noise
-    else:
-        sizes = backend.sum_rows(lengths, rows, rows.axis, lambda a, b: tree_map(xp.hypot, a, b))
-
-    def same(now: Array, then: Array, size: Array) -> Array:
-        # The order of the additions may differ, and their errors grow as a random walk.
-        moved = xp.abs(now - then) > 64 * epsilon(xp, now.dtype) * size
-        return ~xp.any((moved | ~xp.isfinite(now)) & xp.isfinite(then))
-
-    same_x, same_y = map(same, backend.sum_rows(measure, rows, rows.axis), marks, sizes)
-    return same_x & same_y
+    breach, slack = breaches(D, solution)
+    return ~xp.any(xp.abs(breach) > slack, axis=-1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._backend import Array, backend_of, kernel
+from .._backend import Array, backend_of, kernel, select
 from .correction import Summation, reproject
 from .problem import (
     Centre,
@@ -69,18 +69,20 @@ def find_centre(rows: Rows, solution: Solution) -> Centre:
     centre, constant = locate_centre(rows, solution, backend.sum_rows)
     length = backend.norm(centre.effects)
 
-    def decide(arrays: tuple[Rows, Solution]) -> Array:
-        rows, constant = arrays
+    def decide(arrays: tuple[Rows, Solution, Array]) -> tuple[Array, Array]:
+        rows, constant, possible = arrays
         fit = reproject(rows, constant, backend.sum_rows)
         terms = term_lengths(fit.coef, constant)
         # The arithmetic adds as much rounding again as the data may hold. A sum of squares that
         # rounds below zero has NaN for its root.
-        return ~(fit.residual > 4 * rounding(length) * terms) & (terms > 0)
+        spanned = ~(fit.residual > 4 * rounding(length) * terms) & (terms > 0)
+        return spanned, select(backend.xp, possible, fit.effects, constant.projection.effects)
 
     # The first residual comes from a subtraction, so it only rules out what is far from constant.
     possible = ~(constant.projection.residual > 0.1 * length)
-    arrays = (rows._replace(y=_ones(rows)), constant)
-    return centre._replace(spanned=backend.repair(possible, decide, arrays, centre.spanned))
+    arrays = (rows._replace(y=_ones(rows)), constant, possible)
+    spanned, effects = backend.repair(possible, decide, arrays, (centre.spanned, centre.effects))
+    return centre._replace(spanned=spanned, effects=effects)
 
 
 def lies_within(inner_rows: Rows, inner: Solution, rows: Rows, solution: Solution) -> Array:

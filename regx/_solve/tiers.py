@@ -37,7 +37,9 @@ class _Evidence(NamedTuple):
     """Kept if there is a single design."""
 
 
-def _first_tier(arrays: tuple[Rows, Array | None], intercept: bool) -> tuple[Solved, _Evidence]:
+def _first_tier(
+    arrays: tuple[Rows, Array | None], intercept: bool, one_design: bool
+) -> tuple[Solved, _Evidence]:
     rows, include = arrays
     backend = backend_of(rows)
     origin = find_origin(rows, include, intercept=intercept)
@@ -47,7 +49,7 @@ def _first_tier(arrays: tuple[Rows, Array | None], intercept: bool) -> tuple[Sol
     solution = solve_moments(moments, origin)
     squares = backend.diagonal(moments.xx)
     verdict = guards.judge_gram(solution, squares, moments.yy, rows.y.shape[-1])
-    gram = moments.xx if math.prod(squares.shape[:-1]) == 1 else None
+    gram = moments.xx if one_design else None
     return Solved(solution, verdict.projection, marks), _Evidence(
         verdict, squares, moments.yy, gram
     )
@@ -109,7 +111,9 @@ def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
 
 @kernel
 def _first_pass(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Solved, _Evidence]:
-    first_tier = functools.partial(_first_tier, intercept=intercept)
+    owners = (a for a in (rows.X, rows.weights, include) if a is not None)
+    one_design = rows.axis == 0 or all(math.prod(a.shape[: rows.axis]) == 1 for a in owners)
+    first_tier = functools.partial(_first_tier, intercept=intercept, one_design=one_design)
     if rows.axis == 0:
         return first_tier((rows, include))
     return backend_of(rows).map_problems(first_tier, (rows, include))

@@ -166,3 +166,54 @@ def test_columns_can_be_left_out(xp):
     xp.assert_close(fit.f_stat, [expected.f_stat, NAN])
     assert xp.to_numpy(fit.status).tolist() == [0, 0]
     xp.assert_close(fit.predict([1, 5, 2]).mean, [[expected.coef @ [1, 1, 2]], [y.mean()]])
+
+
+def test_estimability_is_judged_at_the_rounding_of_the_data():
+    """Durations are a billionth of the timestamps that they are the difference of."""
+    rng = np.random.default_rng(0)
+    start, duration = 1.7e12 + 1.5e9 * np.arange(N), rng.integers(100, size=N)
+    with pytest.warns(regx.RegxWarning, match="x3"):
+        fit = regx.ols(np.column_stack([start, duration, start + duration]), ordinary()[1])
+    assert np.isnan(fit.test([0, 0, 1, 0]).f_stat)
+    means = fit.predict([[start[3], 1, start[3] + 100], [start[3], 1, start[3] + 1]]).mean
+    assert np.isnan(means).tolist() == [True, False]
+    assert np.isfinite(fit.predict().mean).all()
+    assert fit.anova(2).df.tolist() == [0, 0, 0, N - 3]
+
+
+def test_a_contradiction_is_not_hidden_by_a_large_value():
+    X, y = ordinary()
+    L = [[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 1, 0]]
+    tests = regx.ols(X * [1e-9, 1, 1], y).test(L, [[1e9, 1, 2], [1e9, 1, 1]])
+    assert np.isnan(tests.f_stat).tolist() == [True, False]
+
+
+def test_a_wild_row_without_weight_changes_nothing(xp):
+    X, y = ordinary()
+    w = np.where(np.arange(N) == 0, 0.0, 1.0)
+    Q = np.linalg.qr(np.column_stack([w, X])[1:])[0]
+    h, e = np.sum(Q**2, axis=1), y[1:] - Q @ (Q.T @ y[1:])
+    X[0], y[0] = 1e300, -1e300
+    fit = xp.call(calls.weighted, X, y, w)
+    xp.assert_close(fit.leverage, [0, *h])
+    xp.assert_close(fit.press, np.sum((e / (1 - h)) ** 2))
+
+
+def test_the_fitted_rows_are_predicted_with_their_own_weights():
+    X, y = ordinary()
+    w = np.arange(1.0, N + 1)
+    fit = regx.ols(X, y, weights=w)
+    variance = truth(X, y, w).ss_residual / (N - K - 1) * (1 + fit.leverage) / w
+    np.testing.assert_allclose(fit.predict(interval="prediction").std_err ** 2, variance)
+
+
+def test_default_lags_do_not_count_dropped_rows():
+    X, y = ordinary(n=110)
+    y[:20] = NAN
+    assert regx.ols(X, y, missing="drop", cov="HAC").lags == int(4 * 0.9 ** (2 / 9))
+
+
+def test_vif_beside_a_column_of_ones_ignores_an_offset():
+    X, y = ordinary(k=2)
+    fit = regx.ols(np.column_stack([np.ones(N), X + np.array([1e8, 0])]), y, intercept=False)
+    np.testing.assert_allclose(fit.vif[1:], 1 / (1 - np.corrcoef(X.T)[0, 1] ** 2), rtol=1e-6)

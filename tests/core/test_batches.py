@@ -71,7 +71,7 @@ def test_chunks_of_a_batch(eager, monkeypatch):
     assert_equals_loop(eager, eager.call(calls.plain, X, y), X, y, ("coef", "std_err"))
 
 
-@pytest.mark.parametrize("shape", [(3000, 100, 4), (150, 300, 30)])
+@pytest.mark.parametrize("shape", [(3000, 100, 4), (150, 300, 30), (3, 40_000, 5)])
 def test_batches_on_threads(shape):
     X, y = ordinary(n=shape[1], k=shape[2], batch=shape[:1])
     X[::50, :, 0] = X[::50, :, 1] + 1e-3 * X[::50, :, 0]
@@ -104,6 +104,7 @@ def test_bad_weights_in_one_member(eager):
     fit = calls.warned(eager, calls.weighted, X, y, w, match="negative weights")
     assert eager.to_numpy(fit.status).tolist() == [Status.NEGATIVE_WEIGHT, Status.NO_ROWS, 0]
     eager.assert_close(fit.coef, [*np.full((2, K + 1), np.nan), regx.ols(X, y).coef])
+    assert np.isnan(eager.to_numpy(fit.fitted)[:2]).all()
 
 
 def test_an_empty_batch(xp):

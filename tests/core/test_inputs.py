@@ -12,6 +12,7 @@ import scipy.sparse
 import threadpoolctl
 
 import regx
+from tests import libraries
 
 from . import calls
 from .problems import K, N, ordinary, truth
@@ -92,7 +93,7 @@ def test_wrong_arguments(call, message):
 def test_integers_booleans_columns_and_masks():
     counts, expected = np.round(X * 10), truth(np.round(X * 10), Y).coef
     np.testing.assert_allclose(regx.ols(counts.astype(np.int8), Y[:, None]).coef, expected)
-    np.testing.assert_allclose(regx.ols(X > X.mean(0), Y).coef, truth(X > X.mean(0), Y).coef)
+    np.testing.assert_allclose(regx.ols(X.mean(0) < X, Y).coef, truth(X.mean(0) < X, Y).coef)
     masked = np.ma.masked_array(Y, np.arange(N) == 0)
     np.testing.assert_allclose(regx.ols(X, masked, missing="drop").coef, truth(X[1:], Y[1:]).coef)
 
@@ -170,3 +171,35 @@ def test_no_setting_is_left_changed():
         thread.join()
     assert (threadpoolctl.threadpool_info()[: len(before[0])], np.geterr()) == before
     np.testing.assert_allclose(answers, [regx.ols(*data).coef] * 4, rtol=1e-12)
+
+
+def test_a_change_in_any_row_is_noticed_even_beside_a_wild_one():
+    for row in range(N):
+        y = Y.copy()
+        fit = regx.ols(X, y)
+        y[row] += 1e-9
+        with pytest.raises(RuntimeError, match="changed after the fit"):
+            _ = fit.residuals
+    y = spoiled(Y, 0, 1e20)
+    fit = regx.ols(X, y, weights=np.arange(N))
+    y[1:] = X[1:, 0]
+    with pytest.raises(RuntimeError, match="changed after the fit"):
+        _ = fit.residuals
+
+
+def test_a_list_of_floats_is_not_narrowed():
+    seconds, y = 1.7e9 + np.arange(N), Y.astype(np.float32)
+    np.testing.assert_allclose(regx.ols(seconds.tolist(), y).coef, truth(seconds, y).coef)
+
+
+def test_what_pytorch_hands_out_does_not_alter_later_results():
+    xp = libraries.load("torch")
+    y = xp.asarray(Y).requires_grad_()
+    fit, expected = regx.ols(xp.asarray(X), y), truth(X, Y)
+    with xp.module.no_grad():
+        fit.coef.zero_()
+    fit.coef[1].backward()
+    xp.assert_close(y.grad, np.linalg.pinv(np.column_stack([np.ones(N), X]))[1])
+    fit.nobs.sub_(10)
+    xp.assert_close(fit.std_err, expected.std_err)
+    assert fit.nobs == N

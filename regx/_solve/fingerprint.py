@@ -1,0 +1,51 @@
+"""Noticing that the caller has overwritten X or y, of which a fit keeps no copy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._backend import Array, backend_of, kernel, tree_map
+from .problem import Origin, Rows, Solution, design, epsilon, readings, rounding, slopes, weigh
+
+
+def _shifted_vectors(block: Rows, origin: Origin) -> tuple[Array, Array]:
+    X, y = readings(block, origin)
+    return design(X, origin, intercept=False).mT, y - origin.y[..., None]
+
+
+@kernel
+def unchanged(rows: Rows, solution: Solution, marks: tuple[Array, Array]) -> Array:
+    """Whether X and y still have the fingerprint that they had when they were solved."""
+    backend = backend_of(rows)
+    xp, origin = backend.xp, solution.origin
+
+    def measure(block: Rows, start: Any) -> tuple[Array, ...]:
+        return tuple(backend.marks(v, start) for v in _shifted_vectors(block, origin))
+
+    def lengths(block: Rows, _: Any) -> tuple[Array, ...]:
+        columns, y = _shifted_vectors(block, origin)
+        w = None if block.weights is None else block.weights[..., None, :]
+        vectors = columns, y, weigh(columns, w), weigh(y, block.weights)
+        return tuple(map(backend.norm, vectors))
+
+    def same(now: Array, then: Array, slack: Array) -> Array:
+        return ~xp.any(((xp.abs(now - then) > slack) | ~xp.isfinite(now)) & xp.isfinite(then))
+
+    # The weighted lengths follow from the solution, short of what it took for rounding error.
+    fit, root, eps = solution.projection, solution.factor.root, epsilon(xp, rows.y.dtype)
+    x_length = slopes(backend.norm(root.mT), intercept=solution.intercept)
+    y_length = xp.hypot(backend.norm(fit.effects), fit.residual)
+    x_noise = rounding(root) * root[..., :1, 0] * xp.abs(origin.x) if solution.intercept else 0.0
+    sizes, sound = (x_length + x_noise, y_length + fit.noise), True
+    if rows.weights is not None or origin.include is not None:
+        found = backend.sum_rows(lengths, rows, rows.axis, lambda a, b: tree_map(xp.hypot, a, b))
+        # A wild value in a row without weight would hide any change in the others from the marks.
+        slack = 0.01 * y_length + fit.noise * root.shape[-1]
+        sizes, sound = found[:2], same(found[3], y_length, slack)
+        absent = slopes(solution.factor.absent, intercept=solution.intercept)
+        sound = sound & same(found[2], xp.where(absent, xp.nan, x_length), 0.01 * x_length)
+
+    # The order of the additions may differ, and their errors grow as a random walk.
+    now = backend.sum_rows(measure, rows, rows.axis)
+    same_x, same_y = map(same, now, marks, (64 * eps * size for size in sizes))
+    return same_x & same_y & sound
