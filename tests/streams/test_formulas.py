@@ -44,6 +44,15 @@ def test_labelled_predictors_and_polars():
     assert_same_fit(regx.ols_stream(chunks), regx.ols("y ~ x + z", DATA, weights="w"))
 
 
+def test_predictors_are_matched_by_name():
+    first, second = cut_frame(DATA, 300)
+    total = regx.Accumulator().update(first[["x", "firm"]], first.y)
+    with pytest.raises(ValueError, match="3 columns, but had 2"):
+        total.update(second[["x", "firm", "z"]], second.y)
+    fit = total.update(second[["firm", "x"]], second.y).fit()
+    assert_same_fit(fit, regx.ols(DATA[["x", "firm"]], DATA.y))
+
+
 def test_incomplete_rows_are_counted_in_one_warning():
     data = DATA.assign(x=DATA.x.mask((DATA.index < 120) | (DATA.index // 100 == 3)))
     with pytest.warns(regx.RegxWarning, match="220 of 600 rows") as caught:

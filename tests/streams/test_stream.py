@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -127,6 +128,11 @@ def test_every_library(eager):
     for fit in (on_device, moved):
         eager.assert_close(fit.coef, expected.coef)
         eager.assert_close(fit.log_lik, expected.log_lik)
+
+
+def test_gradients_are_refused_rather_than_lost():
+    with pytest.raises(TypeError, match="differentiated"):
+        jax.grad(lambda y: regx.ols_stream([(X, y)]).r2)(Y)
 
 
 def test_float32_is_summed_in_float64():
