@@ -10,7 +10,6 @@ from .._inference.estimate import Estimate
 from .._inputs.layout import Layout
 from .._inputs.origins import RowOrigin
 from .._solve.fingerprint import unchanged
-from .._solve.fingerprint import unchanged
 from .._solve.problem import Rows
 from .partitions import Partitions
 
