@@ -32,6 +32,7 @@ plugins:
               warn_unknown_params: false
             filters: ["!^_"]
             heading_level: 3
+            inherited_members: true
             members_order: source
             show_root_heading: true
             show_source: false

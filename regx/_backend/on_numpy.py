@@ -51,7 +51,7 @@ class NumPyBackend(Backend):
 
     def lend(self, array: Array) -> Array:
         if type(array) is np.ndarray:
-            array.setflags(False)
+            array.setflags(write=False)
         return array
 
     def widest_float(self, device: Any) -> Any:
