@@ -39,6 +39,8 @@ class SelectedFit(Fit):
     """Its columns' positions among the candidates."""
     _source: Fit | None = dataclasses.field(kw_only=True)
     """The fit whose triangle it came from, and whose rows it shares."""
+    _in_source: tuple[int, ...] = static(kw_only=True)
+    """Its columns' positions there, which differ if that fit was itself selected."""
 
     def predict(self, new: Any = None, *args: Any, **options: Any) -> Prediction:
         """Predict the response, as `Fit.predict`, from all the candidates or the chosen ones."""
@@ -62,14 +64,14 @@ class SelectedFit(Fit):
             return True
         if is_frame(new):
             return bool(self._columns) and {*self._layout.names} <= {*Table(new, "new").names}
-        return len(shape := np.shape(new)) > 1 and shape[-1] == len(self._columns)
+        return np.shape(new)[-1:] == (len(self._columns),)
 
     def _rows(self) -> Rows:
         if self._source is None:
             return super()._rows()
         rows = self._source._rows()
-        whole = len(self._columns) == rows.X.shape[-1]
-        return rows if whole else rows._replace(X=take(rows.X, self._columns))
+        whole = len(self._in_source) == rows.X.shape[-1]
+        return rows if whole else rows._replace(X=take(rows.X, self._in_source))
 
 
 def _restore(fields: dict[str, Any]) -> SelectedFit:
@@ -124,6 +126,10 @@ def fit_of(pool: Pool, mask: Array) -> SelectedFit:
     if single := mask.ndim == 1 and backend.readable(mask):
         columns = tuple(np.flatnonzero(backend.to_numpy(mask)).tolist())
     fields["_layout"] = _cut_layout(layout, columns) if single else layout
+    fields |= {"_candidates": layout, "_columns": columns, "_in_source": columns}
+    if isinstance(full, SelectedFit):
+        original = tuple(full._columns[j] for j in columns)
+        fields |= {"_candidates": full._candidates, "_columns": original}
     regular = single and pool.rows is None and all_sweepable(solution)
 
     if regular or full._data is None:
@@ -133,12 +139,16 @@ def fit_of(pool: Pool, mask: Array) -> SelectedFit:
             solution = restrict(solution, mask)
         rank = backend.count(~solution.factor.absent)
         fields["_estimate"] = Estimate(solution, full._estimate.nobs, rank)
-        return SelectedFit(**fields, _candidates=layout, _columns=columns, _source=full)
+        return SelectedFit(**fields, _source=full)
 
     rows = full._rows() if pool.rows is None else pool.rows
+    include = solution.origin.include  # What the full fit left out stays out, as in the search.
     if single:
         rows = rows._replace(X=take(rows.X, columns))
+        include = None if include is None else take(include, columns)
+    else:
+        include = mask if include is None else mask & include
     arrays.check_width(rows.X)
-    result, solved = estimate(rows, None if single else mask, intercept=layout.intercept)
+    result, solved = estimate(rows, include, intercept=layout.intercept)
     fields |= {"_estimate": result, "_data": rows, "_marks": solved.marks}
-    return SelectedFit(**fields, _candidates=layout, _columns=columns, _source=None)
+    return SelectedFit(**fields, _source=None)

@@ -49,3 +49,17 @@ def evaluate(
     models = Estimate(solution, nobs, rank + constant)
     log_lik = variation.log_lik(models, tree_map(lambda w: w[..., None, :], weights))
     return variation.information_criteria(models, log_lik)[criterion == "bic"]
+
+
+def penalised(estimate: Estimate, shares: Array, rank: Array, criterion: str) -> Array:
+    """(..., models): SSE with a penalty, which is least where the criterion is best.
+
+    The criteria themselves can round to one value, as adjusted R² does to 1, or all be infinite.
+    """
+    xp, nobs = backend_of(estimate).xp, estimate.real(estimate.nobs)[..., None]
+    if criterion == "r2_adj":
+        return shares / xp.clip(nobs - int(estimate.solution.intercept) - rank, min=1)
+    if criterion == "cp":
+        sigma = variation.sigma(estimate)[..., None]
+        return shares + 2 * rank * xp.where(sigma == 0, 0.0, sigma / empty_residual(estimate)) ** 2
+    return shares * xp.exp(rank * (2 if criterion == "aic" else xp.log(nobs)) / nobs)

@@ -70,7 +70,8 @@ def enumerate_subsets(
         index = first(sse <= best + slack)
         masks = xp.take(backend.asarray(subsets, sse, xp.bool), xp.reshape(index, (-1,)), axis=0)
         found = best < xp.inf
-        return xp.reshape(masks, (*index.shape, -1)) & found, xp.where(found, best, xp.nan)[..., 0]
+        masks = xp.reshape(masks, (*index.shape, structure.total))
+        return masks & found, xp.where(found, best, xp.nan)[..., 0]
 
     # Chunks of a batch are cut by the size of their arrays, and this one has the size of the work.
     work = xp.broadcast_to(like[..., None], (*like.shape, len(subsets)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, record, static
-from .._report.frames import on_host
+from .._report.frames import on_host, tidy
 from .._report.table import Table, number, probability
 from .criteria import LABELS
 
@@ -48,6 +48,7 @@ class Path:
     ss_residual: Array
     start: Array
     _names: tuple[str, ...] = static()
+    _responses: tuple[str, ...] = static()
     _criterion: str = static()
     _direction: str = static()
 
@@ -63,17 +64,12 @@ class Path:
 
     def to_frame(self) -> pandas.DataFrame:
         """A pandas frame with a row for each step of each problem."""
-        import pandas
-
-        taken = on_host(self.move) != 0
-        *problem, step = np.nonzero(taken)
-        index = pandas.Index(step + 1, name="step")
-        if problem:
-            names = ["fit"] if len(problem) == 1 else [f"fit_{i}" for i in range(len(problem))]
-            index = pandas.MultiIndex.from_arrays([*problem, step + 1], names=[*names, "step"])
-        columns = {"term": self.term, "action": self.action}
-        columns |= {name: on_host(getattr(self, name)) for name in ("criterion", "ss_residual")}
-        return pandas.DataFrame({name: v[taken] for name, v in columns.items()}, index=index)
+        values = {"criterion": self.criterion, "ss_residual": self.ss_residual}
+        steps: Any = range(1, self.move.shape[-1] + 1)
+        frame = tidy(values, steps, self._responses, label="step")
+        frame.insert(0, "action", self.action.ravel())
+        frame.insert(0, "term", self.term.ravel())
+        return frame[on_host(self.move).ravel() != 0]
 
     def __len__(self) -> int:
         return len(self._steps())

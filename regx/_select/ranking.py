@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, record, static
-from .._backend.entries import first, pick
+from .._backend.entries import first, lowest, pick
+from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._model.lazy import lazy
 from .._report.frames import on_host, tidy
@@ -27,16 +28,27 @@ _COLUMNS = ("ss_residual", "r2_adj", "cp", "aic", "bic")
 
 
 @kernel
-def _best_size(values: Array, shares: Array, rank: Array, df: Array) -> tuple[Array, Array]:
-    """The first size of lowest value among those that leave residual df, and whether any does."""
-    xp = namespace(values)
+def _best_size(
+    estimate: Estimate, shares: Array, rank: Array, *, criterion: str
+) -> tuple[Array, Array]:
+    """The first of the best sizes, and whether there is any.
+
+    It leaves a residual degree of freedom, unless the kept terms alone use them all.
+    """
+    xp, scores = namespace(shares), criteria.penalised(estimate, shares, rank, criterion)
+    tie, exists = epsilon(xp, shares.dtype) ** TIE, ~xp.isnan(scores)
+    df = estimate.real(estimate.nobs)[..., None] - int(estimate.solution.intercept)
     earlier, lower = (xp.roll(array, 1, axis=-1) for array in (shares, rank))
     # A size that only adds a redundant term ties with the one before it.
-    idle = (rank == lower) & (xp.abs(shares - earlier) <= epsilon(xp, shares.dtype) ** TIE * shares)
+    idle = (rank == lower) & (xp.abs(shares - earlier) <= tie * shares)
     idle = idle & (xp.arange(rank.shape[-1], device=backend_of(rank).device(rank)) > 0)
-    values = xp.where(~xp.isnan(values) & ~idle & (rank < df[..., None]), values, xp.inf)
-    lowest = xp.min(values, axis=-1)
-    return first(values == lowest[..., None]), lowest < xp.inf
+    scores = xp.where(exists & ~idle & (rank < df), scores, xp.inf)
+    leader = lowest(scores)
+    # Rounding moves a score in proportion to the effect that separates two models.
+    gap = xp.abs(shares - pick(shares, leader)[..., None])
+    effect = xp.sqrt(xp.where(gap > 0, gap / (shares + gap), 0.0))
+    best = exists & (scores <= pick(scores, leader)[..., None] * (1 + tie * effect))
+    return first(best), xp.any(best, axis=-1)
 
 
 @record
@@ -96,11 +108,8 @@ class BestSubsets:
         choice(criterion, "criterion", get_args(Criterion))
         if criterion == "cp":
             need_full_model(self._pool, "Mallows' Cp", "Use another criterion, such as 'bic'.")
-        values, full = self._values(criterion), self._pool.fit._estimate
-        df = full.real(full.nobs) - int(full.solution.intercept)
-        size, found = _best_size(
-            -values if criterion == "r2_adj" else values, self._shares, self._rank, df
-        )
+        full = self._pool.fit._estimate
+        size, found = _best_size(full, self._shares, self._rank, criterion=criterion)
         terms = pick(self._terms, size)
         return Selection(
             self._pool, terms, None, found, None, self._structure, str(criterion), "best-subset"

@@ -86,23 +86,22 @@ def rule_of(direction: Any, criterion: Any, start: Any, enter: Any, remove: Any)
 
 def _earliest_best(
     scores: Array, allowed: Array, moves: Moves, model: Model
-) -> tuple[Array, Array]:
-    """The first allowed term whose score is the lowest up to rounding, and that score."""
+) -> tuple[Array, Array, Array]:
+    """The first allowed term whose score is lowest up to rounding, that score, and its ceiling."""
     xp = namespace(scores)
     scores, eps = xp.where(allowed, scores, xp.inf), epsilon(xp, scores.dtype)
     leader = lowest(scores)
     best, ratio = pick(scores, leader), pick(moves.ratio, leader)
     # A score moves with the square of an effect, so its error is the effect's error times its size.
     effect = (abs(ratio) / (1 + abs(ratio))) ** 0.5
-    limit = best + 4 * eps * abs(best) + eps**TIE * effect
-    if (
-        model.floor is not None
-    ):  # Near an exact fit, the noise in y is a large part of what is left.
+    limit = ceiling = best + 4 * eps * abs(best) + eps**TIE * effect
+    if model.floor is not None:
+        # Near an exact fit, the noise in y is a large part of what is left.
         limit = limit + xp.sqrt(model.floor / model.sse * xp.clip(xp.expm1(-ratio), min=0))
     if moves.blur is not None:
         scores = scores - moves.blur * effect[..., None]
         limit = limit + pick(moves.blur, leader) * effect
-    return first(scores <= limit[..., None]), best
+    return first(scores <= limit[..., None]), best, ceiling
 
 
 def _by_criterion(
@@ -131,8 +130,9 @@ def _by_criterion(
     else:
         penalty = (2 if name == "aic" else xp.log(sample.nobs)) / sample.nobs
         scores = ratio + change * penalty[..., None]
-    term, best = _earliest_best(scores, allowed, moves, model)
-    return Choice(term, (best < 0) | (forced & (best < xp.inf)), None)
+    term, best, ceiling = _earliest_best(scores, allowed, moves, model)
+    # A move that only ties with staying is not made, or rounding could make it and then undo it.
+    return Choice(term, (ceiling < 0) | (forced & (best < xp.inf)), None)
 
 
 def _by_p_value(
@@ -146,7 +146,7 @@ def _by_p_value(
 
     # Terms are ranked by SSE wherever that gives the same order, since p-values underflow.
     if moves.df is None:
-        term, best = _earliest_best(moves.ratio, allowed, moves, model)
+        term, best, _ = _earliest_best(moves.ratio, allowed, moves, model)
         df = df - 1 if adding else df
         p = t_tail(xp.sqrt(xp.expm1(abs(best)) * df), df)
         return Choice(term, (best < xp.inf) & passes(p, forced), p)
@@ -154,7 +154,7 @@ def _by_p_value(
     log_p = f_log_tail(xp.expm1(xp.abs(moves.ratio)) * df / moves.df, moves.df, df)
     p = xp.exp(log_p)
     allowed = allowed & passes(p, forced[..., None])
-    term, best = _earliest_best(moves.ratio if adding else -log_p, allowed, moves, model)
+    term, best, _ = _earliest_best(moves.ratio if adding else -log_p, allowed, moves, model)
     return Choice(term, best < xp.inf, pick(p, term))
 
 

@@ -97,8 +97,8 @@ class Selection:
             count = int(backend.count(steps.move != 0))
         sse = criteria.ss_residual(full._estimate, steps.sse)[..., 1:]
         move, values, sse = (column[..., :count] for column in (steps.move, values, sse))
-        names = term_names(self._pool.layout)
-        return Path(move, values, sse, start, names, self._criterion, self._method)
+        names, responses = term_names(self._pool.layout), self._pool.layout.responses
+        return Path(move, values, sse, start, names, responses, self._criterion, self._method)
 
     def summary(self) -> Any:
         """The summary of the chosen model, which says that its p-values ignore the selection."""
