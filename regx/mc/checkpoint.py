@@ -62,8 +62,11 @@ class Checkpoint:
         return list(outcomes)
 
     def _read(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        setup, saved = storage.read(self.path)
         where, remedy = f"checkpoint {self.path}", "Give another path, or delete it to start again"
+        try:
+            setup, saved = storage.read(self.path)
+        except ValueError as error:
+            raise ValueError(f"checkpoint {error}. {remedy}") from error
         for option in dataclasses.fields(Setup):
             old, new = getattr(setup, option.name), getattr(self.setup, option.name)
             if option.compare and old != new:

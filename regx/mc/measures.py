@@ -54,7 +54,8 @@ def _mean_square(m: Moments, offset: Any) -> _Figures:
     """The mean of (x − mean + offset)²."""
     spread = m.m4 - m.m2**2 / m.used + 4 * offset * (m.m3 + offset * m.m2)
     mcse = np.sqrt(np.maximum(spread, 0) / (m.used * (m.used - 1))) + 0 * m.sd
-    return m.used, m.m2 / m.used + offset**2, mcse
+    # Infinities of both signs leave no mean, but a mean square all the same.
+    return m.used, np.where(m.infinite == 0, m.m2 / m.used + offset**2, np.inf), mcse
 
 
 def _paired(outcome: Outcome, *names: str) -> list[np.ndarray]:
@@ -77,10 +78,11 @@ def _truth(outcome: Outcome, truth: Truth, shape: tuple[int, ...]) -> np.ndarray
         values, shape = np.moveaxis(outcome.draws(values), 0, -1), (*shape, outcome.reps)
     try:
         values = np.broadcast_to(np.asarray(values, float), shape)
-    except ValueError:
-        raise ValueError(
-            f"truth must be a number or have its estimate's shape; got {truth!r}"
-        ) from None
+        valid = random or not np.isnan(values).any()
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise ValueError(f"truth must be a number or have its estimate's shape; got {truth!r}")
     return np.moveaxis(values, -1, 0) if random else values
 
 
@@ -94,16 +96,18 @@ def _error(outcome: Outcome, name: str, truth: Truth) -> Moments:
 
 
 def _variance_terms(draws: np.ndarray) -> np.ndarray:
-    """Terms whose mean is the sample variance."""
+    """Terms whose mean is the sample variance; all NaN if there is none."""
     moments = moments_of(draws)
-    return (draws - moments.mean) ** 2 * (moments.used / (moments.used - 1))
+    factor = np.where(np.isnan(moments.sd), np.nan, moments.used / (moments.used - 1))
+    return (draws - moments.mean) ** 2 * factor
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> _Figures:
-    """The ratio of two means over the same replicates."""
+def _ratio(above: np.ndarray, below: np.ndarray, draws: np.ndarray) -> _Figures:
+    """The ratio of two means, over the replicates in which the paired `draws` are not NaN."""
     top, bottom = moments_of(above), moments_of(below)
     ratio = top.mean / bottom.mean
-    return top.used, ratio, moments_of(above - ratio * below).mcse / bottom.mean
+    used = np.sum(~np.isnan(draws), axis=0)
+    return used, ratio, moments_of(above - ratio * below).mcse / bottom.mean
 
 
 def _rate(happened: np.ndarray, failed: np.ndarray) -> _Figures:
@@ -159,7 +163,7 @@ def se_ratio(study: Study, estimate: str, std_err: str) -> DataFrame:
 
     def figures(outcome: Outcome) -> _Figures:
         values, reported = _paired(outcome, estimate, std_err)
-        return _root(*_ratio(reported**2, _variance_terms(values)))
+        return _root(*_ratio(reported**2, _variance_terms(values), values))
 
     return _table(study, estimate, "se_ratio", figures)
 
@@ -168,7 +172,8 @@ def relative_precision(study: Study, estimate: str, baseline: str) -> DataFrame:
     """The variance of `baseline` over that of `estimate`: above 1, `estimate` is more precise."""
 
     def figures(outcome: Outcome) -> _Figures:
-        return _ratio(*map(_variance_terms, _paired(outcome, baseline, estimate)))
+        values, others = _paired(outcome, estimate, baseline)
+        return _ratio(_variance_terms(others), _variance_terms(values), values)
 
     return _table(study, estimate, "relative_precision", figures)
 
@@ -208,7 +213,7 @@ def interval_width(study: Study, interval: str) -> DataFrame:
 def p_values(outcome: Outcome, name: str) -> np.ndarray:
     """The draws of an output that must be p-values."""
     p = outcome.draws(name)
-    if p.dtype == bool or np.any((p < 0) | (p > 1)):
+    if p.dtype.kind != "f" or np.any((p < 0) | (p > 1)):
         raise ValueError(
             f"{name!r} must hold p-values, from 0 to 1. The rate of a true-or-false output is "
             "its mean in summary()"
@@ -227,6 +232,13 @@ def rejection_rate(study: Study, p_value: str, *, alpha: float = 0.05) -> DataFr
     return _table(study, p_value, "rejection_rate", figures)
 
 
+def _quantiles(draws: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """R's default quantiles. NumPy's are the same, but turn to NaN beside an infinity."""
+    lower, upper = (np.quantile(draws, q, method=method) for method in ("lower", "higher"))
+    share = q * (len(draws) - 1) % 1
+    return np.where(lower == upper, lower, (1 - share) * lower + share * upper)
+
+
 def quantile(study: Study, name: str, q: float) -> DataFrame:
     """A quantile of an output.
 
@@ -236,21 +248,23 @@ def quantile(study: Study, name: str, q: float) -> DataFrame:
     _require_probability("q", q)
     z = scipy.special.ndtri(0.975)
 
-    def of_element(draws: np.ndarray) -> list[float]:
+    def of_element(draws: np.ndarray) -> _Figures:
         draws = draws[~np.isnan(draws)]
         if not len(draws):
-            return [0, np.nan, np.nan]
+            return 0, np.nan, np.nan
         reach = z * np.sqrt(q * (1 - q) / len(draws))
-        low, middle, high = np.quantile(draws, np.clip([q - reach, q, q + reach], 0, 1))
-        return [len(draws), middle, (high - low) / (2 * z) if reach < min(q, 1 - q) else np.nan]
+        low, middle, high = _quantiles(draws, np.clip([q - reach, q, q + reach], 0, 1))
+        return len(draws), middle, (high - low) / (2 * z) if reach < min(q, 1 - q) else np.nan
 
     def figures(outcome: Outcome) -> _Figures:
-        used, estimate, mcse = np.apply_along_axis(of_element, 0, outcome.draws(name).astype(float))
+        draws = np.moveaxis(outcome.draws(name), 0, -1)
+        each = np.vectorize(of_element, otypes=[float] * 3, signature="(reps)->(),(),()")
+        used, estimate, mcse = each(draws.astype(float))
         return used, estimate, mcse
 
     return _table(study, name, f"quantile {q:g}", figures)
 
 
 def _require_probability(name: str, value: float) -> None:
-    if np.ndim(value) != 0 or not 0 < value < 1:
+    if np.ndim(value) != 0 or np.asarray(value).dtype.kind != "f" or not 0 < value < 1:
         raise ValueError(f"{name} must be one number between 0 and 1, such as 0.05; got {value!r}")

@@ -72,7 +72,9 @@ class Outcome:
                 "this needs the draws, and the study ran with keep=False. Use keep=True, or "
                 "return the quantity itself from the trial and read its mean in summary()"
             )
-        return output
+        view = output.view()
+        view.flags.writeable = False  # An edit in place would alter every later measure and file.
+        return view
 
 
 def named_outputs(trial: Callable[..., Any], key: jax.Array, /, **scenario: Any) -> dict[str, Any]:

@@ -55,13 +55,14 @@ def plot_measure(table: DataFrame, x: str, *, ax: Axes | None = None) -> Axes:
     x : str
         The parameter on the horizontal axis. There is a line for each combination of the others.
     """
-    y = "estimate" if "measure" in table else "mean"
+    y = "estimate" if {"measure", "estimate"} <= set(table) else "mean"
     if table.empty or not {"name", y, "mcse"} <= set(table):
         raise ValueError("table must be rows from a measure such as mc.bias, or from summary()")
     parameters = list(table.loc[:, :"name"])[:-1]
     if x not in parameters:
         raise ValueError(f"x must be one of the grid's parameters {parameters}; got {x!r}")
-    labels = [c for c in (*parameters, "name", "measure") if c in table and c != x]
+    titles = ["measure", "name"] if y == "estimate" else ["name"]
+    labels = [c for c in (*parameters, *reversed(titles)) if c != x]
     # A parameter that moves in step with x, as in a list of scenarios, does not split the lines.
     by = [c for c in labels if table.groupby(x)[c].nunique(dropna=False).max() > 1]
     axes = _axes(ax)
@@ -74,7 +75,7 @@ def plot_measure(table: DataFrame, x: str, *, ax: Axes | None = None) -> Axes:
         (drawn,) = axes.plot(where, line[y], marker="o", markersize=4, label=label)
         limits = line[y] - _BAND * line["mcse"], line[y] + _BAND * line["mcse"]
         axes.fill_between(where, *limits, color=drawn.get_color(), alpha=0.2, linewidth=0)
-    shared = [table[c].iloc[0] for c in ("measure", "name") if c in table and c not in by]
+    shared = [table[c].iloc[0] for c in titles if c not in by]
     axes.set(xlabel=_literal(x), ylabel=_literal(" of ".join(shared) or y))
     if by:
         axes.legend(frameon=False)
@@ -106,14 +107,16 @@ def plot_p_values(study: Study, *p_values: str, up_to: float = 1, ax: Axes | Non
         for name in p_values:
             draws = measures.p_values(outcome, name)
             elements = frames.element_names(name, draws.shape[1:])
-            for element, p in zip(elements, draws.reshape(len(draws), -1).T, strict=True):
+            for element, p in zip(
+                elements, draws.reshape(len(draws), len(elements)).T, strict=True
+            ):
                 p = np.sort(p[~np.isnan(p)])
                 fewest = min(fewest, len(p) or fewest)
                 actual = np.searchsorted(p, levels, side="right") / (len(p) or np.nan)
                 failed = f" ({len(draws) - len(p):,} failed)" if len(p) < len(draws) else ""
                 label = ", ".join(filter(None, [_literal(element), _label(outcome.scenario)]))
                 axes.plot(levels, actual - levels, label=label + failed)
-    band = _BAND * np.sqrt(levels * (1 - levels) / fewest)
+    band = _BAND * np.sqrt(levels * (1 - levels) / max(fewest, 1))
     axes.fill_between(levels, -band, band, color="grey", alpha=0.25, linewidth=0)
     axes.set(xlabel="nominal size", ylabel="actual − nominal size", xlim=(0, up_to))
     axes.legend(frameon=False, loc="upper right")

@@ -92,7 +92,7 @@ class Call(NamedTuple):
 
 # JAX caches its traces of jitted helpers and loop bodies, with the globals they read. Under a new
 # value of this context it finds none of them.
-_state_of_function = jax.make_user_context()
+state_of_function = jax.make_user_context()
 
 # Its trace lives until `jax.clear_caches()`, and so dates the programs that are remembered.
 _epoch = jax.jit(lambda: None)
@@ -112,7 +112,7 @@ def trace(function: Callable[..., Any], calls: Sequence[Call], *, double: bool) 
         count, programs = len(known), []
         for call in calls:
             arguments, structure = jax.tree.flatten(dict(call.traced))
-            static = tuple((name, type(v), v) for name, v in sorted(call.static.items()))
+            static = tuple((name, _exactly(v)) for name, v in sorted(call.static.items()))
             signature = double, structure, tuple(map(jax.typeof, arguments)), static
             if signature not in known:
                 attempt = functools.partial(_traced, function, call, double, identity)
@@ -123,6 +123,13 @@ def trace(function: Callable[..., Any], calls: Sequence[Call], *, double: bool) 
     if len(known) > count and (after := snapshot(function)):
         _remembered(after, epoch).update(known)
     return programs
+
+
+def _exactly(value: Any) -> Any:
+    """A key that tells 1 from True and 1.0, and 0.0 from -0.0, inside tuples too."""
+    if isinstance(value, tuple):
+        return type(value), *map(_exactly, value)
+    return type(value), value.hex() if isinstance(value, float) else value
 
 
 def _repeatable(attempt: Callable[[], Program], *, suspect: bool) -> Program:
@@ -146,7 +153,7 @@ def _traced(function: Callable[..., Any], call: Call, double: bool, identity: st
 
     traced = dict(call.traced)
     try:
-        with _state_of_function(identity):
+        with state_of_function(identity):
             closed, outputs = jax.make_jaxpr(replicate, return_shape=True)(KEY_WORDS, traced)
     except tuple(_REMEDIES) as error:
         remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))

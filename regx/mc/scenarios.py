@@ -18,6 +18,7 @@ Scenario: TypeAlias = dict[str, Any]
 Grid: TypeAlias = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 
 _SAME = 1e-12  # Relative: finds 0.3 in a grid that computed it as 3 * 0.1.
+_EXACT = 2**53  # Every integer up to this is a float64.
 
 
 def plain(name: str, value: Any) -> Any:
@@ -44,7 +45,8 @@ def _is_float(value: Any) -> bool:
 def _floated(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_floated, value))
-    return float(value) if type(value) is int else value
+    # An integer that a float cannot hold would change its value, and with it its draws.
+    return float(value) if type(value) is int and abs(value) <= _EXACT else value
 
 
 def expand(grid: Grid | None) -> list[Scenario]:

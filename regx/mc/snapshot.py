@@ -77,6 +77,8 @@ class _Walker(pickle.Pickler):
         foreign = isinstance(obj, BuiltinFunctionType) and not _is_pure(
             obj.__module__ or type(obj.__self__).__module__
         )
+        # Pickle would take a memoised function by its name alone, without its code or its results.
+        foreign |= hasattr(type(obj), "cache_info") and not _is_pure(obj.__module__)
         if foreign or isinstance(obj, np.random.Generator | np.random.RandomState):
             raise pickle.PicklingError(f"{obj!r} has a state of its own")
         return None

@@ -24,6 +24,9 @@ from .scenarios import plain
 
 FORMAT = 1
 
+# Besides its own error, zipfile meets a damaged field as a bad seek or an unsupported feature.
+_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
+
 
 def write(path: Path, setup: Setup, outcomes: Sequence[Outcome]) -> None:
     """Replace the file in one step: whatever goes wrong, it is the old study or the new one."""
@@ -36,6 +39,8 @@ def write(path: Path, setup: Setup, outcomes: Sequence[Outcome]) -> None:
     for i, outcome in enumerate(outcomes):
         members |= {f"{i}/{j}": output for j, output in enumerate(outcome.outputs.values())}
     path = path.resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: its folder does not exist. Create it first")
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
@@ -51,7 +56,8 @@ def remove_partials(path: Path) -> None:
     """Delete what `write` left beside a file when its process was killed."""
     path = path.resolve()
     for partial in path.parent.glob(f"{glob.escape(path.name)}.[0-9]*.partial"):
-        partial.unlink(missing_ok=True)
+        if partial.with_suffix("").stem == path.name and partial.suffixes[-2][1:].isdigit():
+            partial.unlink(missing_ok=True)
 
 
 def read(path: Path) -> tuple[Setup, list[Outcome]]:
@@ -59,10 +65,13 @@ def read(path: Path) -> tuple[Setup, list[Outcome]]:
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                # NumPy stops short of a member's checksum if damage has made its shape smaller.
+                if member := zipfile.ZipFile(file).testzip():
+                    raise ValueError(f"its member {member!r} fails its checksum")
                 header = json.loads(archive["header"].tobytes())
                 if header["format"] == FORMAT:
                     return _contents(header, archive)
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{path} is not a saved study, or is damaged: {error}") from error
     raise ValueError(
         f"{path} has format {header['format']!r}, and this version of regx reads format {FORMAT}; "

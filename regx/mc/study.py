@@ -17,7 +17,7 @@ from .checkpoint import require_same_trial
 from .engine import Engine, whole_number
 from .outcome import Outcome, Setup, named_outputs
 from .precision import Precision
-from .program import settings
+from .program import settings, state_of_function
 from .streams import replicate_key
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Study:
 
     @property
     def draws(self) -> dict[str, np.ndarray]:
-        """Each output of the trial, as a NumPy array `(reps, ...)`. With a grid, use `at` first."""
+        """Each output, as a read-only NumPy array `(reps, ...)`. With a grid, use `at` first."""
         outcome = self._only("draws")
         return {name: outcome.draws(name) for name in outcome.outputs}
 
@@ -67,7 +67,8 @@ class Study:
                 known = sorted({key for outcome in chosen for key in outcome.scenario})
                 raise KeyError(f"the grid has no parameter {name!r}; it has {known}")
             wanted = scenarios.plain(name, value)
-            chosen = tuple(o for o in having if scenarios.matches(o.scenario[name], wanted))
+            near = tuple(o for o in having if scenarios.matches(o.scenario[name], wanted))
+            chosen = tuple(o for o in near if o.scenario[name] == wanted) or near
             if not chosen:
                 known = list(dict.fromkeys(outcome.scenario[name] for outcome in having))
                 raise KeyError(f"no scenario has {name}={value!r}; the values are {known}")
@@ -98,8 +99,8 @@ class Study:
         if index >= outcome.reps:
             raise IndexError(f"index must be below reps={outcome.reps:,}; got {index:,}")
         traced, static = scenarios.call(outcome.scenario)
-        with settings(self.setup.dtype == "float64"):
-            key = replicate_key(self.setup.stream(outcome.scenario), index)
+        key = replicate_key(self.setup.stream(outcome.scenario), index)
+        with settings(self.setup.dtype == "float64"), state_of_function(outcome.fingerprint):
             outputs = named_outputs(
                 self._trial(), key, **jax.tree.map(jnp.asarray, traced), **static
             )

@@ -17,6 +17,7 @@ import regx
 from .checks import checks
 from .engine import Engine, replicate, require_memory, whole_number
 from .error_laws import ErrorLaw, error_law
+from .p_values import wrong_p_values
 from .plan import best_chunk
 from .report import Report
 from .tallies import TALLY, model_of, one_replicate
@@ -99,7 +100,7 @@ def verify(
     seconds = time.perf_counter() - start
 
     with np.errstate(invalid="ignore", over="ignore"):  # Errors of inf or NaN fail their checks.
-        rows = tuple(checks(exact, tally, reps))
+        rows = (*checks(exact, tally, reps), *wrong_p_values(regx.ols, exact))
     name = errors if isinstance(errors, str) else getattr(errors, "__name__", "custom")
     kinds = collections.Counter(device.device_kind for device in engine.devices)
     device = ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items())

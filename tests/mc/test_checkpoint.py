@@ -181,3 +181,22 @@ def test_files_of_format_1_stay_readable():
     np.testing.assert_array_equal(kept.at(scale=2).draws["scaled"], [[2, 4]] * 3)
     np.testing.assert_array_equal(streamed.summary()["mean"], [0.5, 1, np.nan, 2, 4, np.nan])
     pd.testing.assert_frame_equal(streamed.summary(), kept.summary())
+
+
+def test_damage_to_a_shape_or_to_the_directory_is_refused_with_a_remedy(path):
+    run().save(path)
+    content = path.read_bytes()
+    method = content.rindex(b"PK\x01\x02") + 10
+    unknown_method = content[:method] + b"\x40" + content[method + 1 :]
+    for damaged in content.replace(b"(1000, 4)", b"(1000, 3)"), unknown_method:
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"damaged.*Give another path"):
+            run(checkpoint=path)
+
+
+def test_the_partial_files_of_other_studies_are_left_alone(path):
+    others = [path.with_name(f"{path.name}.{middle}.partial") for middle in ("1.4567", "1st")]
+    for other in others:
+        other.touch()
+    run(checkpoint=path)
+    assert all(other.exists() for other in others)

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from regx import mc
+from tests.mc.trials import study_of
 
 STUDIES, REPS, N = 400, 2000, 5
 LOW, HIGH = stats.gamma(N, scale=1 / N).ppf([0.05, 0.95])
@@ -80,6 +81,9 @@ def test_each_way_to_give_the_truth(study):
         (lambda s: mc.bias(s, "median", 1), "returns no 'median'"),
         (lambda s: mc.bias(s, "mean", "beta"), "neither a grid parameter nor an output"),
         (lambda s: mc.bias(s, "mean", [1, 2]), "truth must be"),
+        (lambda s: mc.bias(s, "mean", None), "truth must be"),
+        (lambda s: mc.quantile(s, "mean", "0.5"), "q must be"),
+        (lambda s: mc.rejection_rate(study_of(reject=[0, 1]), "reject"), "must hold p-values"),
         (lambda s: mc.coverage(s, "mean", 1), "limits on its last axis"),
         (lambda s: mc.se_ratio(s, "mean", "limits"), "one shape"),
         (lambda s: mc.rejection_rate(s, "mean"), "must hold p-values"),
@@ -90,3 +94,37 @@ def test_each_way_to_give_the_truth(study):
 def test_bad_arguments(study, call, message):
     with pytest.raises((KeyError, ValueError), match=message):
         call(study)
+
+
+@pytest.mark.parametrize(
+    ("measure", "expected"),
+    [
+        (lambda s: mc.rmse(s, "both", 0), np.inf),
+        (lambda s: mc.quantile(s, "above", 0.9), np.inf),
+        (lambda s: mc.quantile(s, "above", 0.6), np.inf),
+        (lambda s: mc.quantile(s, "above", 0.5), 4),
+        (lambda s: mc.quantile(s, "above", 0.375), 3),
+        (lambda s: mc.quantile(s, "both", 0.1), -np.inf),
+        (lambda s: mc.se_ratio(s, "above", "finite"), np.nan),
+        (lambda s: mc.relative_precision(s, "above", "finite"), np.nan),
+        (lambda s: mc.relative_precision(s, "finite", "both"), np.nan),
+    ],
+)
+def test_infinite_draws_are_results_and_not_failures(measure, expected):
+    study = study_of(
+        above=[1, 2, 4, np.inf, np.inf, np.nan],
+        both=[-np.inf, 2, 4, 5, np.inf, np.nan],
+        finite=[1.0, 2, 3, 4, 5, 6],
+    )
+    row = measure(study).loc[0, ["estimate", "n_used", "n_failed"]]
+    np.testing.assert_array_equal(row.astype(float), [expected, 5, 1])
+
+
+def test_quantiles_of_no_elements_and_of_no_replicates():
+    assert mc.quantile(study_of(x=np.empty((3, 0))), "x", 0.5).empty
+    assert mc.quantile(study_of(x=np.empty((0, 2))), "x", 0.5)["n_used"].tolist() == [0, 0]
+
+
+def test_a_single_replicate_has_no_variance_but_has_not_failed():
+    row = mc.relative_precision(study_of(a=[1.0], b=[2.0]), "a", "b").iloc[0]
+    np.testing.assert_array_equal([row.estimate, row.n_used, row.n_failed], [np.nan, 1, 0])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from regx import mc
+from tests.mc.trials import study_of
 
 NAMES = ["_plain", r"$\cost$"]
 
@@ -56,3 +57,8 @@ def test_bad_arguments_and_a_missing_matplotlib(study, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"\.\[plot\]"):
         mc.plot_p_values(study, "p")
+
+
+def test_a_scenario_not_yet_started_has_an_empty_curve(pyplot):
+    (line,) = mc.plot_p_values(study_of(p=np.empty(0)), "p").lines
+    assert np.isnan(line.get_ydata()).all()

@@ -1,3 +1,4 @@
+import functools
 import math
 import tracemalloc
 
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 from regx import mc
-from regx.mc import engine, plan, program, streams
+from regx.mc import engine, plan, program, scenarios, streams
 from tests.mc.trials import assert_same, run, sample
 
 
@@ -191,6 +192,51 @@ def test_replay_is_eager_and_repeats_a_replicate():
     assert float(seen[-1]["mean"]) == pytest.approx(study.draws["mean"][41], rel=1e-14)
     with pytest.raises(IndexError, match="below reps"):
         study.replay(50)
+
+
+SCALE = 1.0
+
+
+@functools.cache
+def memoised():
+    return np.ones(2)
+
+
+@jax.jit
+def scaled():
+    return jnp.asarray(SCALE)
+
+
+def test_a_memoised_helper_is_read_afresh():
+    def trial(key):
+        return {"data": memoised()}
+
+    for value in 2, 3:
+        memoised()[:] = value
+        np.testing.assert_array_equal(mc.simulate(trial, 1).draws["data"], [[value, value]])
+
+
+def test_replay_agrees_with_the_study_after_a_jitted_helper_has_changed(monkeypatch):
+    for value in 2.0, 3.0:
+        monkeypatch.setitem(globals(), "SCALE", value)
+        study = mc.simulate(lambda key: scaled(), 1)
+        assert study.replay(0)["value"] == study.draws["value"][0] == value
+
+
+def test_static_tuples_that_compare_equal_are_not_confused():
+    study = mc.simulate(lambda key, v: {"length": len(str(v))}, 1, grid={"v": [(1,), (True,)]})
+    assert study.summary()["mean"].tolist() == [len("(1,)"), len("(True,)")]
+
+
+def test_values_that_floats_hardly_tell_apart():
+    close = run(1, grid={"shift": [1 - 1e-13, 1], "n": [4]})
+    assert close.at(shift=1).scenarios == [{"shift": 1, "n": 4}]
+    assert scenarios.expand({"x": [0.5, 2**53 + 1]})[1] == {"x": 2**53 + 1}
+
+
+def test_draws_cannot_be_edited_in_place():
+    with pytest.raises(ValueError, match="read-only"):
+        run().draws["mean"].sort()
 
 
 def test_a_progress_bar_shows_on_long_runs_only(monkeypatch, capsys):

@@ -8,7 +8,9 @@ from scipy import stats
 
 import regx
 from regx import mc
-from regx.mc import error_laws, theory
+from regx._distributions import portable
+from regx._inference import coefficients, hypotheses
+from regx.mc import error_laws, p_values, theory
 
 REPS = 100_000
 
@@ -122,10 +124,11 @@ class Faulty:
 
     def __init__(self, X, y, ols=regx.ols):
         self.fit = ols(X, y)
-        divisor, df, normal = (jnp.sum(CHOICE) == i for i in range(3))
-        self.mse = self.fit.mse * jnp.where(divisor, 95 / 100, 1)
-        self.f_stat = self.fit.f_stat * jnp.where(df, 4 / 5, 1)
-        self.narrowing = jnp.where(normal, stats.norm.ppf(0.975) / stats.t.ppf(0.975, 95), 1)
+        xp = y.__array_namespace__()
+        divisor, df, normal = (xp.sum(CHOICE) == i for i in range(3))
+        self.mse = self.fit.mse * xp.where(divisor, 95 / 100, 1)
+        self.f_stat = self.fit.f_stat * xp.where(df, 4 / 5, 1)
+        self.narrowing = xp.where(normal, stats.norm.ppf(0.975) / stats.t.ppf(0.975, 95), 1)
 
     def conf_int(self, level):
         centre = self.fit.coef[..., None]
@@ -137,7 +140,11 @@ class Faulty:
 
 @pytest.mark.parametrize(
     ("mistake", "caught_by"),
-    [(0, ("E(MSE)", "(n-p)MSE")), (1, ("F ~", "size of F")), (2, ("coverage of β",))],
+    [
+        (0, ("E(MSE)", "(n-p)MSE")),
+        (1, ("F ~", "size of F", "p-value of F")),
+        (2, ("coverage of β",)),
+    ],
 )
 def test_mistakes_in_the_fit_are_caught(monkeypatch, mistake, caught_by):
     CHOICE[0] = mistake
@@ -145,6 +152,22 @@ def test_mistakes_in_the_fit_are_caught(monkeypatch, mistake, caught_by):
     result = mc.verify(reps=2 * REPS)
     assert all(failed(result, start) for start in caught_by)
     assert failed(result, *caught_by) == result.failures
+
+
+@pytest.mark.parametrize(
+    ("module", "function", "row"),
+    [
+        (coefficients, "t_tail", "p-value of t"),
+        (hypotheses, "f_tail", "p-value of partial F"),
+        (portable, "t_tail", "p-value of t on a device"),
+    ],
+)
+def test_one_df_too_many_inside_a_p_value_is_caught(monkeypatch, module, function, row):
+    exact = theory.theory(theory.generated_design(1000, 4, 0), None, 1.0, REPS)
+    assert list(p_values.wrong_p_values(regx.ols, exact)) == []
+    tail = getattr(module, function)
+    monkeypatch.setattr(module, function, lambda *args: tail(*args[:-1], args[-1] + 1))
+    assert [check.check for check in p_values.wrong_p_values(regx.ols, exact)] == [row]
 
 
 def test_the_plot_shows_the_simulation_on_the_theory(report, pyplot, tmp_path):
