@@ -63,12 +63,15 @@ def enumerate_subsets(
 
     def run(estimate: Estimate, _: Array) -> tuple[Array, Array]:
         candidates = from_triangle(estimate.solution)
-        sse = _every_sse(full_rank(candidates), candidates.y, structure)[..., None, :]
-        sse = xp.where(backend.asarray(rivals, sse, xp.bool), sse, xp.inf)
-        best = xp.min(sse, axis=-1, keepdims=True)
-        slack = epsilon(xp, sse.dtype) ** TIE * best + candidates.y_noise[..., None, None] ** 2
-        index = first(sse <= best + slack)
-        masks = xp.take(backend.asarray(subsets, sse, xp.bool), xp.reshape(index, (-1,)), axis=0)
+        # Every subset has the full model's SSE in common, which would drown their differences.
+        columns, y = full_rank(candidates)[..., :-1], candidates.y
+        excess = _every_sse(columns, y[..., :-1], structure)[..., None, :]
+        excess = xp.where(backend.asarray(rivals, y, xp.bool), excess, xp.inf)
+        least = xp.min(excess, axis=-1, keepdims=True)
+        best = least + y[..., -1:, None] ** 2
+        slack = epsilon(xp, y.dtype) ** TIE * xp.sqrt(least) * xp.sqrt(best)
+        index = first(excess <= least + slack + candidates.y_noise[..., None, None] ** 2)
+        masks = xp.take(backend.asarray(subsets, y, xp.bool), xp.reshape(index, (-1,)), axis=0)
         found = best < xp.inf
         masks = xp.reshape(masks, (*index.shape, structure.total))
         return masks & found, xp.where(found, best, xp.nan)[..., 0]

@@ -85,3 +85,10 @@ def test_paths_are_labelled_by_response():
     frame = regx.stepwise(X, pd.DataFrame({"u": Y, "v": X[:, 0]})).path.to_frame()
     assert frame.index.tolist() == [("u", 1), ("u", 2), ("v", 1)]
     assert frame["term"].tolist() == ["x5", "x2", "x1"]
+
+
+def test_float32_subsets_tell_small_effects_apart():
+    # The two SSEs differ by 8e-6 of their size, as those of noise columns do in a large sample.
+    H = hadamard(8).astype(np.float32)
+    y = H[:, [1, 2, 7]] @ np.float32([0.001, 0.003, 1])
+    assert regx.best_subsets(H[:, 1:3], y).terms[0] == ("x2",)
