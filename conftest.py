@@ -9,6 +9,9 @@ import pytest
 
 from tests import libraries
 
+# This module imports PyTorch, which is optional, and has no examples.
+collect_ignore = ["regx/_backend/on_torch.py"]
+
 jax.config.update("jax_enable_x64", True)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
@@ -32,5 +35,5 @@ def eager(request):
 def data_dir():
     """The folder of NIST and textbook data that `REGX_DATA` names."""
     if "REGX_DATA" not in os.environ:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("REGX_DATA is not set")
+        (pytest.fail if libraries.NO_SKIPS else pytest.skip)("REGX_DATA is not set")
     return Path(os.environ["REGX_DATA"])

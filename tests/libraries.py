@@ -11,6 +11,8 @@ import pytest
 from regx._backend import backend_of
 
 ON_GPU = os.environ.get("REGX_TEST_DEVICE", "cpu") == "gpu"
+NO_SKIPS = "REGX_TEST_NO_SKIPS" in os.environ
+"""Whether a missing library or data folder fails the tests that need it."""
 NAMES = ["numpy", "jax", "jit", "strict", "torch", "cupy"]
 
 
@@ -52,7 +54,7 @@ class Library:
 
 def load(name):
     """The library called `name`, or a skip where it cannot run. On a GPU, none may be missing."""
-    need = importlib.import_module if ON_GPU or "CI" in os.environ else pytest.importorskip
+    need = importlib.import_module if ON_GPU or NO_SKIPS else pytest.importorskip
     if name == "numpy":
         return Library(name, np)
     if name in ("jax", "jit"):

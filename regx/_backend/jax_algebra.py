@@ -21,9 +21,10 @@ from .records import Array
 _UNROLLED = 8
 """The largest order that is handled entry by entry."""
 
-_SHARED_LAPACK_WORK = 200_000
+SHARED_LAPACK_WORK = 200_000
 """From this many operations, jaxlib on a CPU shares a batch among its threads and waits for them
-on one of those threads, so two calls at once can wait for ever."""
+on one of those threads, so two calls at once can wait for ever. jaxlib's name for it is
+`kMinWorkPerTask`."""
 
 
 def _is_short(length: int) -> bool:
@@ -82,7 +83,7 @@ class FusedAlgebra(Backend):
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         *batch, p, _ = G.shape
-        count, most = math.prod(batch), max(1, (_SHARED_LAPACK_WORK - 1) // max(p, 1) ** 3)
+        count, most = math.prod(batch), max(1, (SHARED_LAPACK_WORK - 1) // max(p, 1) ** 3)
         if count <= most or jax.default_backend() != "cpu":
             return _lapack_cholesky(G)
         slices = -(-count // most)

@@ -67,12 +67,14 @@ def _by_pairs(parts: Parts, probe: Array, lead: int, width: int) -> tuple[Array,
 
 
 def cross_products(parts: Parts, probe: Array, lead: int) -> tuple[Array, Array]:
-    """The unweighted `Backend.cross_products`. The probe rides in the padding of the last tile."""
+    """Unweighted `Backend.cross_products`. The probe rides in the last tile's padding, if any."""
     first = parts[0][0]
     used = lead + sum([values.shape[-1] for values, _ in parts])
     if used - lead <= _FEW_COLUMNS and first.ndim > 2 and len(first) >= 32:
         return _by_pairs(parts, probe, lead, used - lead)
-    A = columns(parts, lead, (used // _TILE + 1) * _TILE)
+    A = columns(parts, lead, -(-used // _TILE) * _TILE)
+    if used % _TILE == 0:
+        return A.mT @ A, probe @ A[..., lead:]
     A[..., used:] = probe[:, None]
     G = A.mT @ A
     return G[..., :used, :used], G[..., used, lead:used]

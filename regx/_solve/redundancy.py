@@ -17,9 +17,9 @@ from .span import project, term_lengths
 
 @np.errstate(all="ignore")
 def find_suspects(gram: np.ndarray) -> np.ndarray:
-    """(p,): the columns of which those before them leave less than half the digits."""
+    """(p,): the columns of which those before them leave only a quarter of the digits."""
     p = len(gram)
-    root, floor = np.zeros((p, p)), np.finfo(gram.dtype).eps ** 0.5 * np.diagonal(gram)
+    root, floor = np.zeros((p, p)), np.finfo(gram.dtype).eps ** 0.75 * np.diagonal(gram)
     for j in range(p):
         row = gram[j, j:] - root[:j, j] @ root[:j, j:]
         if row[0] > floor[j]:

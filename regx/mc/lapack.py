@@ -16,7 +16,7 @@ import jax
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
-_SHARED_FROM = 200_000  # Operations in a batch: `kMinWorkPerTask` in jaxlib's LAPACK kernels.
+from .._backend.jax_algebra import SHARED_LAPACK_WORK
 
 # Bounds on the operations that jaxlib counts for an m × n matrix, in units of m·n·max(m, n).
 _COSTS = dict.fromkeys(["cholesky", "lu", "triangular_solve"], 1)
@@ -60,7 +60,7 @@ def _sliced(equation: JaxprEqn) -> JaxprEqn:
     batch, (m, n) = widest.shape[:-2], widest.shape[-2:]
     cost = _COSTS[equation.primitive.name] * m * n * max(m, n, 1)
     cost *= _COMPLEX if widest.dtype.kind == "c" else 1
-    count, most = math.prod(batch), max(1, (_SHARED_FROM - 1) // max(cost, 1))
+    count, most = math.prod(batch), max(1, (SHARED_LAPACK_WORK - 1) // max(cost, 1))
     if count <= most:
         return equation
     size = next(size for size in range(most, 0, -1) if count % size == 0)
