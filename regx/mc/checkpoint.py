@@ -86,6 +86,10 @@ class Checkpoint:
             now = time.monotonic()
             self._due = now + max(_LEAST_SECONDS, _RUN_PER_SAVE * (now - start))
 
+    def share(self) -> None:
+        """Wait for process 0, so that the others find its last save when they go on."""
+        multihost_utils.sync_global_devices("checkpoint")
+
     def save(self, outcomes: Sequence[Outcome], *, if_due: bool = False) -> None:
         """Write the file. If that fails, warn and go on: stopping would lose more than it saved."""
         if if_due and time.monotonic() < self._due:

@@ -86,6 +86,8 @@ def run(
         finally:
             if file:
                 file.save(state)
+    if file:
+        file.share()
     finished = tuple(map(_cut, state, goals))
     if short := set().union(*map(stopping.unmet, finished, wanted)):
         warnings.warn(

@@ -1,11 +1,13 @@
 """Run by `test_devices.py`: `python -m tests.mc.on_devices FOLDER [ADDRESS RANK]`."""
 
 import sys
+import time
 from pathlib import Path
 
 import jax
 
 from regx import mc
+from regx.mc import storage
 from tests.mc.trials import run
 
 REPS = (1, 1003)  # Fewer than the devices; and several blocks, with a remainder.
@@ -15,8 +17,14 @@ def verify():
     return mc.verify(3, 1, reps=5003, chunk=2048).to_frame()
 
 
+def slowly(*args, write=storage.write):
+    time.sleep(0.2)
+    write(*args)
+
+
 def main(folder, address=None, rank="0"):
     if address:
+        storage.write = slowly  # The process that does not write must still wait for it.
         jax.distributed.initialize(
             address,
             num_processes=2,
@@ -27,7 +35,9 @@ def main(folder, address=None, rank="0"):
     assert jax.device_count() == 4
     folder = Path(folder)
     for reps in REPS:
-        run(reps, chunk=7, checkpoint=folder / "checkpoint.npz").save(folder / f"{reps}-{rank}.npz")
+        study = run(reps, chunk=7, checkpoint=folder / "checkpoint.npz")
+        assert mc.load(folder / "checkpoint.npz").reps == reps
+        study.save(folder / f"{reps}-{rank}.npz")
     run(REPS[-1], chunk=7, keep=False).save(folder / f"moments-{rank}.npz")
     verify().to_json(folder / f"verify-{rank}.json", double_precision=15)
 
