@@ -201,7 +201,14 @@ def _from_objects(series: Any, what: str) -> Column:
         numbers = numbers if numbers.dtype.kind in "iu" else numbers.astype(float)
         return Column("boolean" if content == "boolean" else "number", numbers)
     if content in ("date", "datetime", "datetime64"):
-        return _from_pandas(pd.to_datetime(series), what)
+        try:
+            series = pd.to_datetime(series)
+        except ValueError as error:
+            raise ValueError(
+                f"{what} holds dates that do not fit one dtype ({error}). Convert it, as with "
+                "pandas.to_datetime(..., utc=True)."
+            ) from None
+        return _from_pandas(series, what)
     if content in ("timedelta", "timedelta64"):
         return _from_pandas(pd.to_timedelta(series), what)
     if content == "period":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,8 @@ class Table:
         """Read a vector that goes with this table's rows, in their order."""
         shape = getattr(values, "shape", None)
         if shape is None:
-            shape = (len(values),) if frame_library(values) else np.shape(values)
+            is_series = frame_library(values) and isinstance(values, Sized)
+            shape = (len(values),) if is_series else np.shape(values)
         if tuple(shape) != (self.rows,):
             raise ValueError(
                 f"{what} must have one value for each of the {self.rows} rows of {self.what}; "

@@ -22,6 +22,10 @@ _DATE = re.compile(
 _MANY_LEVELS = 20
 # Levels examined, spread evenly over all of them, so that a million IDs are refused at once.
 _SAMPLE = 500
+# pandas reads these as missing, and polars and Arrow leave them as text.
+_MISSING_MARKS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
+# Control characters, soft hyphens, marks of zero width or direction, and the byte-order mark.
+_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\xad\u200b-\u200f\u2060\ufeff]")
 
 
 def refuse_disguised(column: Column, name: str) -> None:
@@ -54,12 +58,22 @@ def refuse_doubtful(column: Column, name: str, levels: Sequence[str], rows: int)
         )
     seen: dict[str, str] = {}
     for level in levels:
-        twin = seen.setdefault(unicodedata.normalize("NFC", " ".join(level.split())), level)
-        if twin != level:
+        if level.strip() in _MISSING_MARKS:
+            raise ValueError(
+                f"Column {name!r} has the level {level!r}, which usually marks a missing value. "
+                f"Name that mark when loading or, if it is a category, {_as_factor(name)}."
+            )
+        if (twin := seen.setdefault(_as_read(level), level)) != level:
             raise ValueError(
                 f"Column {name!r} has the levels {twin!a} and {level!a}, which differ only in "
-                f"spaces or in how accents are encoded. Make them one, or {_as_factor(name)}."
+                f"case, spaces, a full stop or encoding. Make them one, or {_as_factor(name)}."
             )
+
+
+def _as_read(level: str) -> str:
+    """A level without what a reader would overlook."""
+    visible = unicodedata.normalize("NFKC", _INVISIBLE.sub("", level))
+    return " ".join(visible.casefold().split()).removesuffix(".")
 
 
 def _as_factor(name: str) -> str:
@@ -68,8 +82,9 @@ def _as_factor(name: str) -> str:
 
 
 def _is_float(text: str) -> bool:
+    """Whether a file reader would take it. Python also allows padding and any script's digits."""
     try:
         float(text)
     except ValueError:
         return False
-    return True
+    return text.isascii() and text == text.strip()

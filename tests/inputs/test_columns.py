@@ -166,6 +166,12 @@ def test_many_levels(count):
         (["01/02/2024", "3 Feb 2024", "Mar 4, 2024", "2024-01-02T10:00"], "dates as text"),
         (["yes", "yes ", "no", "no"], "'yes' and 'yes ', which differ only"),
         (["caf\u00e9", "cafe\u0301"] * 2, "which differ only"),
+        (["Medium", "MEDIUM", "Good", "Good"], "'MEDIUM' and 'Medium', which differ only in case"),
+        (["Medium", "Medium."] * 2, "which differ only"),
+        (["ok", "\uff4f\uff4b"] * 2, "which differ only"),
+        (["Bad", "\ufeffBad"] * 2, "which differ only"),
+        (["TRUE", "FALSE", "NA", "TRUE"], r"'v' has the level 'NA'.*missing value.*write C\(v\)"),
+        (["100", "110", "\uff14\uff17", " 90"], "because of ' 90', '\uff14\uff17'"),
         ([f"case {j}" for j in range(30)], "'v' has a different value in each of its 30 rows"),
         (["a"] * 4, "'v' needs two levels or more.*only 'a'"),
         ([1.0, float("inf"), 2.0, 3.0], "Column 'v' is infinite in row 1"),
@@ -191,6 +197,14 @@ def test_text_that_is_meant_as_a_factor_is_one():
     assert read("y ~ v", {"y": Y, "v": pd.Categorical(["1", "2"] * 2)}).X.shape == (4, 1)
     assert read("y ~ v", {"y": Y, "v": ["5 mg", "10 mg"] * 2}).X.shape == (4, 1)
     assert read("y ~ v", {"y": Y, "v": ["18-24", "25-34", "35-64", "65+"]}).X.shape == (4, 3)
+    assert read("y ~ v", {"y": Y, "v": ["A", "A+", "A-", "None"]}).X.shape == (4, 3)
+    assert read("y ~ C(v)", {"y": Y, "v": ["AA", "Aa", "aa", "NA"]}).X.shape == (4, 3)
+
+
+def test_dates_with_and_without_a_zone_are_refused_by_name():
+    times = [datetime.datetime(2024, 1, 1, tzinfo=zone) for zone in (None, datetime.UTC)]
+    with pytest.raises(ValueError, match="Column 'v' holds dates that do not fit one dtype"):
+        read("y ~ v", {"y": Y, "v": times * 2})
 
 
 @pytest.mark.parametrize(

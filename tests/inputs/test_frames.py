@@ -151,6 +151,7 @@ def test_faults_in_unused_columns_and_dropped_rows_do_not_matter(frame):
         (lambda d: read("y ~ x", d, weights="z"), "weights must not be negative"),
         (lambda d: read("y ~ x", d, weights="a"), "'weights' must hold numbers"),
         (lambda d: read("y ~ x", d, extra={"cluster": [1, 2]}), "cluster must have one value"),
+        (lambda d: read("y ~ x", d, weights=pl.col("k")), "weights must have one value"),
         (lambda d: read("y ~ x", d[:0]), "data has no rows"),
         (lambda d: read("y ~ x", {"y": [1, 2], "x": [1]}), "Column 'x' must have one value"),
     ],
