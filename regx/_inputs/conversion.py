@@ -14,10 +14,18 @@ _HOST = backend_for(np)
 _FLOAT64 = np.dtype(np.float64)
 
 
+def refuse_sparse(values: Any, name: str) -> None:
+    """Raise for a sparse array of any library, naming the method that makes it dense."""
+    for method in ("toarray", "todense", "to_dense"):
+        # Every PyTorch tensor has the last, and only its layout tells.
+        if hasattr(type(values), method) and (
+            method != "to_dense" or "sparse" in str(getattr(values, "layout", ""))
+        ):
+            raise TypeError(f"`{name}` is a sparse array. Pass `{name}.{method}()`.")
+
+
 def _host_numbers(values: Any, name: str) -> np.ndarray:
     """A list or any kind of NumPy array as a plain array of real numbers."""
-    if hasattr(values, "toarray"):
-        raise TypeError(f"`{name}` is a sparse matrix. Pass `{name}.toarray()`.")
     try:
         array = np.asarray(values)
         if array.dtype == object:
@@ -111,6 +119,8 @@ def to_floats(inputs: Mapping[str, Any], xp: Any = None, device: Any = None) -> 
         return given  # The usual case, in which the checks below would outlast a small fit.
     if xp is not None and not hasattr(xp, "asarray"):
         raise TypeError(f"`xp` must be an array module such as jax.numpy; received {xp!r}.")
+    for name, values in inputs.items():
+        refuse_sparse(values, name)
     typed = {name for name, values in inputs.items() if is_array_api_obj(values)}
     arrays = {
         name: values
@@ -138,6 +148,7 @@ def to_floats(inputs: Mapping[str, Any], xp: Any = None, device: Any = None) -> 
 
 def beside(values: Any, name: str, like: Array, *, constant: bool = False) -> Array:
     """A later argument in the dtype of a fit's arrays. A `constant` may come from NumPy."""
+    refuse_sparse(values, name)
     backend = backend_of(like)
     if not is_array_api_obj(values) or isinstance(values, np.ndarray | np.generic):
         may_join = constant or backend is _HOST or not backend.readable(like)

@@ -8,10 +8,11 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of
+from .._backend import Array, backend_of, namespace
 from .._solve.problem import Rows
 from .arrays import choice, with_axes
 from .columns import to_column
+from .conversion import refuse_sparse
 
 Covariance: TypeAlias = Literal[
     "classical", "HC0", "HC1", "HC2", "HC3", "HC4", "cluster", "newey_west", "HAC"
@@ -42,40 +43,51 @@ def checked_lags(lags: Any, n: int) -> int:
     return int(lags)
 
 
-def _unlabelled(row: Any) -> ValueError:
-    return ValueError(f"`cluster` has no label in row {row}. Give it one, or remove the row.")
-
-
-def _host_codes(labels: Any) -> np.ndarray:
-    """Numbers, text, dates or categories as integers from 0, numbered over the whole array."""
+def _host_codes(labels: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Numbers, text, dates or categories as codes below n, and where there are none, if at all."""
     shape = np.shape(labels)
     column = to_column(labels if len(shape) == 1 else np.ravel(labels), "`cluster`")
-    if (gaps := column.gaps()) is not None:
-        raise _unlabelled(np.argmax(gaps) % shape[-1])
-    codes = column.values
+    codes, gaps = column.values, column.gaps()
     if codes.dtype.kind not in "iu" or codes.min() < 0 or codes.max() >= shape[-1]:
         codes = np.unique(codes, return_inverse=True)[1]
-    return codes.astype(np.int64, copy=False).reshape(shape)
+    codes = codes.astype(np.int64, copy=False).reshape(shape)
+    if codes.max() >= shape[-1]:
+        codes = _ranks(codes)
+    return codes, None if gaps is None else gaps.reshape(shape)
 
 
 def _ranks(labels: Array) -> Array:
-    """Numbers as integers from 0 along the last axis. Under tracing, NaN becomes -1."""
-    backend = backend_of(labels)
-    xp = backend.xp
+    """Numbers as integers from 0 along the last axis."""
+    xp = namespace(labels)
     if labels.dtype == xp.bool:
         labels = xp.astype(labels, xp.int8)
-    gaps = xp.isnan(labels)
-    if backend.readable(gaps) and xp.any(gaps):
-        raise _unlabelled(int(xp.nonzero(gaps)[-1][0]))
     order = xp.argsort(labels, axis=-1)
     ordered = xp.take_along_axis(labels, order, axis=-1)
     starts = xp.concat([ordered[..., :1], ordered], axis=-1)[..., :-1] != ordered
     ranks = xp.cumulative_sum(xp.astype(starts, order.dtype), axis=-1)
-    return xp.where(gaps, -1, xp.take_along_axis(ranks, xp.argsort(order, axis=-1), axis=-1))
+    return xp.take_along_axis(ranks, xp.argsort(order, axis=-1), axis=-1)
+
+
+def _unlabelled(gaps: Array, weights: Array | None) -> Array | None:
+    """Refuse gaps in the labels of rows that have weight. Under tracing, return where they are."""
+    if weights is not None:
+        backend = backend_of(weights)
+        gaps = backend.asarray(gaps, weights, backend.xp.bool) & (weights != 0)
+    backend = backend_of(gaps)
+    if not backend.readable(gaps):
+        return gaps
+    if backend.xp.any(gaps):
+        row = int(backend.xp.nonzero(gaps)[-1][0])
+        raise ValueError(f"`cluster` has no label in row {row}. Give it one, or remove the row.")
+    return None
 
 
 def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Array, int]:
-    """Cluster labels as codes (..., n) beside the rows, and a bound on those codes."""
+    """Cluster labels as codes (..., n) beside the rows, and a bound on those codes.
+
+    A row with weight must have a label. Under tracing, one that lacks it gets the code -1.
+    """
+    refuse_sparse(cluster, "cluster")
     backend, n = backend_of(rows), rows.y.shape[-1]
     if isinstance(cluster, str):
         raise TypeError(
@@ -90,15 +102,18 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Arr
             f"{f' or {(*batch, n)}' if batch else ''}; received shape {shape}."
         )
     if isinstance(cluster, np.ndarray) or not is_array_api_obj(cluster):
-        codes = _host_codes(cluster)
-        if codes.max() >= n:
-            codes = _ranks(codes)
-        count = int(codes.max()) + 1
-        codes = backend.convert(codes, None, backend.device(rows.y))
+        codes, gaps = _host_codes(cluster)
     elif backend_of(cluster) is backend:
-        codes = _ranks(cluster)
-        largest = backend.xp.max(codes)
-        count = int(largest) + 1 if backend.readable(largest) else n
+        may_lack = backend.xp.isdtype(cluster.dtype, "real floating")
+        codes, gaps = _ranks(cluster), backend.xp.isnan(cluster) if may_lack else None
     else:
         raise TypeError("`cluster` must be a list, a NumPy array or an array of the library of X.")
+    xp, unlabelled = namespace(codes), None
+    if gaps is not None:  # A row without weight adds nothing to the cluster that it is put in.
+        codes, unlabelled = xp.where(gaps, 0, codes), _unlabelled(gaps, rows.weights)
+    largest = xp.max(codes)
+    count = int(largest) + 1 if backend_of(largest).readable(largest) else n
+    codes = backend.convert(codes, None, backend.device(rows.y))
+    if unlabelled is not None:
+        codes = backend.xp.where(unlabelled, -1, codes)
     return with_axes(codes, rows.axis + 1), count

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .columns import Column
+from .conversion import refuse_sparse
 from .tables import Table, index_of, is_frame, is_labelled
 
 Named = tuple[str, Column]
@@ -39,6 +40,8 @@ class Observations(NamedTuple):
 
 def gather(X: Any, y: Any, weights: Any, extra: Mapping[str, Any] | None) -> Observations:
     """Line up a formula's data, or X and y, with weights and extra vectors."""
+    for name, values in {"X": X, "y": y, "weights": weights, **(extra or {})}.items():
+        refuse_sparse(values, name)
     if isinstance(X, str):
         table, responses = Table(y, "data"), []
     else:
