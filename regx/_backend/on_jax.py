@@ -13,6 +13,7 @@ import numpy as np
 
 from .jax_algebra import FusedAlgebra
 from .jax_sharding import ShardedBlocking, call_partitioned
+from .jax_wagers import open_wagers
 from .records import Array, leaves, register_records, tree_map
 
 T = TypeVar("T")
@@ -65,6 +66,9 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
 
     def is_tracked(self, arrays: Any) -> bool:
         return not all(map(self.readable, leaves(arrays)))
+
+    def wagers(self) -> list[Array] | None:
+        return open_wagers()
 
     def with_derivative(
         self, function: Callable[..., T], smooth: Callable[..., T], *args: Any

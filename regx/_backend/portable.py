@@ -96,6 +96,10 @@ class Backend(Blocking):
         """Whether any of the arrays may be differentiated or mapped over."""
         return False
 
+    def wagers(self) -> list[Array] | None:
+        """Where tracked code may list conditions that it assumes, if its caller will check them."""
+        return None
+
     def with_derivative(
         self, function: Callable[..., T], smooth: Callable[..., T], *args: Any
     ) -> T:

@@ -154,12 +154,15 @@ def _tiers(rows: Rows, include: Array | None, intercept: bool) -> Solved:
     return Solved(solution, solved.routine, solved.marks)
 
 
-def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
-    solved = _tiers(rows, include, intercept)
-    if intercept:
-        return solved
+def _centred(rows: Rows, solved: Solved) -> Solved:
     solution = solved.solution
+    if solution.intercept:
+        return solved
     return solved._replace(solution=solution._replace(centre=find_centre(rows, solution)))
+
+
+def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
+    return _centred(rows, _tiers(rows, include, intercept))
 
 
 def _smooth(solved: Solved, rows: Rows, include: Array | None) -> Solved:
@@ -182,9 +185,24 @@ def _transformable(rows: Rows, include: Array | None, *, intercept: bool) -> Sol
     return backend.with_derivative(values, _smooth, rows, include)
 
 
+@kernel
+def _if_routine(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
+    """The first tier alone, for `vmap`."""
+
+    def values(arrays: tuple[Rows, Array | None]) -> Solved:
+        return _centred(arrays[0], _first_pass(*arrays, intercept=intercept)[0])
+
+    return backend_of(rows).batched(values, (rows, include))
+
+
 def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
     """Solve least-squares problems, using only the columns where `include` (..., k) is true."""
-    if backend_of(rows).is_tracked((rows, include)):
+    backend = backend_of(rows)
+    if not backend.is_tracked((rows, include)):
+        # Step by step, JAX compiles the later tiers only when it meets data that needs them.
+        return _solve(rows, include, intercept)
+    if (wagers := backend.wagers()) is None:
         return _transformable(rows, include, intercept=intercept)
-    # Step by step, JAX compiles the later tiers only when it meets data that needs them.
-    return _solve(rows, include, intercept)
+    solved = _if_routine(rows, include, intercept=intercept)
+    wagers.append(solved.routine)
+    return solved

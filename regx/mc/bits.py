@@ -27,7 +27,7 @@ def materialised(function: Callable[[Array], Array], operand: Array) -> Array:
 
     def never(operand: Array) -> Array:
         # Made from the operand, so that under shard_map both branches vary over the same axes.
-        return jnp.full(result.shape, operand.sum(dtype=operand.dtype).astype(result.dtype))
+        return jnp.full(result.shape, operand.ravel()[:1].sum().astype(result.dtype))
 
     return lax.cond(lax.optimization_barrier(True), function, never, operand)
 

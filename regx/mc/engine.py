@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -79,10 +80,11 @@ class Engine:
         with bar, borrow_cores():  # Beside ours, BLAS's spinning threads can cost a factor of ten.
             yield bar
 
-    def prepare(self, program: Program, fold: Fold | None) -> tuple[Plan, Callable[..., Any]]:
+    def prepare(self, program: Program, fold: Fold | None) -> Plan:
         """Compile now, if that has not been done, so that a progress bar does not count it."""
         layout = plan(program.code, fold, self.devices, self.chunk, self.hurried)
-        return layout, compiled(layout)
+        compiled(layout)
+        return layout
 
     def blocks(
         self, program: Program, stream: np.ndarray, start: int, stop: int, fold: Fold | None = None
@@ -92,16 +94,18 @@ class Engine:
         A result is the outputs as NumPy arrays `(count, ...)`, or with a fold their float64
         summary. The code is compiled before this returns; the replicates run as they are asked for.
         """
-        code, devices = program.code, self.devices
-        layout, block = self.prepare(program, fold)
-        with settings(code.double):
-            pairs = zip(program.inputs, code.inputs, strict=True)
-            inputs = jax.device_put([np.asarray(x, t.dtype) for x, t in pairs], layout.replicated)
+        layout, devices, tracing = self.prepare(program, fold), self.devices, threading.Lock()
+        quick = _loaded(program, layout, stream)
+        careful = functools.cache(lambda: _loaded(program.careful(), layout, stream))
 
         def run(first: int) -> tuple[int, Any]:
             count = min(layout.block, stop - first)
-            with settings(code.double):
-                result = jax.device_get(block(inputs, stream, halves(first), np.uint32(count)))
+            result, holds = quick(first, count)
+            # Each block decides for itself, so a resumed run rounds as an uninterrupted one does.
+            if not holds.all():
+                with tracing:
+                    block = careful()
+                result, _ = block(first, count)
             if fold:
                 return count, functools.reduce(fold.merge, _by_device(result, len(devices)))
             shape = (layout.block,)
@@ -111,6 +115,21 @@ class Engine:
         # Several devices must all see the blocks in one order.
         alone = len(devices) == 1 and devices[0].platform == "cpu"
         return _ahead(run, range(start, stop, layout.block), _cores() if alone else 1)
+
+
+def _loaded(program: Program, layout: Plan, stream: np.ndarray) -> Callable[[int, int], Any]:
+    """A compiled block with its inputs in place, as a function of the first replicate and count."""
+    code = program.code
+    block = compiled(layout._replace(code=code))
+    with settings(code.double):
+        pairs = zip(program.inputs, code.inputs, strict=True)
+        inputs = jax.device_put([np.asarray(x, t.dtype) for x, t in pairs], layout.replicated)
+
+    def run(first: int, count: int) -> Any:
+        with settings(code.double):
+            return jax.device_get(block(inputs, stream, halves(first), np.uint32(count)))
+
+    return run
 
 
 def _cores() -> int:

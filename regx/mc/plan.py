@@ -122,33 +122,42 @@ def _footprint(code: Code) -> int:
 
 
 def _share(plan: Plan, device: Any, inputs: Any, stream: Array, first: Array, count: Array) -> Any:
-    """One device's part of `count` replicates: `(steps, 1, chunk, ...)` draws, or a summary."""
+    """One device's part of `count` replicates, and whether it holds: a lost wager ends it early.
+
+    The part is `(steps, 1, chunk, ...)` draws, or a summary.
+    """
     code, fold, devices, chunk, steps, _ = plan
     stride = chunk * len(devices)
     evaluate = jax.vmap(code.evaluate, (0, None))
     if devices[0].platform == "cpu":
         evaluate = functools.partial(call_in_slices, evaluate)
 
-    def step(i: Array, state: Any) -> Any:
-        start = i * stride + jnp.uint32(device) * chunk
-        offsets = start + lax.iota(np.uint32, chunk)
+    def step(state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+        i, part, _ = state
+        offsets = i * stride + jnp.uint32(device) * chunk + lax.iota(np.uint32, chunk)
         words = materialised(lambda offsets: key_words(stream, first, offsets), offsets)
-        outputs = evaluate(words, inputs)
+        (outputs, holds), wanted = evaluate(words, inputs), offsets < count
         if fold:
-            return fold.merge(state, fold.summarise(outputs, offsets < count))
-        return jax.tree.map(
-            lambda kept, new: lax.dynamic_update_index_in_dim(kept, new[None], i, 0), state, outputs
-        )
+            part = fold.merge(part, fold.summarise(outputs, wanted))
+        else:
+            part = jax.tree.map(
+                lambda old, new: lax.dynamic_update_index_in_dim(old, new[None], i, 0),
+                part,
+                outputs,
+            )
+        return i + 1, part, jnp.all(holds | ~wanted)
 
     def zeros(leading: tuple[int, ...], like: Any) -> Any:
         return jax.tree.map(lambda x: jnp.zeros(leading + x.shape, x.dtype), like)
 
-    used = (count + (stride - 1)) // stride
-    if not fold:
-        return lax.fori_loop(np.uint32(0), used, step, zeros((steps, 1, chunk), code.outputs))
-    like = jax.eval_shape(fold.summarise, zeros((chunk,), code.outputs), np.ones(chunk, bool))
-    summary = lax.fori_loop(np.uint32(0), used, step, zeros((), like))
-    return jax.tree.map(lambda x: x[None, None], summary)
+    if fold:
+        like = jax.eval_shape(fold.summarise, zeros((chunk,), code.outputs), np.ones(chunk, bool))
+        empty = zeros((), like)
+    else:
+        empty = zeros((steps, 1, chunk), code.outputs)
+    used, start = (count + (stride - 1)) // stride, (jnp.uint32(0), empty, jnp.asarray(True))
+    _, part, holds = lax.while_loop(lambda state: (state[0] < used) & state[2], step, start)
+    return jax.tree.map(lambda x: x[None, None], part) if fold else part, holds[None, None]
 
 
 @functools.lru_cache(maxsize=256)

@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, errors
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from .._backend.jax_wagers import can_lose_safely, offer_wagers
 from .snapshot import snapshot
 
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
@@ -62,7 +64,7 @@ class Code:
     digest: str
     double: bool
     evaluate: Callable[[Array, list[Array]], Any] = field(compare=False)
-    """From a key's two words and the inputs to one replicate's outputs."""
+    """From a key's two words and the inputs to one replicate's outputs, and whether they hold."""
     inputs: list[jax.ShapeDtypeStruct] = field(compare=False)
     outputs: Any = field(compare=False)
 
@@ -72,13 +74,23 @@ class Program(NamedTuple):
 
     code: Code
     inputs: list[Any]
+    careful: Callable[[], Program]
+    """Traces the same call without wagers, for replicates whose outputs do not hold."""
 
     def fingerprint(self) -> str:
         """A digest of the code and the data, which is the same in another process."""
-        digest = hashlib.sha256(self.code.digest.encode())
-        for value in self.inputs:
-            digest.update(np.asarray(value).tobytes())
-        return digest.hexdigest()
+        return _fingerprint(self.code, self.inputs)
+
+
+_Traced = tuple[Code, list[Any]]
+"""Code, and the arrays that it closed over."""
+
+
+def _fingerprint(code: Code, inputs: list[Any]) -> str:
+    digest = hashlib.sha256(code.digest.encode())
+    for value in inputs:
+        digest.update(np.asarray(value).tobytes())
+    return digest.hexdigest()
 
 
 class Call(NamedTuple):
@@ -99,12 +111,18 @@ _epoch = jax.jit(lambda: None)
 
 
 @functools.lru_cache(maxsize=32)
-def _remembered(digest: str, epoch: object) -> dict[Any, Program]:
+def _remembered(digest: str, epoch: object) -> dict[Any, _Traced]:
     return {}
 
 
-def trace(function: Callable[..., Any], calls: Sequence[Call], *, double: bool) -> list[Program]:
+def trace(
+    function: Callable[..., Any], calls: Sequence[Call], *, double: bool, wager: bool = True
+) -> list[Program]:
     """A program for each call of `function` as it is now, tracing only what is new."""
+
+    def careful(call: Call) -> Program:
+        return trace(function, [call], double=double, wager=False)[0]
+
     with settings(double):
         before, epoch = snapshot(function), _epoch.trace().jaxpr
         known = dict(_remembered(before, epoch)) if before else {}
@@ -113,12 +131,13 @@ def trace(function: Callable[..., Any], calls: Sequence[Call], *, double: bool) 
         for call in calls:
             arguments, structure = jax.tree.flatten(dict(call.traced))
             static = tuple((name, _exactly(v)) for name, v in sorted(call.static.items()))
-            signature = double, structure, tuple(map(jax.typeof, arguments)), static
+            signature = double, wager, structure, tuple(map(jax.typeof, arguments)), static
             if signature not in known:
-                attempt = functools.partial(_traced, function, call, double, identity)
+                attempt = functools.partial(_traced, function, call, double, wager, identity)
                 known[signature] = _repeatable(attempt, suspect=before is None)
             code, constants = known[signature]
-            programs.append(Program(code, [*constants, *arguments]))
+            retrace = functools.partial(careful, call)
+            programs.append(Program(code, [*constants, *arguments], retrace))
     # Filed under the state that tracing left, in case the function counts or logs its calls.
     if len(known) > count and (after := snapshot(function)):
         _remembered(after, epoch).update(known)
@@ -132,12 +151,12 @@ def _exactly(value: Any) -> Any:
     return type(value), value.hex() if isinstance(value, float) else value
 
 
-def _repeatable(attempt: Callable[[], Program], *, suspect: bool) -> Program:
+def _repeatable(attempt: Callable[[], _Traced], *, suspect: bool) -> _Traced:
     """Trace, and refuse randomness that does not come from the key: it would be drawn once."""
     numpy_state = pickle.dumps(np.random.get_state())
     program = attempt()
     suspect |= pickle.dumps(np.random.get_state()) != numpy_state
-    if suspect and attempt().fingerprint() != program.fingerprint():
+    if suspect and _fingerprint(*attempt()) != _fingerprint(*program):
         raise TypeError(
             "the function gives different results for one key, as with NumPy's random numbers. "
             "It is traced once, so all replicates would share those values. Draw from the key "
@@ -146,10 +165,13 @@ def _repeatable(attempt: Callable[[], Program], *, suspect: bool) -> Program:
     return program
 
 
-def _traced(function: Callable[..., Any], call: Call, double: bool, identity: str) -> Program:
+def _traced(
+    function: Callable[..., Any], call: Call, double: bool, wager: bool, identity: str
+) -> _Traced:
     def replicate(words: Array, traced: dict[str, Any]) -> Any:
         key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        return function(key, **traced, **call.static)
+        with offer_wagers(wager) as conditions:
+            return function(key, **traced, **call.static), [jnp.all(c) for c in conditions]
 
     traced = dict(call.traced)
     try:
@@ -160,6 +182,8 @@ def _traced(function: Callable[..., Any], call: Call, double: bool, identity: st
         raise TypeError(
             f"JAX cannot trace the function: it {remedy}. The traceback above shows the line"
         ) from error
+    if outputs[1] and not can_lose_safely(closed.jaxpr):
+        return _traced(function, call, double, False, identity)
 
     # Keys have no NumPy form, so they stay built in. Other arrays are copied, and become inputs.
     keys = [
@@ -172,7 +196,9 @@ def _traced(function: Callable[..., Any], call: Call, double: bool, identity: st
     def evaluate(words: Array, inputs: list[Array]) -> Any:
         rest = iter(inputs)
         consts = [next(rest) if key is None else key for key in keys]
-        return jax.tree.unflatten(structure, jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(words, *rest))
+        flat = jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(words, *rest)
+        results, conditions = jax.tree.unflatten(structure, flat)
+        return results, functools.reduce(jnp.logical_and, conditions, jnp.asarray(True))
 
     types = map(jax.typeof, [*constants, *jax.tree.leaves(traced)])
     inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types]
@@ -180,4 +206,4 @@ def _traced(function: Callable[..., Any], call: Call, double: bool, identity: st
     if "python_cpu_callback" in text or "python_gpu_callback" in text:
         text += identity  # The text does not say which Python function is called back.
     digest = hashlib.sha256(f"{structure}{text}".encode()).hexdigest()
-    return Program(Code(digest, double, evaluate, inputs, outputs), constants)
+    return Code(digest, double, evaluate, inputs, outputs[0]), constants

@@ -94,7 +94,7 @@ def verify(
     run = functools.partial(
         replicate, function, {"model": model_of(exact)}, {}, seed=seed, fold=TALLY, engine=engine
     )
-    run(reps=1)  # Compiles, so that the time below is that of the replicates.
+    run(reps=min(reps, engine.chunk))  # Compiles, so that the time below is that of the replicates.
     start = time.perf_counter()
     tally = run(reps=reps)
     seconds = time.perf_counter() - start

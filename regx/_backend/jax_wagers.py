@@ -1,0 +1,50 @@
+"""Leaving a costly fallback out of a traced program, on the wager that nothing will need it.
+
+Compiling the solver's later tiers takes several times as long as the rest of a typical trial.
+Whoever offers the wager must check its conditions, and run the whole program if one is false.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from jax.extend.core import Jaxpr, get_opaque_trace_state, jaxprs_in_params
+
+from .records import Array
+
+_offer: ContextVar[tuple[Any, list[Array]] | None] = ContextVar("offer", default=None)
+_PACKAGE = Path(__file__).parents[1]
+
+
+@contextlib.contextmanager
+def offer_wagers(offered: bool) -> Iterator[list[Array]]:
+    """Yield a list, to which the code that is being traced adds the conditions that it assumes."""
+    conditions: list[Array] = []
+    token = _offer.set((get_opaque_trace_state(), conditions) if offered else None)
+    try:
+        yield conditions
+    finally:
+        _offer.reset(token)
+
+
+def open_wagers() -> list[Array] | None:
+    """That list. Inside a further `jit`, `vmap` or loop there is none: no value can get out."""
+    offer = _offer.get()
+    return offer[1] if offer and offer[0] == get_opaque_trace_state() else None
+
+
+def can_lose_safely(jaxpr: Jaxpr) -> bool:
+    """Whether wrong values would do no harm: the program has no effects, and is sure to end."""
+
+    def is_ours(inner: Jaxpr) -> bool:
+        return _PACKAGE in Path(inner.debug_info.func_filename or "").parents
+
+    return not jaxpr.effects and all(
+        equation.primitive.name != "while"
+        and all(is_ours(j) or can_lose_safely(j) for j in jaxprs_in_params(equation.params))
+        for equation in jaxpr.eqns
+    )

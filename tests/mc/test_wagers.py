@@ -1,0 +1,65 @@
+"""A simulation compiles the solver's later tiers only for replicates that need them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import regx
+from regx import mc
+from regx.mc import program
+
+X = np.arange(8.0) - 3.5
+ERRORS = np.array([1.0, -1, -1, 1, 1, -1, -1, 1])  # Orthogonal to 1 and to X.
+
+
+def holds(trial):
+    """Whether the first program's outputs hold, for a replicate that fits exactly."""
+    (traced,) = program.trace(trial, [program.Call({"noise": 0.0}, {})], double=True)
+    return bool(jax.jit(traced.code.evaluate)(np.zeros(2, np.uint32), traced.inputs)[1])
+
+
+def test_rare_hard_replicates_are_right():
+    traces = []
+
+    def trial(key, share):
+        traces.append(1)
+        noise = jnp.where(mc.uniform(key) < share, 2.0**-30, 1.0)
+        return {"noise": noise, "sigma": regx.ols(X, 1 + 2 * X + noise * ERRORS).sigma}
+
+    def run(share, reps=1000):
+        return mc.simulate(trial, reps, grid={"share": [share]}, chunk=4)
+
+    run(0.0)
+    assert len(traces) == 1
+    study = run(0.005)
+    noise, sigma = study.draws["noise"], study.draws["sigma"]
+    assert 0 < np.sum(noise < 1) < 1000 / 128  # Some blocks are rerun, and some are not.
+    np.testing.assert_allclose(sigma, noise * np.sqrt(8 / 6), rtol=1e-12)
+    assert len(traces) == 2
+    np.testing.assert_array_equal(run(0.005, 256).extend(744).draws["sigma"], sigma)
+
+
+def plain(key, noise):
+    return regx.ols(X, 1 + 2 * X + noise * ERRORS).sigma
+
+
+def looping(key, noise):
+    return jax.jit(jax.lax.while_loop, static_argnums=(0, 1))(
+        lambda s: ~(s < 1), lambda s: s / 2, plain(key, noise)
+    )
+
+
+def printing(key, noise):
+    jax.debug.callback(id, sigma := plain(key, noise))
+    return sigma
+
+
+@pytest.mark.parametrize("trial", [looping, printing, jax.jit(plain)])
+def test_no_wager_where_a_loss_would_show(trial):
+    (traced,) = program.trace(trial, [program.Call({"noise": 0.0}, {})], double=True)
+    assert traced.code == traced.careful().code
+
+
+def test_a_lost_wager_is_reported():
+    assert not holds(plain)
