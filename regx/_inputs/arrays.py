@@ -151,17 +151,29 @@ def _numbered(k: int, intercept: bool) -> Layout:
     return Layout(tuple(f"x{j + 1}" for j in range(k)), intercept)
 
 
-def plain_layout(k: int, names: Iterable[str] | None, intercept: bool) -> Layout:
-    """The layout of an array of k predictors."""
-    if names is None:
-        return _numbered(k, intercept)
-    labels = (names,) if isinstance(names, str) else tuple(map(str, names))
+def listed_names(names: Any) -> tuple[str, ...]:
+    """The argument `names` as a tuple."""
+    if not isinstance(names, Iterable):
+        raise TypeError(f"`names` must list a name for each column of X; received {names!r}.")
+    return (names,) if isinstance(names, str) else tuple(map(str, names))
+
+
+def checked_names(names: Any, k: int, *, intercept: bool = False) -> tuple[str, ...]:
+    """A different name for each of k columns. With an `intercept`, its name is taken."""
+    labels = listed_names(names)
     if not len(labels) == len(set(labels)) == k or (intercept and INTERCEPT in labels):
         raise ValueError(
             f"`names` must hold a different name for each of the {k} columns of X, and none for "
             f"the intercept; received {labels!r}."
         )
-    return Layout(labels, intercept)
+    return labels
+
+
+def plain_layout(k: int, names: Iterable[str] | None, intercept: bool) -> Layout:
+    """The layout of an array of k predictors."""
+    if names is None:
+        return _numbered(k, intercept)
+    return Layout(checked_names(names, k, intercept=intercept), intercept)
 
 
 def arrange_new(new: Array, k: int, batch: tuple[int, ...]) -> Array:

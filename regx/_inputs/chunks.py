@@ -92,7 +92,7 @@ class Reader:
         if layout is None:
             return self.learn(X, y, chunked=True, **options)
         learned = layout.encode.learned if isinstance(layout.encode, Encoding) else {}
-        _refuse(learned, "rows")
+        _refuse_other_rows(learned)
         data = frames.read_chunk(layout, X, y, **options)
         if "state" in learned.values() and len(data.X):
             _check_state(data, X, y)
@@ -145,7 +145,7 @@ def reader(
         raise TypeError(f"`formula` must be text such as 'y ~ x'; received {formula!r}.")
     if xp is not None:
         to_floats({"X": [0.0]}, xp, device)  # Refuses a wrong module or device before any data.
-    labels = None if names is None else (names,) if isinstance(names, str) else tuple(names)
+    labels = None if names is None else arrays.listed_names(names)
     scope = mentioned(formula or "", context)
     return Reader(formula, bool(intercept), missing, labels, xp and xp.__name__, device, scope)
 
@@ -166,29 +166,28 @@ def _check_width(now: int, first: int) -> None:
         raise ValueError(f"X has {now} columns, but had {first} at first. Give it the same ones.")
 
 
-def _refuse(learned: Mapping[str, str], reason: str) -> None:
-    for name, found in learned.items():
-        if found == reason:
-            raise ValueError(f"The term {name} {_REMEDIES[reason]}")
+def _unchunkable(name: str, reason: str) -> ValueError:
+    return ValueError(f"The term {name} {_REMEDIES[reason]}")
 
 
-def _expressions(layout: Layout) -> tuple[Expression, ...]:
-    encoding = layout.encode
-    return encoding.predictors + encoding.responses if isinstance(encoding, Encoding) else ()
+def _refuse_other_rows(learned: Mapping[str, str]) -> None:
+    for name, reason in learned.items():
+        if reason == "rows":
+            raise _unchunkable(name, reason)
 
 
 def _check_state(data: frames.FrameData, X: Any, y: Any) -> None:
     """Refuse a transform that would learn something else from this chunk than from the first."""
     table, encoding = gather(X, y, None, None).table, data.layout.encode
     assert isinstance(encoding, Encoding)
-    for first in _expressions(data.layout):
+    for first in encoding.expressions:
         if first.memory:
             fresh = Expression(first.variable, first.scope)
             with contextlib.suppress(ValueError):  # Too few rows to learn from leave it empty.
                 rows = EVERY_ROW if data.kept is None else data.kept
                 fresh.learn(encoding.read(table, [first]), rows, table.rows)
             if not same(fresh.memory, first.memory):
-                _refuse({first.variable.name: "state"}, "state")
+                raise _unchunkable(first.variable.name, "state")
 
 
 def check_alike(a: Layout, b: Layout) -> None:
@@ -201,9 +200,9 @@ def check_alike(a: Layout, b: Layout) -> None:
         for mine, theirs in zip(a.encode.codings, b.encode.codings, strict=False):
             if mine.name == theirs.name and not same(mine, theirs):
                 raise ValueError(f"The levels of {mine.name!r} differ. {_DECLARE_LEVELS}")
-        _refuse(a.encode.learned | b.encode.learned, "rows")
-        for first, second in zip(_expressions(a), _expressions(b), strict=False):
+        _refuse_other_rows(a.encode.learned | b.encode.learned)
+        for first, second in zip(a.encode.expressions, b.encode.expressions, strict=False):
             if not same(first.memory, second.memory):
-                _refuse({first.variable.name: "state"}, "state")
+                raise _unchunkable(first.variable.name, "state")
     if a.names != b.names:
         raise ValueError(f"The columns differ: {list(a.names)} against {list(b.names)}.")

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 Kind = Literal["number", "boolean", "time", "text", "category"]
-Rows = np.ndarray | slice
+RowIndex = np.ndarray | slice
 """A choice of rows: a mask, positions, or `EVERY_ROW`, which copies nothing."""
 EVERY_ROW = slice(None)
 
@@ -42,12 +42,12 @@ class Column(NamedTuple):
             return None
         return mask if mask.ndim == 1 else np.asarray(mask.any(axis=1))
 
-    def take(self, rows: Rows) -> Column:
+    def take(self, rows: RowIndex) -> Column:
         times = None if self.times is None else self.times[rows]
         return self._replace(values=self.values[rows], times=times)
 
 
-def size_of(rows: Rows, count: int) -> int:
+def size_of(rows: RowIndex, count: int) -> int:
     """How many rows a mask, or `EVERY_ROW`, chooses among `count`."""
     return count if isinstance(rows, slice) else int(np.count_nonzero(rows))
 

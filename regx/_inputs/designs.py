@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import MOST_COLUMNS
-from .columns import Rows, size_of
+from .columns import RowIndex, size_of
 from .factors import Coding, Factor
 from .layout import Term
 
@@ -79,7 +79,7 @@ def fill(
     blocks: Sequence[Block],
     codings: Sequence[Coding],
     values: Sequence[np.ndarray],
-    rows: Rows,
+    rows: RowIndex,
     count: int,
     dtype: np.dtype,
 ) -> np.ndarray:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from . import designs, samples
-from .columns import EVERY_ROW, Column, Kind, Rows, recode, size_of, to_labels
+from .columns import EVERY_ROW, Column, Kind, RowIndex, recode, size_of, to_labels
 from .designs import Block
 from .expressions import Expression
 from .factors import Coding, Factor, Numeric, find_factor, with_contrasts
@@ -56,6 +56,11 @@ class Encoding:
         return hash(self.blocks)
 
     @property
+    def expressions(self) -> tuple[Expression, ...]:
+        """The predictors, and then the responses."""
+        return self.predictors + self.responses
+
+    @property
     def learned(self) -> dict[str, str]:
         """The variables that other rows would have encoded differently, each with the reason.
 
@@ -64,7 +69,7 @@ class Encoding:
         """
         factors = (coding for coding in self.codings if isinstance(coding, Factor))
         reasons = {factor.name: "levels" for factor in factors if not factor.declared}
-        for expression in (*self.predictors, *self.responses):
+        for expression in self.expressions:
             if expression.uses_neighbours or not expression.portable:
                 reasons[expression.variable.name] = "rows"
             elif expression.memory:
@@ -76,15 +81,27 @@ class Encoding:
         columns = read_columns(table, expressions)
         return {name: _like(c, name, *self.originals[name]) for name, c in columns.items()}
 
-    def design(self, sample: Sample, rows: Rows, dtype: np.dtype) -> np.ndarray:
+    def design(self, sample: Sample, rows: RowIndex, dtype: np.dtype) -> np.ndarray:
         """The chosen rows of the design. The predictors come first among the sample's values."""
         pairs = zip(self.codings, sample.values, strict=False)
         values = [coding.prepare(column, sample.rows) for coding, column in pairs]
         return designs.fill(self.blocks, self.codings, values, rows, sample.total, dtype)
 
+    def of_terms(self, terms: Sequence[int]) -> Encoding:
+        """An encoding of these terms alone, so that new data may lack the other variables."""
+        blocks = [self.blocks[term] for term in terms]
+        used = sorted({part.variable for block in blocks for part in block})
+        place = {variable: j for j, variable in enumerate(used)}
+        return replace(
+            self,
+            predictors=tuple(self.predictors[j] for j in used),
+            codings=tuple(self.codings[j] for j in used),
+            blocks=tuple(tuple(p._replace(variable=place[p.variable]) for p in b) for b in blocks),
+        )
+
     def _as_frame(self, new: Any) -> Any:
         """A series is one row if it is indexed by the columns' names, or else the one column."""
-        names = list(dict.fromkeys(n for e in self.predictors for n in e.variable.columns))
+        names = column_names(self.predictors)
         if is_frame(new) or not names:
             return new
         if (index := index_of(new)) is not None and index.dtype.kind == "O" and names[0] in index:
@@ -95,9 +112,13 @@ class Encoding:
         return new
 
 
+def column_names(expressions: Sequence[Expression]) -> tuple[str, ...]:
+    """The columns that the expressions use, in order of first use."""
+    return tuple(dict.fromkeys(name for e in expressions for name in e.variable.columns))
+
+
 def read_columns(table: Table, expressions: Sequence[Expression]) -> dict[str, Column]:
-    names = dict.fromkeys(name for e in expressions for name in e.variable.columns)
-    return {name: table.column(name) for name in names}
+    return {name: table.column(name) for name in column_names(expressions)}
 
 
 def learn_codings(

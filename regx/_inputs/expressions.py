@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .columns import EVERY_ROW, Column, Rows, size_of, to_column
+from .columns import EVERY_ROW, Column, RowIndex, size_of, to_column
 from .factors import to_numbers
 from .formulas import Variable
 from .programs import RAW, compiled
@@ -42,14 +42,14 @@ class Expression:
     def fills_gaps(self) -> bool:
         return self._calls(_FILLS)
 
-    def learn(self, columns: Mapping[str, Column], rows: Rows, count: int) -> Column:
+    def learn(self, columns: Mapping[str, Column], rows: RowIndex, count: int) -> Column:
         """The value in each of `count` rows, learning from the complete `rows`."""
         result = self._evaluate(columns, rows, count, learning=True)
         if self.variable.source and not self.uses_neighbours:
             self.portable = bool(self.variable.columns) and self._repeats(result, columns, rows)
         return result
 
-    def apply(self, columns: Mapping[str, Column], rows: Rows, count: int) -> Column:
+    def apply(self, columns: Mapping[str, Column], rows: RowIndex, count: int) -> Column:
         """The value in each of `count` new rows."""
         if not self.portable:
             raise ValueError(
@@ -62,7 +62,7 @@ class Expression:
         source = self.variable.source
         return source is not None and bool(compiled(source).called & functions)
 
-    def _repeats(self, result: Column, columns: Mapping[str, Column], rows: Rows) -> bool:
+    def _repeats(self, result: Column, columns: Mapping[str, Column], rows: RowIndex) -> bool:
         """Whether a few rows, taken by themselves, get the values that they had among all."""
         count = len(result.values)
         few = np.arange(count)[rows]
@@ -81,7 +81,7 @@ class Expression:
         return np.allclose(first, second, rtol=0, atol=tolerance * scale, equal_nan=True)
 
     def _evaluate(
-        self, columns: Mapping[str, Column], rows: Rows, count: int, *, learning: bool
+        self, columns: Mapping[str, Column], rows: RowIndex, count: int, *, learning: bool
     ) -> Column:
         variable = self.variable
         if variable.source is None:
@@ -174,7 +174,7 @@ def _to_result(value: Any, name: str, size: int) -> Column:
     return value
 
 
-def _spread(column: Column, rows: Rows, count: int) -> Column:
+def _spread(column: Column, rows: RowIndex, count: int) -> Column:
     """Values of the chosen rows, put back among all the rows."""
     if rows is EVERY_ROW:
         return column

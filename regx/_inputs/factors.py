@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import EVERY_ROW, Column, Rows, recode, to_labels
+from .columns import EVERY_ROW, Column, RowIndex, recode, to_labels
 from .spelling import listing
 from .text import refuse_disguised, refuse_doubtful
 
@@ -15,7 +15,7 @@ class LevelError(ValueError):
     """A factor has a level that the model lacks, or too few levels."""
 
 
-def used_levels(column: Column, rows: Rows = EVERY_ROW) -> list[Any]:
+def used_levels(column: Column, rows: RowIndex = EVERY_ROW) -> list[Any]:
     """The levels that occur in the chosen rows, in their order."""
     used = np.zeros(len(column.levels) + 1, dtype=bool)
     used[column.values[rows]] = True
@@ -48,7 +48,7 @@ class Numeric(NamedTuple):
             return [self.name]
         return [f"{self.name}[{j + 1}]" for j in range(self.basis)]
 
-    def prepare(self, column: Column, rows: Rows) -> np.ndarray:
+    def prepare(self, column: Column, rows: RowIndex) -> np.ndarray:
         return to_numbers(column, self.name)
 
     def column(self, values: np.ndarray, j: int, full: bool) -> np.ndarray:
@@ -77,7 +77,7 @@ class Factor(NamedTuple):
             return [f"{self.name}[T.{level}]" for level in self.levels[1:]]
         return list(self.contrast_labels)
 
-    def prepare(self, column: Column, rows: Rows) -> np.ndarray:
+    def prepare(self, column: Column, rows: RowIndex) -> np.ndarray:
         """Each row's position among the levels. Those of the chosen rows must all be known."""
         column = to_labels(column)
         if tuple(column.levels) == self.levels:
@@ -104,7 +104,7 @@ class Factor(NamedTuple):
 Coding = Numeric | Factor
 
 
-def find_factor(name: str, column: Column, rows: Rows, *, keep_levels: bool) -> Factor:
+def find_factor(name: str, column: Column, rows: RowIndex, *, keep_levels: bool) -> Factor:
     """The factor with the levels of the chosen rows, or with all that are declared."""
     labels = to_labels(column)
     # As in R, a boolean that is always true keeps its column, which is then aliased.

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import designs, formulas, samples
-from .columns import EVERY_ROW, Column, Rows
+from .arrays import checked_names
+from .columns import EVERY_ROW, Column, RowIndex
 from .encoding import Encoding, learn_codings, numeric_encoding, read_columns
 from .expressions import Expression
 from .factors import to_numbers
@@ -79,7 +80,7 @@ def read(
         formula = formula._replace(intercept=formula.intercept and intercept)
         scope = capture(formula.free, context, table.names)
         return _distinct(_learn(given, formula, scope, missing, chunked))
-    labels = _checked_names(names, table.names)
+    labels = table.names if names is None else checked_names(names, len(table.names))
     data = _read_numbers(given, labels, intercept)
     if data is None:
         terms = tuple((Variable(a, (b,)),) for a, b in zip(labels, table.names, strict=True))
@@ -103,13 +104,10 @@ def read_chunk(
     encoding = layout.encode
     if not isinstance(encoding, Encoding):
         if len(given.table.names) != len(layout.names):
-            raise ValueError(
-                f"X has {len(given.table.names)} columns, but had {len(layout.names)} at first."
-            )
+            raise ValueError("In chunks, an array X must hold numbers. Pass factors in a frame.")
         encoding = numeric_encoding(layout.names, given.table.names, np.dtype(np.float32))
-    expressions = encoding.predictors + encoding.responses
-    columns = encoding.read(given.table, expressions)
-    sample = samples.for_fitting(given, expressions, columns, missing, learning=False)
+    columns = encoding.read(given.table, encoding.expressions)
+    sample = samples.for_fitting(given, encoding.expressions, columns, missing, learning=False)
     dtype = float_type((encoding.dtype, _dtype(given, columns)))
     design = encoding.design(sample, sample.rows, dtype)
     responses = _responses(given, encoding, sample)
@@ -161,7 +159,7 @@ def _surely_finite(values: np.ndarray) -> bool:
 
 
 def _result(
-    given: Observations, layout: Layout, design: np.ndarray, responses: list[Named], rows: Rows
+    given: Observations, layout: Layout, design: np.ndarray, responses: list[Named], rows: RowIndex
 ) -> FrameData:
     def floats(column: Column, name: str) -> np.ndarray:
         return to_numbers(column, name)[rows].astype(design.dtype, copy=False)
@@ -194,18 +192,6 @@ def _distinct(data: FrameData) -> FrameData:
         remedy = "Drop that column, or pass intercept=False" if twice == INTERCEPT else "Rename one"
         raise ValueError(f"Two coefficients would be named {twice!r}. {remedy}.")
     return data
-
-
-def _checked_names(names: Sequence[str] | None, own: tuple[str, ...]) -> tuple[str, ...]:
-    if names is None:
-        return own
-    labels = (names,) if isinstance(names, str) else tuple(map(str, names))
-    if not len(labels) == len(set(labels)) == len(own):
-        raise ValueError(
-            f"`names` must hold a different name for each of the {len(own)} columns of X; "
-            f"received {names!r}."
-        )
-    return labels
 
 
 def _dtype(given: Observations, columns: Mapping[str, Column]) -> np.dtype:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .columns import EVERY_ROW, Column, Rows
+from .columns import EVERY_ROW, Column, RowIndex
 from .expressions import Expression
 from .observations import Observations
 
@@ -23,7 +23,7 @@ class Sample(NamedTuple):
     """The value of each expression in all `total` rows, and the rows that lack nothing."""
 
     values: list[Column]
-    rows: Rows
+    rows: RowIndex
     total: int
 
 
@@ -89,11 +89,11 @@ def _gaps(columns: Mapping[str, Column]) -> Gaps:
     return {name: mask for name, c in columns.items() if (mask := c.gaps()) is not None}
 
 
-def _complete(gaps: Gaps) -> Rows:
+def _complete(gaps: Gaps) -> RowIndex:
     return ~np.logical_or.reduce(list(gaps.values())) if gaps else EVERY_ROW
 
 
-def _allowed(gaps: Gaps, missing: str, *, may_be_none: bool) -> Rows:
+def _allowed(gaps: Gaps, missing: str, *, may_be_none: bool) -> RowIndex:
     """The complete rows, if the others may be dropped."""
     rows = _complete(gaps)
     if not isinstance(rows, np.ndarray) or (missing != "raise" and (may_be_none or rows.any())):
@@ -110,7 +110,9 @@ def _allowed(gaps: Gaps, missing: str, *, may_be_none: bool) -> Rows:
     )
 
 
-def _refuse_nonfinite(column: Column, what: str, rows: Rows, inputs: Mapping[str, Column]) -> None:
+def _refuse_nonfinite(
+    column: Column, what: str, rows: RowIndex, inputs: Mapping[str, Column]
+) -> None:
     """Raise if a complete row holds inf or NaN, quoting the `inputs` it was computed from."""
     if column.values.dtype.kind != "f" or (finite := np.isfinite(column.values)).all():
         return

@@ -23,6 +23,10 @@ class _Module(NamedTuple):
     name: str
 
 
+def _storable(value: Any) -> Any:
+    return _Module(value.__name__) if isinstance(value, ModuleType) else value
+
+
 def caller_context(frame: FrameType, own: Mapping[str, Any]) -> Mapping[str, Any]:
     """The variables of the first frame, from this one outwards, whose globals are not `own`."""
     while frame.f_globals is own and frame.f_back is not None:
@@ -32,11 +36,7 @@ def caller_context(frame: FrameType, own: Mapping[str, Any]) -> Mapping[str, Any
 
 def mentioned(formula: str, context: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a context that a formula may use on data that has yet to arrive."""
-    found = {word: context[word] for word in words(formula, calls=True) if word in context}
-    return {
-        word: _Module(value.__name__) if isinstance(value, ModuleType) else value
-        for word, value in found.items()
-    }
+    return {w: _storable(context[w]) for w in words(formula, calls=True) if w in context}
 
 
 def adopt_vectors(table: Table, formula: str, context: Mapping[str, Any]) -> tuple[str, ...]:
@@ -78,7 +78,7 @@ def capture(
             )
         if isinstance(value, list | dict | set | np.ndarray):
             value = copy.copy(value)
-        scope[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
+        scope[name] = _storable(value)
     return scope
 
 

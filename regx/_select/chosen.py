@@ -83,19 +83,6 @@ def _with_caveat(report: table.Table) -> table.Table:
     return dataclasses.replace(report, notes=(*report.notes, CAVEAT))
 
 
-def _cut_encoding(encoding: Encoding, terms: list[int]) -> Encoding:
-    """An encoding of these terms alone, so that new data may lack the other variables."""
-    blocks = [encoding.blocks[term] for term in terms]
-    used = sorted({part.variable for block in blocks for part in block})
-    place = {variable: j for j, variable in enumerate(used)}
-    return dataclasses.replace(
-        encoding,
-        predictors=tuple(encoding.predictors[j] for j in used),
-        codings=tuple(encoding.codings[j] for j in used),
-        blocks=tuple(tuple(p._replace(variable=place[p.variable]) for p in b) for b in blocks),
-    )
-
-
 def _cut_layout(layout: Layout, columns: tuple[int, ...]) -> Layout:
     """The layout of some whole terms, given their columns."""
     place, terms = {j: i for i, j in enumerate(columns)}, list(columns)
@@ -110,7 +97,7 @@ def _cut_layout(layout: Layout, columns: tuple[int, ...]) -> Layout:
         response = layout.formula.partition("~")[0].strip()
         cut = cut._replace(formula=f"{response} ~ {' + '.join(parts) or 1}")
     if isinstance(layout.encode, Encoding):
-        cut = cut._replace(encode=_cut_encoding(layout.encode, terms))
+        cut = cut._replace(encode=layout.encode.of_terms(terms))
     return cut
 
 
