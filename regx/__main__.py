@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from ._report.drawing import pyplot
+
 _INTERRUPTED = 130  # What a shell reports after Ctrl-C.
 
 
@@ -50,8 +52,6 @@ def _parser() -> _Parser:
 
 def _require_drawable(path: Path) -> None:
     """Refuse now a picture that could not be saved after the run."""
-    from .mc.plots import pyplot
-
     formats = pyplot().FigureCanvasBase.get_supported_filetypes()
     if path.suffix.lower().removeprefix(".") not in formats:
         raise ValueError(f"--plot must end in a picture format such as .png or .pdf; got {path}")

@@ -8,12 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from ._inference.influence import unexplained_column
@@ -23,6 +20,10 @@ from ._model.slices import position, slice_along, used_rows
 from ._report import drawing
 from ._report.frames import on_host
 from ._solve.problem import weigh
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 __all__ = [
     "added_variable",
@@ -45,10 +46,6 @@ def _check(fit: Fit) -> None:
         raise ValueError(f"A plot shows one fit; received a batch of shape {batch}. Fit one alone.")
 
 
-def _axes(ax: Axes | None, height: float = 4.2) -> Axes:
-    return plt.subplots(figsize=(6, height), layout="constrained")[1] if ax is None else ax
-
-
 def _by_row(fit: Fit, *columns: Any) -> list[Any]:
     """The labels of the rows that have weight, and those rows of some columns."""
     used = used_rows(fit)
@@ -59,7 +56,7 @@ def residuals_vs_fitted(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Residuals, times the roots of any weights, against fitted values. A bend is a lack of fit."""
     _check(fit)
     labels, x, e = _by_row(fit, fit.fitted, weigh(fit.residuals, fit._rows().weights))
-    ax = _axes(ax)
+    ax = drawing.axes(ax)
     drawing.cloud(ax, x, e, labels, np.abs(e))
     drawing.trend(ax, x, e)
     ax.axhline(0, **drawing.GUIDE)
@@ -74,7 +71,7 @@ def normal_qq(fit: Fit, *, ax: Axes | None = None) -> Axes:
     order = np.argsort(r)[: np.count_nonzero(np.isfinite(r))]
     labels, r, n = labels[order], r[order], len(order)
     offset = 3 / 8 if n <= 10 else 1 / 2  # Blom's positions, as in R.
-    ax = _axes(ax)
+    ax = drawing.axes(ax)
     drawing.cloud(
         ax, ndtri((np.arange(1, n + 1) - offset) / (n + 1 - 2 * offset)), r, labels, abs(r)
     )
@@ -89,7 +86,7 @@ def scale_location(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """The size of the residuals against fitted values. A slope is a variance that changes."""
     _check(fit)
     labels, x, r = _by_row(fit, fit.fitted, fit.influence().standardized)
-    ax, size = _axes(ax), np.sqrt(np.abs(r))
+    ax, size = drawing.axes(ax), np.sqrt(np.abs(r))
     drawing.cloud(ax, x, size, labels, size)
     drawing.trend(ax, x, size)
     ax.set_ylim(bottom=0)
@@ -103,7 +100,7 @@ def residuals_vs_leverage(fit: Fit, *, ax: Axes | None = None) -> Axes:
     labels, h, r, cook = _by_row(
         fit, fit.leverage, influence.standardized, influence.cooks_distance
     )
-    ax = _axes(ax)
+    ax = drawing.axes(ax)
     drawing.cloud(ax, h, r, labels, cook)
     ax.axhline(0, **drawing.GUIDE)
     drawing.cook_contours(ax, int(fit.rank))
@@ -122,7 +119,7 @@ def residuals(fit: Fit) -> Figure:
     >>> plt.close(figure)
     """
     _check(fit)
-    figure, axes = plt.subplots(2, 2, figsize=(10, 7.5), layout="constrained")
+    figure, axes = drawing.pyplot().subplots(2, 2, figsize=(10, 7.5), layout="constrained")
     panels = (residuals_vs_fitted, normal_qq, scale_location, residuals_vs_leverage)
     for panel, ax in zip(panels, axes.flat, strict=True):
         panel(fit, ax=ax)
@@ -148,7 +145,7 @@ def coefficients(
     _check(fit)
     chosen = _columns(fit, names)
     b, limits = on_host(fit.coef)[chosen], on_host(fit.conf_int(level))[chosen]
-    ax, places = _axes(ax, min(1.4 + 0.3 * len(chosen), 40)), np.arange(len(chosen))
+    ax, places = drawing.axes(ax, min(1.4 + 0.3 * len(chosen), 40)), np.arange(len(chosen))
     ax.hlines(places, limits[:, 0], limits[:, 1], color="C0", linewidth=2)
     ax.plot(b, places, "o", color="C0")
     ax.axvline(0, **drawing.GUIDE)
@@ -179,7 +176,7 @@ def added_variable(fit: Fit, names: str | Sequence[str] | None = None) -> Figure
         )
     wide = min(len(chosen), max(3, math.isqrt(len(chosen))))
     high = math.ceil(len(chosen) / wide)
-    figure = plt.figure(figsize=(3.8 * wide, 3.2 * high), layout="constrained")
+    figure = drawing.pyplot().figure(figsize=(3.8 * wide, 3.2 * high), layout="constrained")
     for panel, j in enumerate(chosen, 1):
         unit = beside(np.arange(len(absent)) == j, "names", fit.coef, constant=True)
         column = unexplained_column(fit._rows(), fit._estimate, unit)
@@ -218,7 +215,7 @@ def bands(
     _, x, e = _by_row(fit, path.values, fit.residuals)
     grid = np.linspace(x.min(), x.max(), 200)
     outer, inner = (fit.predict(path.rows_at(grid), k, level) for k in ("prediction", "confidence"))
-    ax = _axes(ax)
+    ax = drawing.axes(ax)
     for band, kind, alpha in ((outer, "prediction", 0.15), (inner, "confidence", 0.4)):
         limits, label = (on_host(band.lower), on_host(band.upper)), f"{100 * level:g}% {kind}"
         ax.fill_between(grid, *limits, color="C1", alpha=alpha, linewidth=0, label=label)

@@ -1,5 +1,7 @@
 """The plots draw the right numbers, and render."""
 
+import sys
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -84,3 +86,11 @@ def test_refusals_leave_no_figure(call, message):
     with pytest.raises(ValueError, match=message):
         call()
     assert not plt.get_fignums()
+
+
+def test_a_missing_matplotlib_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    fit = regx.ols([1, 2, 3, 4], [1, 3, 2, 5])
+    for draw in (lambda: regx.plot.residuals(fit), regx.stepwise(fit).plot):
+        with pytest.raises(ImportError, match=r"\.\[plot\]"):
+            draw()

@@ -1,7 +1,8 @@
-"""The strokes from which plots are made, on matplotlib axes that the caller provides."""
+"""The strokes from which plots are made. matplotlib is loaded only once one is drawn."""
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,22 @@ _CROWD = 2000
 _SPAN = 0.5
 _KNOTS = 40
 _MOST_SMOOTHED = 20_000
+
+
+def pyplot() -> ModuleType:
+    """`matplotlib.pyplot`, or an error that says how to get it."""
+    try:
+        import matplotlib.pyplot
+    except ImportError as error:
+        raise ImportError(
+            'plots need matplotlib: run pip install ".[plot]" in a clone of regx'
+        ) from error
+    return matplotlib.pyplot
+
+
+def axes(ax: Axes | None, height: float = 4.2) -> Axes:
+    """The caller's axes, or those of a new figure."""
+    return pyplot().subplots(figsize=(6, height), layout="constrained")[1] if ax is None else ax
 
 
 def caption(ax: Axes, x: str, y: str, title: str = "") -> Axes:

@@ -56,6 +56,8 @@ class SelectedFit(Fit):
             return table.Tables([*map(_with_caveat, report.parts)])
         return _with_caveat(report)
 
+    __repr__ = Fit.__repr__  # A record without its own would list every field.
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, ({f.name: getattr(self, f.name) for f in dataclasses.fields(self)},)
 

@@ -14,6 +14,11 @@ Criterion = Literal["aic", "bic", "cp", "r2_adj"]
 LABELS = {"aic": "AIC", "bic": "BIC", "cp": "Cp", "r2_adj": "Adjusted R²", "p_value": "p-value"}
 
 
+def title(method: str, criterion: str) -> str:
+    """The heading of a selection's table or plot."""
+    return f"{method.capitalize()} selection by {LABELS[criterion]}"
+
+
 def empty_residual(estimate: Estimate) -> Array:
     """(..., 1): the root of the SSE that is left when there are no terms."""
     backend, solution = backend_of(estimate), estimate.solution

@@ -11,7 +11,7 @@ from .._backend.entries import first
 from .._inference.estimate import Estimate
 from .._solve.candidates import from_triangle, full_rank
 from .._solve.problem import epsilon
-from .rules import TIE
+from .rules import TIE_POWER
 from .search import for_each_problem
 from .terms import Structure, take
 
@@ -69,7 +69,7 @@ def enumerate_subsets(
         excess = xp.where(backend.asarray(rivals, y, xp.bool), excess, xp.inf)
         least = xp.min(excess, axis=-1, keepdims=True)
         best = least + y[..., -1:, None] ** 2
-        slack = epsilon(xp, y.dtype) ** TIE * xp.sqrt(least) * xp.sqrt(best)
+        slack = epsilon(xp, y.dtype) ** TIE_POWER * xp.sqrt(least) * xp.sqrt(best)
         index = first(excess <= least + slack + candidates.y_noise[..., None, None] ** 2)
         masks = xp.take(backend.asarray(subsets, y, xp.bool), xp.reshape(index, (-1,)), axis=0)
         found = best < xp.inf

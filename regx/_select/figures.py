@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from matplotlib import pyplot, ticker
 
-from .._report.drawing import PLAIN, caption
+from .._report.drawing import PLAIN, axes, caption, pyplot
 from .._report.frames import on_host
-from .criteria import LABELS
+from .criteria import LABELS, title
 from .path import Path
 
 _LABELLED_STEPS = 40
@@ -18,24 +17,23 @@ _LABELLED_STEPS = 40
 
 def _line(values: np.ndarray, chosen: int, ax: Any) -> Any:
     """Values against their position, with a ring round the chosen one."""
-    if ax is None:
-        ax = pyplot.subplots(figsize=(6, 4.2), layout="constrained")[1]
+    ax = axes(ax)
     ax.plot(values, marker="o", markersize=4)
     ring = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": "none"}
     ax.plot([chosen], [values[chosen]], color="C3", label="chosen", **ring)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(pyplot().MaxNLocator(integer=True))
     ax.legend()
     return ax
 
 
 def plot_path(path: Path, ax: Any) -> Any:
     """The criterion at the start and after each step."""
-    steps, label = list(path), LABELS[path._criterion]
-    values, axis = np.array([float(on_host(path.start)), *(s.criterion for s in steps)]), label
+    steps, axis = list(path), LABELS[path._criterion]
+    values = np.array([float(on_host(path.start)), *(step.criterion for step in steps)])
     if path._criterion == "p_value":
         values, axis = np.log10(np.maximum(values, 1e-300)), "log₁₀ of the term's p-value"
     ax = _line(values, len(steps), ax)
-    caption(ax, "Step", axis, f"{path._direction.capitalize()} selection by {label}")
+    caption(ax, "Step", axis, title(path._direction, path._criterion))
     if len(steps) <= _LABELLED_STEPS:
         names = ["start", *(f"{'+' if s.action == 'add' else '−'} {s.term}" for s in steps)]
         slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

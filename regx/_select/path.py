@@ -10,7 +10,7 @@ import numpy as np
 from .._backend import Array, backend_of, record, static
 from .._report.frames import on_host, tidy
 from .._report.table import Table, number, probability
-from .criteria import LABELS
+from .criteria import LABELS, title
 
 if TYPE_CHECKING:
     import pandas
@@ -94,9 +94,8 @@ class Path:
         for i, (step, sse) in enumerate(zip(self, on_host(self.ss_residual), strict=False), 1):
             value = probability(step.criterion) if tested else number(step.criterion, 7)
             rows.append([str(i), step.action, step.term, value, number(sse, 7)])
-        label = LABELS[self._criterion]
-        title = f"{self._direction.capitalize()} selection by {label}"
-        return Table(("Step", "Action", "Term", label, "SSE"), rows, title, labels=3)
+        header = ("Step", "Action", "Term", LABELS[self._criterion], "SSE")
+        return Table(header, rows, title(self._direction, self._criterion), labels=3)
 
     def __repr__(self) -> str:
         return repr(table) if (table := self._table()) else f"Path(by={self._criterion!r})"

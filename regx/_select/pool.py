@@ -73,6 +73,12 @@ def gather(
     return Pool(fit, rows if wide else None, layout), messages
 
 
+def need_variance(pool: Pool, criterion: str) -> None:
+    """Refuse Mallows' Cp where the full model cannot estimate σ²."""
+    if criterion == "cp":
+        need_full_model(pool, "Mallows' Cp", "Use another criterion, such as 'bic'.")
+
+
 def need_full_model(pool: Pool, user: str, remedy: str) -> None:
     """Refuse a method that estimates σ² from all the candidates, unless some problem can."""
     p, nobs = len(pool.layout.coefficients), pool.fit._estimate.nobs

@@ -16,8 +16,9 @@ from .._report.table import Table, listing, number
 from .._solve.problem import epsilon
 from . import criteria
 from .criteria import LABELS, Criterion
-from .pool import Pool, need_full_model
-from .rules import TIE
+from .figures import plot_sizes
+from .pool import Pool, need_variance
+from .rules import TIE_POWER
 from .selection import Selection
 from .terms import Structure, term_names
 
@@ -36,7 +37,7 @@ def _best_size(
     It leaves a residual degree of freedom, unless the kept terms alone use them all.
     """
     xp, scores = namespace(shares), criteria.penalised(estimate, shares, rank, criterion)
-    tie, exists = epsilon(xp, shares.dtype) ** TIE, ~xp.isnan(scores)
+    tie, exists = epsilon(xp, shares.dtype) ** TIE_POWER, ~xp.isnan(scores)
     df = estimate.real(estimate.nobs)[..., None] - int(estimate.solution.intercept)
     earlier, lower = (xp.roll(array, 1, axis=-1) for array in (shares, rank))
     # A size that only adds a redundant term ties with the one before it.
@@ -106,8 +107,7 @@ class BestSubsets:
     def select(self, criterion: Criterion = "bic") -> Selection:
         """The best size, which may be 0, by ``"bic"``, ``"aic"``, ``"cp"`` or ``"r2_adj"``."""
         choice(criterion, "criterion", get_args(Criterion))
-        if criterion == "cp":
-            need_full_model(self._pool, "Mallows' Cp", "Use another criterion, such as 'bic'.")
+        need_variance(self._pool, criterion)
         full = self._pool.fit._estimate
         size, found = _best_size(full, self._shares, self._rank, criterion=criterion)
         terms = pick(self._terms, size)
@@ -118,31 +118,25 @@ class BestSubsets:
     def to_frame(self) -> pandas.DataFrame:
         """A pandas frame with a row for each size of each problem: its criteria and its terms."""
         sizes: Any = range(1, self._shares.shape[-1])
-        frame = tidy(
-            {name: getattr(self, name) for name in _COLUMNS}, sizes, self._pool.layout.responses
-        )
-        return frame.rename_axis(index={"term": "size"}).assign(terms=self._named().ravel())
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        frame = tidy(columns, sizes, self._pool.layout.responses, label="size")
+        return frame.assign(terms=self._named().ravel())
 
     def plot(self, criterion: Criterion = "bic", ax: Any = None) -> Any:
         """Draw a criterion against the size, on the matplotlib axes that it returns."""
-        from .figures import plot_sizes
-
         size = len(self.select(criterion).terms)
         return plot_sizes(on_host(self._values(criterion)), size, LABELS[criterion], ax)
 
     def _values(self, criterion: str) -> Array:
         full = self._pool.fit
-        weights = full._weights
         return criteria.evaluate(
-            full._estimate, weights, self._shares, self._rank, criterion=criterion
+            full._estimate, full._weights, self._shares, self._rank, criterion=criterion
         )
 
     def _named(self) -> np.ndarray:
         """(..., sizes): a tuple of names for each model."""
-        names, masks = (
-            np.array(term_names(self._pool.layout), object),
-            on_host(self._terms)[..., 1:, :],
-        )
+        names = np.array(term_names(self._pool.layout), object)
+        masks = on_host(self._terms)[..., 1:, :]
         named = np.empty(masks.shape[:-1], object)
         for index in np.ndindex(named.shape):
             named[index] = tuple(names[masks[index]])
@@ -164,11 +158,8 @@ class BestSubsets:
         return Table(header, rows, "Best subsets", labels=2)
 
     def __repr__(self) -> str:
-        return (
-            repr(table)
-            if (table := self._table())
-            else f"BestSubsets(terms={self._structure.total})"
-        )
+        table = self._table()
+        return repr(table) if table else f"BestSubsets(terms={self._structure.total})"
 
     def _repr_html_(self) -> str | None:
         return table._repr_html_() if (table := self._table()) else None

@@ -15,7 +15,7 @@ from .moves import Model, Moves
 
 Direction = Literal["forward", "backward", "mixed"]
 
-TIE = 0.7
+TIE_POWER = 0.7
 """Effects that agree to this power of ε are tied: it is above the error that sweeping may make."""
 
 _ALPHA_ENTER, _ALPHA_REMOVE = 0.05, 0.10
@@ -76,11 +76,8 @@ def rule_of(direction: Any, criterion: Any, start: Any, enter: Any, remove: Any)
         enter = min(_ALPHA_ENTER, remove) if direction == "mixed" and remove else _ALPHA_ENTER
     if remove is None:
         remove = max(_ALPHA_REMOVE, enter) if direction == "mixed" else _ALPHA_REMOVE
-    adds, drops, full = (
-        direction != "backward",
-        direction != "forward",
-        (start or starts[0]) == "full",
-    )
+    adds, drops = direction != "backward", direction != "forward"
+    full = (start or starts[0]) == "full"
     return Rule(adds, drops, full, str(criterion), float(enter), float(remove))
 
 
@@ -94,7 +91,7 @@ def _earliest_best(
     best, ratio = pick(scores, leader), pick(moves.ratio, leader)
     # A score moves with the square of an effect, so its error is the effect's error times its size.
     effect = (abs(ratio) / (1 + abs(ratio))) ** 0.5
-    limit = ceiling = best + 4 * eps * abs(best) + eps**TIE * effect
+    limit = ceiling = best + 4 * eps * abs(best) + eps**TIE_POWER * effect
     if model.floor is not None:
         # Near an exact fit, the noise in y is a large part of what is left.
         limit = limit + xp.sqrt(model.floor / model.sse * xp.clip(xp.expm1(-ratio), min=0))

@@ -15,6 +15,7 @@ from .._report.frames import on_host
 from .._report.table import Table, listing
 from . import criteria
 from .chosen import fit_of
+from .figures import plot_path
 from .path import Path
 from .pool import Pool
 from .terms import Structure, term_names
@@ -106,24 +107,19 @@ class Selection:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the criterion along the path, on the matplotlib axes that it returns."""
-        from .figures import plot_path
-
         return plot_path(self.path, ax)
 
     def _table(self) -> Table | None:
         if not hasattr(self._terms, "ndim") or not backend_of(self._terms).readable(self._terms):
             return None
         names, chosen = term_names(self._pool.layout), on_host(self._terms)
-        title = f"{self._method.capitalize()} selection by {criteria.LABELS[self._criterion]}"
+        title = criteria.title(self._method, self._criterion)
         if chosen.ndim > 1:
-            shares = chosen.reshape(-1, len(names)).sum(axis=0) / max(
-                math.prod(chosen.shape[:-1]), 1
-            )
+            count = math.prod(chosen.shape[:-1])
+            shares = chosen.reshape(-1, len(names)).sum(axis=0) / max(count, 1)
             shown = np.sort(np.argsort(-shares, kind="stable")[:_LISTED_TERMS])
             rows = [[names[j], f"{shares[j]:.1%}"] for j in shown]
-            return Table(
-                ("Term", "Chosen"), rows, f"{title} in {math.prod(chosen.shape[:-1]):,} problems"
-            )
+            return Table(("Term", "Chosen"), rows, f"{title} in {count:,} problems")
         note = f"Chosen, of {len(names):,} terms: {listing(self.terms) or 'none'}"
         if self._steps is None:
             return Table((note,), (), title)

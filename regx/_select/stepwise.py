@@ -14,7 +14,7 @@ from .._model.problems import warn
 from .._report.frames import on_host
 from .chosen import fit_of
 from .criteria import Criterion
-from .pool import gather, need_full_model
+from .pool import gather, need_full_model, need_variance
 from .rules import Direction, rule_of
 from .search import search
 from .selection import Selection
@@ -91,8 +91,7 @@ def stepwise(
     pool, messages = gather(X, y, sys._getframe(1), None, xp=xp, device=device, **options)
     if rule.full:
         need_full_model(pool, "A search from the full model", "Use direction='forward' or 'mixed'.")
-    if rule.criterion == "cp":
-        need_full_model(pool, "Mallows' Cp", "Use another criterion, such as 'bic'.")
+    need_variance(pool, rule.criterion)
     structure = structure_of(pool.layout, keep)
     plan = Plan(structure, rule, size_limit(max_terms, structure))
     terms, steps, finished = search(pool.fit._estimate, pool.rows, plan)

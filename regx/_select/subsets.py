@@ -24,11 +24,11 @@ from .ranking import BestSubsets
 from .search import for_each_problem
 from .terms import Structure, size_limit, structure_of
 
-MOST_TERMS = 64
+_MOST_TERMS = 64
 """Each ten more terms make the search about twenty times as long, and here it takes minutes."""
 
 _MOST_FOR_FEW, _MOST_SUBSETS = 200, 2 * 10**6
-"""More terms than `MOST_TERMS` are searched if so few are wanted that pruning is not needed."""
+"""More terms than `_MOST_TERMS` are searched if so few are wanted that pruning is not needed."""
 
 _QUICKER_TO_ENUMERATE = 13
 """Up to this many terms, fitting every subset of one problem takes fewer calls than pruning."""
@@ -112,9 +112,9 @@ def best_subsets(
 def _check_size(structure: Structure, max_terms: int) -> None:
     free, wanted = structure.total - len(structure.keep), max_terms - len(structure.keep)
     few = free <= _MOST_FOR_FEW and math.comb(free, min(wanted, free // 2)) <= _MOST_SUBSETS
-    if free > MOST_TERMS and not few:
+    if free > _MOST_TERMS and not few:
         raise ValueError(
-            f"Best subsets searches at most {MOST_TERMS} terms, or {_MOST_FOR_FEW} if `max_terms` "
+            f"Best subsets searches at most {_MOST_TERMS} terms, or {_MOST_FOR_FEW} if `max_terms` "
             f"leaves {_MOST_SUBSETS:,} subsets or fewer of a size; received {free:,} terms. "
             "Screen them first, or use regx.stepwise."
         )

@@ -14,7 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from . import storage
-from .outcome import Outcome, Setup
+from .outcome import Outcome, Setup, library_versions
 from .scenarios import label
 
 _LEAST_SECONDS = 1.0  # Between saves.
@@ -27,7 +27,7 @@ def require_same_trial(
     """Refuse to add replicates to those of another computation."""
     if [outcome.fingerprint for outcome in made] == list(fingerprints):
         return
-    now = Setup(old.seed, old.dtype, old.keep, old.common_random_numbers).versions
+    now = library_versions()
     changes = [f"{k} {v} to {now.get(k)}" for k, v in old.versions.items() if now.get(k) != v]
     libraries = f", or the change from {', '.join(changes)} has altered it" if changes else ""
     raise ValueError(

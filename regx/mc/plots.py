@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._report.drawing import pyplot
 from . import frames, measures
 from .study import Study
 
@@ -17,17 +17,6 @@ if TYPE_CHECKING:
 
 _BAND = 1.96  # Standard errors on each side of a 95% band.
 _LEVELS = 200  # Points on a p-value discrepancy curve.
-
-
-def pyplot() -> ModuleType:
-    """`matplotlib.pyplot`, or an error that says how to get it."""
-    try:
-        import matplotlib.pyplot
-    except ImportError as error:
-        raise ImportError(
-            'plots need matplotlib: run pip install ".[plot]" in a clone of regx'
-        ) from error
-    return matplotlib.pyplot
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -107,9 +96,8 @@ def plot_p_values(study: Study, *p_values: str, up_to: float = 1, ax: Axes | Non
         for name in p_values:
             draws = measures.p_values(outcome, name)
             elements = frames.element_names(name, draws.shape[1:])
-            for element, p in zip(
-                elements, draws.reshape(len(draws), len(elements)).T, strict=True
-            ):
+            columns = draws.reshape(len(draws), len(elements)).T
+            for element, p in zip(elements, columns, strict=True):
                 p = np.sort(p[~np.isnan(p)])
                 fewest = min(fewest, len(p) or fewest)
                 actual = np.searchsorted(p, levels, side="right") / (len(p) or np.nan)

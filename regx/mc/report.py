@@ -11,6 +11,7 @@ import numpy as np
 
 from .._report.table import Table, number, probability
 from .checks import Check
+from .report_plot import figure
 from .theory import Theory
 
 if TYPE_CHECKING:
@@ -58,8 +59,6 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the simulated F, t and MSE over their densities, with QQ plots; save to `path`."""
-        from .report_plot import figure
-
         picture = figure(self.theory, self.bins, self.reps, self._title())
         if path is not None:
             picture.savefig(path, dpi=150)

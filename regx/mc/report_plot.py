@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._report.drawing import pyplot
 from .checks import at_most
-from .plots import pyplot
 from .theory import PROBABILITIES, Law, Theory
 
 if TYPE_CHECKING:

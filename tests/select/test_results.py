@@ -113,6 +113,10 @@ def test_tables_of_a_batch():
         _ = sel.terms
 
 
+def test_a_chosen_fit_is_shown_like_any_other():
+    assert repr(regx.stepwise(X, Y).fit) == "Fit(names=('Intercept', 'x2', 'x5'))"
+
+
 def test_plots():
     left, right = matplotlib.figure.Figure().subplots(1, 2)
     line, ring = regx.stepwise(X, Y).plot(left).lines
