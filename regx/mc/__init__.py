@@ -1,7 +1,5 @@
 """Monte Carlo studies on JAX: samplers, `simulate`, its measures and plots, and `verify`."""
 
-from .bootstraps import bootstrap, bootstrap_test
-from .distribution import Bootstrap
 from .measures import (
     bias,
     coverage,
@@ -15,10 +13,12 @@ from .measures import (
     se_ratio,
 )
 from .noncentral import f_power, t_power
-from .permutation import permutation_test
 from .planning import Effect, Power, effect_size, power, sample_size
 from .plots import plot_measure, plot_p_values, plot_power
-from .report import Report
+from .resampling.bootstraps import bootstrap, bootstrap_test
+from .resampling.distribution import Bootstrap
+from .resampling.permutation import permutation_test
+from .resampling.significance import ResampledTest
 from .samplers import (
     ar1,
     chi_square,
@@ -29,10 +29,10 @@ from .samplers import (
     student_t,
     uniform,
 )
-from .significance import ResampledTest
 from .simulation import simulate
 from .study import Study, load
 from .verification import verify
+from .verifying.report import Report
 
 __all__ = [
     "Bootstrap",

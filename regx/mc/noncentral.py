@@ -14,7 +14,6 @@ from scipy import special
 
 from .._distributions import f_quantile, f_tail
 from .._inputs.arrays import choice
-from .nulls import poisson_terms
 
 _STEADY = 1e8
 """From this noncentrality on, F's numerator is taken as constant. Its relative variance is 4e-8,
@@ -35,6 +34,15 @@ def _df(name: str, values: Any) -> np.ndarray:
 
 def _level(alpha: Any, most: float) -> np.ndarray:
     return checked("alpha", alpha, f"between 0 and {most:g}", lambda a: (a > 0) & (a < most))
+
+
+def poisson_terms(noncentrality: float) -> tuple[np.ndarray, np.ndarray]:
+    """A noncentral χ² is a mixture of central ones: their extra df, and their weights."""
+    mean = noncentrality / 2
+    reach = 10 * np.sqrt(mean) + 40  # Leaves out a probability under 1e-20, by Bernstein's bound.
+    j = np.arange(np.floor(max(0, mean - reach)), mean + reach if mean else 1)
+    weights = np.exp(special.xlogy(j, mean) - mean - special.gammaln(j + 1))
+    return 2 * j, weights / weights.sum()
 
 
 def _beyond(

@@ -14,7 +14,7 @@ from .._model.fit import Fit
 from .._report.table import Table, number
 from .engine import whole_number
 from .noncentral import checked, f_power, t_power
-from .reduction import estimated_departure, reduce, restrict
+from .resampling.reduction import estimated_departure, reduce, restrict
 
 if TYPE_CHECKING:
     import pandas

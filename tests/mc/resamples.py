@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import stats
 
-from regx.mc import choices
+from regx.mc.resampling import choices
 from regx.mc.streams import replicate_key, stream
 
 N = 30

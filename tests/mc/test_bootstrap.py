@@ -10,7 +10,7 @@ from scipy import stats
 
 import regx
 from regx import mc
-from regx.mc import choices, refits
+from regx.mc.resampling import choices, refits
 
 from .resamples import CLUSTERS, REPS, SEED, N, assert_rate, chosen, data, p_value
 

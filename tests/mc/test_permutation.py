@@ -9,7 +9,7 @@ from scipy import stats
 
 import regx
 from regx import mc
-from regx.mc import choices
+from regx.mc.resampling import choices
 
 from .resamples import CLUSTERS, REPS, SEED, N, assert_rate, chosen, data, p_value
 

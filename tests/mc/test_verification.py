@@ -10,7 +10,7 @@ import regx
 from regx import mc
 from regx._distributions import portable
 from regx._inference import coefficients, hypotheses
-from regx.mc import error_laws, p_values, theory
+from regx.mc.verifying import error_laws, p_values, theory
 
 REPS = 100_000
 

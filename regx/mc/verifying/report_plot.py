@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._report.drawing import pyplot
+from ..._report.drawing import pyplot
 from .checks import at_most
 from .theory import PROBABILITIES, Law, Theory
 

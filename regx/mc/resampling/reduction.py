@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import tree_map
-from .._inference import coefficients
-from .._inference.estimate import Estimate, estimate
-from .._inference.hypotheses import FTest, linear_test
-from .._inference.residuals import design_and_errors
-from .._inference.variation import sigma
-from .._model.covariance import with_covariance
-from .._model.fit import Fit
-from .._model.queries import restrictions
-from .._report.frames import on_host
-from .._solve.basis import orthonormalise
-from .._solve.problem import Rows, slopes, weigh
-from .._solve.rowwise import coordinates
+from ..._backend import tree_map
+from ..._inference import coefficients
+from ..._inference.estimate import Estimate, estimate
+from ..._inference.hypotheses import FTest, linear_test
+from ..._inference.residuals import design_and_errors
+from ..._inference.variation import sigma
+from ..._model.covariance import with_covariance
+from ..._model.fit import Fit
+from ..._model.queries import restrictions
+from ..._report.frames import on_host
+from ..._solve.basis import orthonormalise
+from ..._solve.problem import Rows, slopes, weigh
+from ..._solve.rowwise import coordinates
 
 
 class Reduced(NamedTuple):

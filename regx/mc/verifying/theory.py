@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from .nulls import poisson_terms
+from ..noncentral import poisson_terms
 
 ALPHA = 0.05
 """The level of the test whose power is checked, and one minus that of the intervals."""

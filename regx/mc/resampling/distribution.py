@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from .._inputs.arrays import choice, tail_of
-from .._report.frames import tidy
-from .._report.table import MOST_RESPONSES, Table, number
+from ..._inputs.arrays import choice, tail_of
+from ..._report.frames import tidy
+from ..._report.table import MOST_RESPONSES, Table, number
 from .significance import run_notes
 
 if TYPE_CHECKING:

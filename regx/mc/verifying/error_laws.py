@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from . import samplers
+from .. import samplers
 
 ErrorLaw: TypeAlias = Callable[[Array, Array], Array]
 """From a key and the predictors `(n, k)` to standardised errors `(n,)`."""

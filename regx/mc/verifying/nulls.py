@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ..noncentral import poisson_terms
+
 # From this mean on, SciPy's series for χ² tails are slow or cut short, while a power of χ² is
 # normal to within 0.1% of a tail probability, down to 1e-10.
 _LARGE = 1e6
@@ -32,15 +34,6 @@ def binomial(count: Any, reps: int, probability: Any) -> Any:
     lower = np.where(count == reps, 1, special.betaincc(count + 1, reps - count, probability))
     upper = np.where(count == 0, 1, special.betainc(count, reps - count + 1, probability))
     return _two_sided(lower, upper)
-
-
-def poisson_terms(noncentrality: float) -> tuple[np.ndarray, np.ndarray]:
-    """A noncentral χ² is a mixture of central ones: their extra df, and their weights."""
-    mean = noncentrality / 2
-    reach = 10 * np.sqrt(mean) + 40  # Leaves out a probability under 1e-20, by Bernstein's bound.
-    j = np.arange(np.floor(max(0, mean - reach)), mean + reach if mean else 1)
-    weights = np.exp(special.xlogy(j, mean) - mean - special.gammaln(j + 1))
-    return 2 * j, weights / weights.sum()
 
 
 def _chi_square_tails(x: Any, df: float, noncentrality: float = 0) -> tuple[Any, Any]:

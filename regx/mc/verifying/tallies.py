@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..plan import Fold
 from .error_laws import ErrorLaw
-from .plan import Fold
 from .theory import ALPHA, PROBABILITIES, Gaussian, Theory
 
 

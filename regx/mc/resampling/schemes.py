@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._backend.groups import group_sums
-from .._inference import coefficients
-from .._inference.residuals import leverage_error, leverage_of
-from .._inputs.arrays import choice
+from ..._backend.groups import group_sums
+from ..._inference import coefficients
+from ..._inference.residuals import leverage_error, leverage_of
+from ..._inputs.arrays import choice
+from ..engine import require_memory
 from . import choices, refits
-from .engine import require_memory
 from .reduction import Reduced
 from .refits import Refit, Totals
 

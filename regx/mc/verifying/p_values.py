@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from .._distributions import portable
+from ..._distributions import portable
 from .checks import Check
 from .theory import Theory
 

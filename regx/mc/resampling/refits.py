@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._backend import backend_of
-from .._inference.residuals import leverage_of
-from .._inference.sandwiches import deflation
+from ..._backend import backend_of
+from ..._inference.residuals import leverage_of
+from ..._inference.sandwiches import deflation
 
 _SINGULAR = 1e-12
 """Gram matrices of size 1 err by some tens of ε, so an eigenvalue below this has no two digits."""

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._model.fit import Fit
-from .._report.table import Table, number, probability
-from .engine import Engine, replicate
-from .plan import Fold
+from ..._model.fit import Fit
+from ..._report.table import Table, number, probability
+from ..engine import Engine, replicate
+from ..plan import Fold
 from .schemes import Pool, Scheme, resample
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._report.table import Table, number, probability
+from ..._report.table import Table, number, probability
 from .checks import Check
 from .report_plot import figure
 from .theory import Theory

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from .._inference import coefficients
-from .._inference.variation import sigma
-from .._model.fit import Fit
+from ..._inference import coefficients
+from ..._inference.variation import sigma
+from ..._model.fit import Fit
+from ..engine import Engine, replicate
 from .distribution import Bootstrap
-from .engine import Engine, replicate
 from .reduction import for_all_columns, null_errors, observed_test, reduce, restrict
 from .schemes import (
     Pool,

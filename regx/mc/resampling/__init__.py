@@ -1,0 +1,1 @@
+"""Bootstraps and permutation tests of a fit. Start at `bootstraps.py`, then `schemes.py`."""

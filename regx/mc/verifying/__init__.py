@@ -1,0 +1,1 @@
+"""What `verify` compares: exact theory, the tallies of a simulation, and the report of both."""
