@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +25,14 @@ def expand(side: str, others: list[str], reveal: Callable[[str], str]) -> tuple[
     from formulaic.parser.types import Operator
 
     parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
+    operators = parser.operator_resolver.operator_table
+    operators["**"] = [
+        Operator("**", arity=2, precedence=500, associativity="right", to_terms=_crossed)
+    ]
+    # As in R, %in% binds less tightly than `:`, and more tightly than `*` and `/`.
+    operators["in"] = [
+        Operator("in", arity=2, precedence=250, associativity="left", to_terms=_within)
+    ]
     context: dict[str, Any] = {"__formulaic_variables_available__": others}
     tree = parser.get_ast(side, context=context)
     context["__formulaic_variables_used_lhs__"] = []
@@ -35,8 +46,10 @@ def expand(side: str, others: list[str], reveal: Callable[[str], str]) -> tuple[
         if symbol in ("**", "*", ":", "/", "in"):
             left, right = map(terms_of, node.args)
             _check_operands(symbol, left, right, reveal)
-        if symbol == "**":
-            node.operator = Operator("**", arity=2, precedence=0, to_terms=_crossed)
+    # The sum at the top leans left, so the nodes before the first other one are its signs.
+    for node, symbol in itertools.dropwhile(lambda pair: pair[1] in ("+", "-"), nodes):
+        if symbol == "-" and terms_of(node.args[-1]) == [["1"]]:
+            raise ValueError("In a formula, write `0 +` or `- 1` outside all brackets.")
     leaves = (term[0] for node, symbol in nodes if symbol in ("", ".") for term in terms_of(node))
     mentioned = dict.fromkeys(leaf for leaf in leaves if not _is_literal(leaf))
     terms = terms_of(tree)
@@ -79,6 +92,12 @@ def _crossed(terms: Any, power: Any) -> Any:
     for _ in range(min(int(str(next(iter(power)))), len(terms)) - 1):
         crossed = type(terms)(left * right for left in terms for right in crossed)
     return crossed
+
+
+def _within(terms: Any, outer: Any) -> Any:
+    """R's `a %in% b`, which is a:b. formulaic's own adds b as well."""
+    common = functools.reduce(operator.mul, outer)
+    return type(terms)(term * common for term in terms)
 
 
 def _nodes(tree: Any) -> Iterator[Any]:

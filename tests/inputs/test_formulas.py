@@ -41,6 +41,24 @@ def test_every_library_gives_rs_design(frame, reference):
         assert got.layout.names == read(case["formula"], reference["data"]).layout.names
 
 
+@pytest.mark.parametrize(
+    ("formula", "terms"),
+    [
+        ("y ~ x %in% a", ["x:a"]),
+        ("y ~ x * z %in% a", ["x", "z:a", "x:z:a"]),
+        ("y ~ (x + z) %in% (a + b)", ["x:a:b", "z:a:b"]),
+    ],
+)
+def test_nesting_gives_rs_term_labels(data, formula, terms):
+    assert [term.name for term in read(formula, data).layout.terms] == terms
+
+
+@pytest.mark.parametrize("formula", ["y ~ (x + z - 1)^2", "y ~ (0 + x)", "y ~ x + (z - 1)"])
+def test_an_intercept_removed_in_brackets_is_not_silently_kept(data, formula):
+    with pytest.raises(ValueError, match="outside all brackets"):
+        read(formula, data)
+
+
 def test_names_and_terms(data):
     layout = read("log(y) ~ x:b + C(k, Sum) + I(x^2) + poly(z,2) + flag + x", data).layout
     assert layout.names == (
