@@ -78,7 +78,9 @@ def _unlabelled(gaps: Array, weights: Array | None) -> Array | None:
         return gaps
     if backend.xp.any(gaps):
         row = int(backend.xp.nonzero(gaps)[-1][0])
-        raise ValueError(f"`cluster` has no label in row {row}. Give it one, or remove the row.")
+        raise ValueError(
+            f"`cluster` has no label in row {row} of the fit. Give it one, or remove the row."
+        )
     return None
 
 
