@@ -7,10 +7,25 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
+from .harness import Cost
+
 SUITES = sorted(
     path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef run(" in path.read_text()
 )
-HEADER = "| work | regx | peer | peer's | ratio | target | agree | note |\n" + "|---" * 8 + "|"
+COLUMNS = [
+    "work",
+    "regx",
+    "peer",
+    "peer's",
+    "ratio",
+    "target",
+    "agree",
+    "first call",
+    "memory",
+    "of limit",
+    "note",
+]
+HEADER = f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|"
 
 
 def amount(value, unit):
@@ -20,12 +35,19 @@ def amount(value, unit):
     return f"{value * scale:.3g} {name}"
 
 
+def details(cost):
+    if not isinstance(cost, Cost):
+        return "", "", ""
+    share = "" if cost.limit is None else f"{cost.limit / cost.seconds:.0%}"
+    return amount(cost.first, "s"), f"{cost.memory / 1e6:,.1f} MB", share
+
+
 def line(row):
     target = "" if row.target is None else f"{row.target:g}×{' MISSED' * (row.ratio < row.target)}"
     agree = {None: "", True: "yes", False: "NO"}[None if row.agrees is None else bool(row.agrees)]
     ratio = f"{row.ratio:,.0f}×" if row.ratio >= 100 else f"{row.ratio:.2f}×"
-    cells = (amount(row.ours, row.unit), row.peer, amount(row.theirs, row.unit), ratio)
-    return "| " + " | ".join((row.work, *cells, target, agree, row.note)) + " |"
+    cells = (amount(row.figure, row.unit), row.peer, amount(row.theirs, row.unit), ratio)
+    return "| " + " | ".join((row.work, *cells, target, agree, *details(row.ours), row.note)) + " |"
 
 
 def main():

@@ -1,75 +1,32 @@
-"""Robust covariances, limits, diagnostics and ANOVA, beside statsmodels. Each includes the fit."""
+"""An analyst's work at the sizes that have targets of their own, beside statsmodels."""
+
+import functools
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from statsmodels.stats.diagnostic import het_breuschpagan
-from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import regx
 
 from .data import agree, problem, size
-from .harness import Row, best_time, peak_bytes
+from .harness import Row, best_time, measure
+from .jobs import JOBS, data_for
 
 
-def _row(work, ours, theirs, target=1.0):
-    same = agree(ours(), theirs())
-    times = [best_time(call, budget=0.3, least=2) for call in (ours, theirs)]
-    return Row(work, times[0], "statsmodels", times[1], target, agrees=same)
-
-
-def _jobs(n, k):
-    """For each piece of work: regx's way, statsmodels' way, and the target for a large problem."""
-    X, y = problem(n, k)
-    design, groups = sm.add_constant(X), np.random.default_rng(1).integers(0, n // 20, n)
-
-    def peer(cov="nonrobust", **options):
-        return sm.OLS(y, design).fit(cov_type=cov, cov_kwds=options or None)
-
-    return X, {
-        "HC3": (lambda: regx.ols(X, y, cov="HC3").std_err, lambda: peer("HC3").bse, 5),
-        "prediction limits": (
-            lambda: regx.ols(X, y).predict(X, "prediction").lower,
-            lambda: peer().get_prediction(design).conf_int(obs=True)[:, 0],
-            5,
-        ),
-        "clustered": (
-            lambda: regx.ols(X, y, cov="cluster", cluster=groups).std_err,
-            lambda: peer("cluster", groups=groups).bse,
-            1,
-        ),
-        "Newey–West, 10 lags": (
-            lambda: regx.ols(X, y, cov="newey_west", lags=10).std_err,
-            lambda: peer("HAC", maxlags=10).bse,
-            1,
-        ),
-        "Breusch–Pagan": (
-            lambda: regx.ols(X, y).breusch_pagan().statistic,
-            lambda: het_breuschpagan(peer().resid, design)[0],
-            1,
-        ),
-        "Cook's distance": (
-            lambda: regx.ols(X, y).influence().cooks_distance,
-            lambda: peer().get_influence().cooks_distance[0],
-            1,
-        ),
-    }
+def _row(work, ours, theirs, target=1.0, design=None):
+    cost, seconds = measure(ours, 0.3, 2, design), best_time(theirs, 0.3, 2)
+    return Row(work, cost, "statsmodels", seconds, target, agrees=agree(ours(), theirs()))
 
 
 def _deletion(n, k):
     X, y = problem(n, k)
     design = sm.add_constant(X)
-    yield _row(
+    return _row(
         f"influence with DFBETAS, {size(n, k)}",
         lambda: regx.ols(X, y).influence().dfbetas,
         lambda: sm.OLS(y, design).fit().get_influence().dfbetas,
         100,
-    )
-    yield _row(
-        f"VIF, {size(n, k)}",
-        lambda: regx.ols(X, y).vif,
-        lambda: [variance_inflation_factor(design, j + 1) for j in range(k)],
     )
 
 
@@ -82,16 +39,23 @@ def _tables(n):
         lambda: np.sort(regx.ols("y ~ a * b + x", data).anova(2).to_frame().sum_sq),
         lambda: np.sort(sm.stats.anova_lm(smf.ols("y ~ a * b + x", data).fit(), typ=2).sum_sq),
     )
+    work = f"printed summary of a * b + x, {n:,} rows"
+    ours = measure(lambda: str(regx.ols("y ~ a * b + x", data).summary()), 0.3)
+    theirs = best_time(lambda: str(smf.ols("y ~ a * b + x", data).fit().summary()), 0.3)
+    yield Row(work, ours, "statsmodels", theirs, 1)
+
+
+def _large(n, k):
+    X, y = problem(n, k)
+    data = data_for(X, y)
+    targets = dict.fromkeys(["HC3", "prediction limits"], 5)
+    for work in *targets, "clustered", "Newey–West", "Breusch–Pagan", "Cook's distance":
+        calls = map(functools.partial, JOBS[work], data)
+        yield (row := _row(f"{work}, {size(n, k)}", *calls, targets.get(work, 1), X))
+        yield Row(f"extra memory: {row.work}", row.ours.memory / X.nbytes, "the limit", 2, 1, "× X")
 
 
 def run(quick=False):
-    yield from _deletion(500 if quick else 2000, 20)
+    yield _deletion(500 if quick else 2000, 20)
     yield from _tables(200)
-    for work, (ours, theirs, _) in _jobs(200, 4)[1].items():
-        yield _row(f"{work}, {size(200, 4)}", ours, theirs)
-    n = 100_000 if quick else 1_000_000
-    X, jobs = _jobs(n, 20)
-    for work, (ours, theirs, target) in jobs.items():
-        label = f"{work}, {size(n, 20)}"
-        yield _row(label, ours, theirs, target)
-        yield Row(f"extra memory: {label}", peak_bytes(ours) / X.nbytes, "the limit", 2, 1, "× X")
+    yield from _large(100_000 if quick else 1_000_000, 20)

@@ -10,7 +10,7 @@ import regx
 
 from . import peers
 from .data import agree, problem, size
-from .harness import Row, best_time
+from .harness import Row, best_time, measure
 
 
 def t_stat(X, y):
@@ -32,15 +32,16 @@ def stacked(m, n, k, target):
         ("jit(vmap)", lambda: mapped(*on_jax[::2]).block_until_ready(), None),
     ]:
         work = f"{m:,} designs of {size(n, k)}, {name}"
-        yield Row(work, best_time(ours), peer, theirs, goal, agrees=agree(ours(), expected))
+        yield Row(work, measure(ours, design=X), peer, theirs, goal, agrees=agree(ours(), expected))
 
 
 def responses(m, n, k):
     X = problem(n, k)[0]
     Y, design = np.random.default_rng(1).standard_normal((m, n)), peers.with_ones(X)
     ours, theirs = lambda: t_stat(X, Y), lambda: peers.pseudoinverse(design, Y)
-    work, same = f"{m:,} responses on {size(n, k)}", agree(ours(), theirs())
-    return Row(work, best_time(ours), "pseudoinverse", best_time(theirs), 2.5, agrees=same)
+    work, cost = f"{m:,} responses on {size(n, k)}", measure(ours)
+    same = agree(ours(), theirs())
+    return Row(work, cost, "pseudoinverse", best_time(theirs), 2.5, agrees=same)
 
 
 def run(quick=False):

@@ -4,24 +4,15 @@ import numpy as np
 
 from . import peers
 from .data import agree, inference, problem, size
-from .harness import Row, best_time, peak_bytes
+from .harness import Row, best_time, measure
 
 PEERS = (peers.polars_ds, peers.statsmodels, peers.statgpu, peers.pystatistics)
 
 
-def least_time(X):
-    """The time of one read of X or, if longer, of the flops in X'X at the best rate seen here."""
-    square = np.ones((1500, 1500), X.dtype)
-    rate = 2 * 1500**3 / best_time(lambda: square @ square, 0.2)
-    flat = X.ravel("K")
-    return max(best_time(lambda: flat @ flat, 0.2), X.size * X.shape[1] / rate)
-
-
 def beside(work, X, y, targets, rtol=1e-6):
     """A row for the fastest of the peers in `targets`, and for others that have a higher target."""
-    ours, answer = best_time(lambda: inference(X, y)), inference(X, y)[0]
-    note = f"extra memory {peak_bytes(lambda: inference(X, y)) / X.nbytes:.1%} of X"
-    note = f"{note}; {least_time(X) / ours:.0%} of the machine's limit" if X.size > 1e6 else ""
+    ours, answer = measure(lambda: inference(X, y), design=X), inference(X, y)[0]
+    note = f"extra memory {ours.memory / X.nbytes:.1%} of X" if ours.limit else ""
     rows = []
     for peer, target in targets.items():
         fit, name = peer(X, y), peer.__name__.replace("_", "-")

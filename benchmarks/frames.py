@@ -6,7 +6,7 @@ import polars as pl
 
 from . import peers
 from .data import agree, inference, problem, size
-from .harness import Row, best_time, peak_bytes
+from .harness import Row, best_time, measure
 
 FORMULA = "y ~ region + grade + a * b + I(c**2) + np.log(d) + region:c"
 
@@ -36,12 +36,13 @@ def with_formula(n, target):
         def ours(frame=frame):
             return inference(FORMULA, frame)
 
+        cost = measure(ours)
         *_, r2 = results = ours()
         design = 8 * n * (len(results[0]) - 1)
-        note = f"extra memory {peak_bytes(ours) / design:.1f} times X" if n >= 100_000 else ""
+        note = f"extra memory {cost.memory / design:.1f} times X" if n >= 100_000 else ""
         work = f"formula with factors, {n:,} rows, {library}"
         same = agree(r2, answer["r2"])
-        yield Row(work, best_time(ours), "statsmodels", seconds, target, "s", same, note)
+        yield Row(work, cost, "statsmodels", seconds, target, "s", same, note)
 
 
 def without_formula(n, k, target):
@@ -54,9 +55,9 @@ def without_formula(n, k, target):
         def ours(frame=frame, series=series):
             return inference(frame, series)
 
-        same = agree(ours()[0], theirs())
+        cost, same = measure(ours, design=X), agree(ours()[0], theirs())
         work = f"frame of numbers, {size(n, k)}, {library}"
-        yield Row(work, best_time(ours), "polars-ds", seconds, target, "s", same)
+        yield Row(work, cost, "polars-ds", seconds, target, "s", same)
 
 
 def run(quick=False):

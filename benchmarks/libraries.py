@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-import time
 
 import jax
 import torch
 
 from .data import agree, inference, problem, size
-from .harness import Row, best_time
+from .harness import Row, best_time, measure
 
 FIRST_RESULT = """
 import regx
@@ -31,20 +30,9 @@ def interfaces(n, k):
         def fit(function=function, data=(convert(X), convert(y))):  # noqa: B008
             return jax.block_until_ready(function(*data))
 
-        start = time.perf_counter()
+        cost, target = measure(fit, design=X), 0.5 if n * k >= 1e6 else None
         same = agree(fit()[0], expected)
-        note = f"first call {time.perf_counter() - start:.2f} s"
-        target = 0.5 if n * k >= 1e6 else None
-        yield Row(
-            f"{size(n, k)}, {name}",
-            best_time(fit),
-            "regx, NumPy",
-            on_numpy,
-            target,
-            "s",
-            same,
-            note,
-        )
+        yield Row(f"{size(n, k)}, {name}", cost, "regx, NumPy", on_numpy, target, "s", same)
 
 
 def start_up(work, code, allowed):

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import regx
 from regx import mc
 
-from .harness import Row, best_time
+from .harness import Row, best_time, measure
 
 N, K = 100, 4
 DF = N - K - 1
@@ -105,21 +105,21 @@ def statsmodels_loop(reps):
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
-def per_million(function, reps):
-    """Seconds for a million replicates, and whether MSE, F and t² have their exact means."""
-    found = []
-    seconds = best_time(lambda: found.append(function(reps)), budget=0.3, least=2)
-    mse, f, t = found[-1]
-    pairs = (mse, 1), (f, DF / (DF - 2)), (t[:, -1] ** 2, DF / (DF - 2))
+def per_million(function, reps, df=DF):
+    """The cost of a million replicates, and whether MSE, F and t² have their exact means."""
+    cost = measure(lambda: function(reps), budget=0.3, least=2)
+    mse, f, t = function(reps)
+    pairs = (mse, 1), (f, df / (df - 2)), (t[:, -1] ** 2, df / (df - 2))
     right = all(abs(x.mean() - exact) < 5 * x.std() / np.sqrt(len(x)) for x, exact in pairs)
-    return seconds * 1e6 / len(mse), right
+    return cost.per(len(mse) / 1e6), right
 
 
-def simulations(work, trial, reps, peers):
-    ours, right = per_million(lambda reps: [*mc.simulate(trial, reps).draws.values()], reps)
+def simulations(work, trial, reps, peers, df=DF):
+    ours, right = per_million(lambda reps: [*mc.simulate(trial, reps).draws.values()], reps, df)
     for name, function, share, target in peers:
-        theirs, also = per_million(function, int(reps * share))
-        yield Row(f"1e6 replicates, {work}", ours, name, theirs, target, agrees=right and also)
+        theirs, also = per_million(function, int(reps * share), df)
+        label = f"1e6 replicates, {work}"
+        yield Row(label, ours, name, theirs.seconds, target, agrees=right and also)
 
 
 def samplers(count):
@@ -130,7 +130,7 @@ def samplers(count):
         ("chi_square", functools.partial(mc.chi_square, df=3), lambda n: rng.chisquare(3, n), None),
     ]:
         with jax.enable_x64(True):
-            mine = best_time(lambda draw=ours: draw(key, count).block_until_ready(), budget=0.2)
+            mine = measure(lambda draw=ours: draw(key, count).block_until_ready(), budget=0.2)
         other = best_time(functools.partial(theirs, count), budget=0.2)
         yield Row(f"mc.{name}, {count:,} draws", mine, "NumPy", other, target)
 

@@ -6,7 +6,7 @@ import regx
 from regx import mc
 
 from .data import problem, size
-from .harness import Row, best_time
+from .harness import Row, best_time, measure
 from .peers import with_ones
 
 BLOCK = 128
@@ -104,10 +104,11 @@ def bootstrap_row(n, k, reps, method, cov, by_hand, target=None):
         result = mc.bootstrap(regx.ols(X, y, cov=cov), method, reps=reps)
         return result.t_draws if studentised else result.draws
 
+    cost = measure(ours, 0.5)
     spreads = ours().std(axis=0), by_hand(X, y, reps).std(axis=0)
     return Row(
         f"{method} bootstrap, {cov}, {reps:,} draws of {size(n, k)}",
-        best_time(ours, 0.5),
+        cost,
         PEERS[by_hand],
         best_time(lambda: by_hand(X, y, reps), 0.5),
         target,
@@ -123,7 +124,7 @@ def permutation_row(n, k, m, reps):
 
     return Row(
         f"max-t, {reps:,} permutations of {size(n, k)}, {m:,} responses",
-        best_time(ours, 0.5),
+        measure(ours, 0.5),
         "NumPy in blocks",
         best_time(lambda: max_t(X, Y, reps), 0.5),
         # Both methods give the strongest response the same p-value.

@@ -10,7 +10,7 @@ import numpy as np
 import regx
 from regx import mc
 
-from .harness import Row, best_time, peak_bytes
+from .harness import Row, measure
 
 _SCRIPT = """
 d <- matrix(readBin("{path}", "double", {n} * ({k} + 1)), {n}, byrow = TRUE)
@@ -64,20 +64,16 @@ def forward(n, k):
 
     work = f'leaps::regsubsets(X, y, nvmax = {k}, method = "forward")'
     theirs, sse = in_r(X, y, work, "result$rss[-1]")
-    agrees = np.allclose(whole(), sse, rtol=1e-10)
-    yield Row(
-        f"whole forward path, {n:,} × {k}", best_time(whole), "leaps", theirs, 4, agrees=agrees
-    )
+    cost, agrees = measure(whole, design=X), np.allclose(whole(), sse, rtol=1e-10)
+    yield Row(f"whole forward path, {n:,} × {k}", cost, "leaps", theirs, 4, agrees=agrees)
 
     def by_bic():
         return regx.stepwise(X, y).fit.ss_residual
 
     work = f'step(lm(y ~ 1, frame), full, direction = "forward", k = log({n}), trace = 0)'
     theirs, sse = in_r(X, y, work, "deviance(result)")
-    agrees = np.allclose(by_bic(), sse, rtol=1e-10)
-    yield Row(
-        f"forward by BIC, {n:,} × {k}", best_time(by_bic), "R step", theirs, 100, agrees=agrees
-    )
+    cost, agrees = measure(by_bic, design=X), np.allclose(by_bic(), sse, rtol=1e-10)
+    yield Row(f"forward by BIC, {n:,} × {k}", cost, "R step", theirs, 100, agrees=agrees)
 
 
 def subsets(k, correlation, most, target):
@@ -89,7 +85,7 @@ def subsets(k, correlation, most, target):
     theirs, sse = in_r(X, y, f"leaps::regsubsets(X, y, nvmax = {most})", "summary(result)$rss")
     work = f"best subsets up to {most} of {k}, correlation {correlation}"
     return Row(
-        work, best_time(ours), "leaps", theirs, target, agrees=np.allclose(ours(), sse, rtol=1e-10)
+        work, measure(ours), "leaps", theirs, target, agrees=np.allclose(ours(), sse, rtol=1e-10)
     )
 
 
@@ -101,7 +97,7 @@ def trial(key):
 
 
 def simulated(reps):
-    ours = best_time(lambda: mc.simulate(trial, reps=reps, seed=0, progress=False)) / reps
+    ours = measure(lambda: mc.simulate(trial, reps=reps, seed=0, progress=False)).per(reps)
     theirs = in_r(*sparse(50, 8), _LOOP)[0] / 20
     return Row("a replicate of mixed selection, 50 × 8", ours, "R step", theirs, 1000)
 
@@ -112,9 +108,10 @@ def wide(n, k):
     def ours():
         return regx.stepwise(X, y, alpha_enter=1, max_terms=20).fit.coef
 
-    note = f"{best_time(ours):.2f} s"
+    cost = measure(ours)
+    note = f"{cost.seconds:.2f} s"
     work = f"memory of 20 forward steps, {n} × {k:,}"
-    return Row(work, peak_bytes(ours) / 1e6, "X itself", X.nbytes / 1e6, 1 / 3, "MB", note=note)
+    return Row(work, cost.memory / 1e6, "X itself", X.nbytes / 1e6, 1 / 3, "MB", note=note)
 
 
 def run(quick=False):

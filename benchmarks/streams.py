@@ -8,7 +8,7 @@ import numpy as np
 import regx
 
 from .data import agree, problem, size
-from .harness import Row, best_time, peak_bytes
+from .harness import Row, best_time, measure, peak_bytes
 
 CHUNK = 100_000
 
@@ -31,7 +31,7 @@ def in_memory(X, y):
 
 def beside_memory(work, X, y, n, rows=CHUNK, target=None):
     """The peer's time is scaled to `n` rows, so the ratio is that of the rows per second."""
-    ours = best_time(lambda: stream(chunks(X, y, n, rows)), 0.5, least=2)
+    ours = measure(lambda: stream(chunks(X, y, n, rows)), 0.5, least=2)
     theirs = best_time(lambda: in_memory(X, y), 0.5) * n / len(y)
     agrees = agree(stream(chunks(X, y, len(y), rows))[0], in_memory(X, y)[0], 1e-10)
     work = f"stream of {size(n, X.shape[1])} in chunks of {rows:,}{work}"
@@ -42,7 +42,7 @@ def streams(n):
     X, y = problem(2_000_000, 20)
     long, short = (beside_memory("", X, y, rows, target=0.7) for rows in (n, n // 10))
     yield long
-    yield Row(long.work, long.ours, "ten streams of a tenth", 10 * short.ours, 0.8)
+    yield Row(long.work, long.ours, "ten streams of a tenth", 10 * short.figure, 0.8)
     fresh = ((X.copy(), y.copy()) for X, y in chunks(X, y, n))
     peak = peak_bytes(lambda: stream(fresh)) / 1e6
     yield Row(f"{long.work}, peak memory", peak, "the limit", 500, 1, "MB")
@@ -70,7 +70,7 @@ def partitions(n, k=50):
     def theirs():
         answers["theirs"] = da.linalg.lstsq(lazy_design, lazy_y)[0].compute()
 
-    times = best_time(ours), best_time(theirs, least=1)
+    times = measure(ours), best_time(theirs, least=1)
     work, agrees = f"Dask, {size(n, k)}", agree(*answers.values(), 1e-9)
     yield Row(work, times[0], "dask.array.linalg.lstsq", times[1], 3, agrees=agrees)
 
