@@ -31,6 +31,12 @@ def eager(request):
     return libraries.load(request.param)
 
 
+@pytest.fixture
+def uncopied(monkeypatch):
+    """Fits treat small data as they do large, and keep a fingerprint in place of a copy."""
+    monkeypatch.setattr("regx._solve.fingerprint.MOST_COPIED", 0)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """The folder of NIST and textbook data that `REGX_DATA` names."""

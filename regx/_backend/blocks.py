@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from .records import Array, leaves, tree_map
+from .records import Array, first_leaf, leaves, tree_map
 
 T = TypeVar("T")
 
@@ -86,10 +86,10 @@ class Blocking:
 
     def block_rows(self, arrays: Any, axis: int, most: int | None) -> tuple[int, int]:
         """The number of rows, and how many go in a block."""
-        found = list(leaves(arrays))
-        n = found[0].shape[axis]
+        n = first_leaf(arrays).shape[axis]
         if n <= min(LEAST_ROWS, most or n):
             return n, n
+        found = list(leaves(arrays))
         sizes = self.sizes(found[0])
         width = max(1, sum(math.prod(array.shape) for array in found) // n)
         return n, min(max(sizes.block // width, LEAST_ROWS), sizes.most_rows, most or n)

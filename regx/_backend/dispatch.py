@@ -44,7 +44,7 @@ def backend_for(xp: Any) -> Backend:
 
 def backend_of(array: Array) -> Backend:
     """The backend of an array, or of the first array in nested tuples."""
-    while isinstance(array, tuple):
+    while isinstance(array, tuple):  # `first_leaf`, without the cost of calling it.
         array = array[0]
     try:
         return _by_type[type(array)]

@@ -1,6 +1,6 @@
 """Finding and reading one entry of each problem, in loops that do so at every step.
 
-On one small problem, NumPy's functions take several times as long as its methods.
+On one small NumPy problem, indexing is several times as fast as the standard's functions.
 """
 
 from __future__ import annotations
@@ -17,13 +17,6 @@ def first(flags: Array) -> Array:
         return flags.argmax(-1)
     xp = namespace(flags)
     return xp.argmax(xp.astype(flags, xp.int8), axis=-1)
-
-
-def lowest(values: Array) -> Array:
-    """The position of the minimum along the last axis."""
-    if type(values) is np.ndarray:
-        return values.argmin(-1)
-    return namespace(values).argmin(values, axis=-1)
 
 
 def pick(array: Array, index: Array) -> Array:

@@ -21,6 +21,11 @@ class CuPyBackend(Backend):
     def widest_float(self, device: Any) -> Any:
         return self.xp.float64
 
+    def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
+        total = self.xp.zeros((count, values.shape[-1]), dtype=values.dtype)
+        self.xp.add.at(total, codes, values * factors[:, None])
+        return total
+
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         xp = self.xp
         R = xp.linalg.cholesky(G).mT

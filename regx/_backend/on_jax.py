@@ -64,6 +64,16 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
     def while_any(self, live: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
         return jax.lax.while_loop(lambda state: jnp.any(live(state)), step, state)
 
+    def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
+        total = jnp.zeros((count, values.shape[-1]), values.dtype)
+        return total.at[codes].add(values * factors[:, None])
+
+    def count_if(self, needed: Array, count: int) -> Array | int:
+        return count * needed.any()
+
+    def terms_at_once(self, array: Array, terms: int) -> int:
+        return 2  # XLA vectorises a loop of short steps, and not the same steps unrolled.
+
     def is_tracked(self, arrays: Any) -> bool:
         return not all(map(self.readable, leaves(arrays)))
 

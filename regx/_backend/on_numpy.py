@@ -12,6 +12,7 @@ import numpy as np
 from . import numpy_products
 from .blocks import CACHE, Sizes, pairwise, part_of
 from .numpy_cholesky import across_batch, by_lapack
+from .numpy_namespace import lean
 from .portable import PROBE_PERIOD, Backend
 from .records import Array, leaves, tree_map
 from .threads import reduce_in_parallel
@@ -43,6 +44,9 @@ def _allocate(like: Array, count: int) -> Array:
 
 
 class NumPyBackend(Backend):
+    def __init__(self, xp: Any) -> None:
+        super().__init__(lean)
+
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
@@ -114,6 +118,13 @@ class NumPyBackend(Backend):
             return fix(arrays) if failed else result
         return super().repair(failed, fix, arrays, result)
 
+    def count_if(self, needed: Array, count: int) -> Array | int:
+        return count * needed.any()
+
+    def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
+        sums = [np.bincount(codes, column * factors, count) for column in values.T]
+        return np.array(sums, values.dtype).reshape(len(sums), count).T
+
     def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
         width = constant + sum([values.shape[-1] for values, _ in parts])
         return numpy_products.columns(parts, int(constant), width)
@@ -156,7 +167,7 @@ class NumPyBackend(Backend):
     def sum_squares(self, v: Array) -> Array:
         if v.ndim == 1:
             return v.dot(v)
-        if v.strides[-1] == v.itemsize and (v.shape[-1] > 16 or v.size < 256):
+        if (v.strides[-1] == v.itemsize and v.shape[-1] > 16) or v.size < 256:
             return np.vecdot(v, v)
         return np.einsum("...i,...i->...", v, v)
 

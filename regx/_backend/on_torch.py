@@ -15,7 +15,7 @@ from .records import Array, leaves, tree_map
 
 T = TypeVar("T")
 
-_CPU = Sizes(block=2**18, chunk=2**20, most_rows=2**14)
+_CPU = Sizes(block=2**20, chunk=2**20, most_rows=2**16)
 
 
 class _Graft(torch.autograd.Function):
@@ -102,6 +102,13 @@ class TorchBackend(Backend):
         for (values, origin), target in zip(parts, targets, strict=True):
             torch.sub(values.expand_as(target), origin, out=target)
         return out
+
+    def on_host(self, array: Array) -> bool:
+        return array.is_cpu
+
+    def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
+        total = values.new_zeros((count, values.shape[-1]))
+        return total.index_add(0, codes, values * factors[:, None])
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         R, failure = torch.linalg.cholesky_ex(G, upper=True)

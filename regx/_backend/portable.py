@@ -23,6 +23,9 @@ _SUMMED_ROWS = 256
 WIDE = 200
 """From this many columns, a Gram matrix is worth assembling from its distinct quarters."""
 
+_LAUNCH_BOUND_SIZE = 2**16
+"""Up to about this many values, launching a GPU kernel on each term costs more than running it."""
+
 
 class Backend(Blocking):
     """Primitives for any conforming library. A subclass overrides what its library does better."""
@@ -60,6 +63,10 @@ class Backend(Blocking):
         """Bring a readable array to the host."""
         return np.from_dlpack(array, device="cpu")
 
+    def on_host(self, array: Array) -> bool:
+        """Whether this is an array of another library that NumPy can read without a wait."""
+        return False
+
     def may_keep(self, result: Array) -> bool:
         """Whether a result that was just computed will be as good later on."""
         return self.readable(result)
@@ -91,6 +98,17 @@ class Backend(Blocking):
         while self.xp.any(live(state)):
             state = step(state)
         return state
+
+    def count_if(self, needed: Array, count: int) -> Array | int:
+        """`count`, or 0 if no element is true and finding that out needs no wait for a device."""
+        return count
+
+    def terms_at_once(self, array: Array, terms: int) -> int:
+        """How many of an even number of terms to evaluate together, for each element of `array`.
+
+        Laying them all along a new axis saves an eager library calls at the price of memory.
+        """
+        return terms if math.prod(array.shape) <= _LAUNCH_BOUND_SIZE else 1
 
     def is_tracked(self, arrays: Any) -> bool:
         """Whether any of the arrays may be differentiated or mapped over."""
@@ -194,9 +212,22 @@ class Backend(Blocking):
         both = xp.concat(done, axis=-2)
         return xp.triu(both[..., :p]), both[..., p:].mT
 
+    def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
+        """(count, p): the rows of `values` (n, p) times `factors` (n,), summed by `codes` (n,)."""
+        xp = self.xp
+        order, edges = xp.argsort(codes), xp.arange(count + 1, device=self.device(values))
+        terms = xp.take(values * factors[:, None], order, axis=0)
+        running = xp.cumulative_sum(terms, axis=0, include_initial=True)
+        starts = xp.searchsorted(xp.take(codes, order), edges)
+        return xp.diff(xp.take(running, starts, axis=0), axis=0)
+
     def diagonal(self, A: Array) -> Array:
         """The diagonals of matrices."""
         return self.xp.linalg.diagonal(A)
+
+    def known(self, flags: Array) -> bool:
+        """Whether every element is true, as far as can be told now: if traced, it cannot."""
+        return self.readable(flags) and self.all(flags)
 
     def all(self, flags: Array) -> bool:
         """Whether every element of a readable array is true."""
@@ -227,6 +258,8 @@ class Backend(Blocking):
     def probe(self, start: int, count: int, like: Array) -> Array:
         """Patternless numbers of size ½ to 1 that depend only on their position, from `start`."""
         xp = self.xp
-        i = xp.arange(start, start + count, device=self.device(like)) % PROBE_PERIOD
+        stop = start + min(count, PROBE_PERIOD)
+        i = xp.arange(start, stop, device=self.device(like)) % PROBE_PERIOD
         wave = xp.sin(xp.astype(i * i % PROBE_PERIOD * (i + 1234) % PROBE_PERIOD, like.dtype))
-        return xp.where(wave < 0, wave - 1, wave + 1) / 2
+        period = xp.where(wave < 0, wave - 1, wave + 1) / 2
+        return xp.tile(period, (-(-count // PROBE_PERIOD),))[:count]

@@ -27,7 +27,7 @@ def record(cls: type[T]) -> type[T]:
     A record's constructor must do no arithmetic: JAX rebuilds records around placeholders.
     A record with no static fields and no public face can be a plain `NamedTuple` instead.
     """
-    cls = dataclasses.dataclass(frozen=True, eq=False, repr="__repr__" not in vars(cls))(cls)
+    cls = dataclasses.dataclass(frozen=True, eq=False, repr=cls.__repr__ is object.__repr__)(cls)
     _records.append(cls)
     for register in _registrars:
         register(cls)
@@ -49,6 +49,13 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
         return function(tree, *others)
     parts = [tree_map(function, *nodes) for nodes in zip(tree, *others, strict=True)]
     return getattr(tree, "_make", tuple)(parts)  # type: ignore[return-value]
+
+
+def first_leaf(tree: Any) -> Any:
+    """The leftmost leaf of nested tuples."""
+    while isinstance(tree, tuple):
+        tree = tree[0]
+    return tree
 
 
 def leaves(tree: Any) -> Iterator[Any]:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, namespace
-from .._backend.special import count_if, terms_at_once
 from .density import log_drop
 
 
@@ -94,7 +93,7 @@ def _fraction(f: Array, upper: Array, a: Array, b: Array, terms: int) -> Array:
     lam = a * (xp.where(upper, f - 1, 1 - f) / (odds + f))
     square = (a + b) * x * x
     firsts, seconds = xp.stack((a, b))[..., None], xp.stack((b, a))[..., None]
-    width = terms_at_once(x, terms)
+    width = backend.terms_at_once(x, terms)
     last = terms - xp.arange(width, dtype=f.dtype, device=backend.device(f))
 
     def prepend(i: Array, rest: Array) -> Array:
@@ -123,7 +122,7 @@ def _area(
     """The probability between f and `start`, over the density of log F at `start`."""
     backend = backend_of(f)
     xp = backend.xp
-    width = terms_at_once(start, nodes)
+    width = backend.terms_at_once(start, nodes)
     rule = backend.asarray(_gauss_legendre(nodes).reshape(2, -1, width), f)
     length = start - f
 
@@ -132,5 +131,5 @@ def _area(
         heights = xp.exp(log_drop(points, a[..., None], b[..., None]) - drop[..., None])
         return total + xp.sum(heights / points * rule[1, i, :], axis=-1)
 
-    total = backend.loop(count_if(needed, nodes // width), add, xp.zeros_like(start))
+    total = backend.loop(backend.count_if(needed, nodes // width), add, xp.zeros_like(start))
     return xp.where(length == 0, 0.0, xp.abs(length) * total)

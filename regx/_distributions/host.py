@@ -7,13 +7,14 @@ many its F tail loses a digit for each digit of the df, and far out its quantile
 
 from __future__ import annotations
 
+import functools
+import importlib
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._backend import Array
-from .._backend.special import scipy_special
 
 Range: TypeAlias = tuple[Array, float, float]
 Estimate: TypeAlias = tuple[Array, tuple[Range, ...]]
@@ -26,8 +27,14 @@ _TAIL = (1e-20, 0.99)
 _LOGGABLE = (1e-200, 1)
 
 
+@functools.cache
+def _special() -> Any:
+    """`scipy.special`, which takes a tenth of a second to load."""
+    return importlib.import_module("scipy.special")
+
+
 def f_tail(f: Array, df_num: Array, df_den: Array) -> Estimate:
-    tail = scipy_special().fdtrc(df_num, df_den, np.maximum(f, 0.0))
+    tail = _special().fdtrc(df_num, df_den, np.maximum(f, 0.0))
     return tail, ((df_num, *_DF_NUM), (df_den, *_DF_DEN))
 
 
@@ -37,26 +44,26 @@ def f_log_tail(f: Array, df_num: Array, df_den: Array) -> Estimate:
 
 
 def t_tail(t: Array, df: Array) -> Estimate:
-    return 2 * scipy_special().stdtr(df, -abs(t)), ((df, *_DF_T),)
+    return 2 * _special().stdtr(df, -abs(t)), ((df, *_DF_T),)
 
 
 def chi2_tail(x: Array, df: Array) -> Estimate:
-    return scipy_special().chdtrc(df, np.maximum(x, 0.0)), ((df, *_DF_NUM),)
+    return _special().chdtrc(df, np.maximum(x, 0.0)), ((df, *_DF_NUM),)
 
 
 def f_quantile(tail: Array, df_num: Array, df_den: Array) -> Estimate:
     # SciPy takes a lower tail, and 1 - tail would round. The upper tail of F is the lower of 1 / F.
     with np.errstate(divide="ignore", over="ignore"):
-        f = 1 / scipy_special().fdtri(df_den, df_num, tail)
+        f = 1 / _special().fdtri(df_den, df_num, tail)
     return f, ((tail, *_TAIL), (df_num, *_DF_NUM), (df_den, *_DF_DEN))
 
 
 def t_quantile(tail: Array, df: Array) -> Estimate:
-    return -scipy_special().stdtrit(df, tail / 2), ((tail, *_TAIL), (df, *_DF_T))
+    return -_special().stdtrit(df, tail / 2), ((tail, *_TAIL), (df, *_DF_T))
 
 
 def chi2_quantile(tail: Array, df: Array) -> Estimate:
-    return scipy_special().chdtri(df, tail), ((tail, *_TAIL), (df, *_DF_NUM))
+    return _special().chdtri(df, tail), ((tail, *_TAIL), (df, *_DF_NUM))
 
 
 def evaluate(

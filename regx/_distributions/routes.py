@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, kernel
-from .._backend.special import as_parameter, shares_host_memory
 from . import host
 
 
@@ -25,6 +24,14 @@ class Routes(NamedTuple):
         return _differentiable(x, *df, routes=self)
 
 
+def _as_parameter(value: Array | float, like: Array) -> Array:
+    """A number or an array, in the dtype and on the device of `like`."""
+    backend = backend_of(like)
+    if isinstance(value, int | float):  # Filling, unlike a copy from the host, waits for nothing.
+        return backend.xp.full((), float(value), dtype=like.dtype, device=backend.device(like))
+    return backend.asarray(value, like)
+
+
 @kernel
 def _differentiable(x: Array, *df: Array | float, routes: Routes) -> Array:
     backend = backend_of(x)
@@ -32,7 +39,7 @@ def _differentiable(x: Array, *df: Array | float, routes: Routes) -> Array:
 
     def evaluate(x: Array, *df: Array) -> tuple[Array, Array]:
         x0 = 1 * x  # A new array, which unlike x itself is a constant to `heun_step`.
-        if shares_host_memory(x):
+        if backend.on_host(x):
             return x0, backend.asarray(routes(*map(backend.to_numpy, (x, *df))), x)
         return x0, routes.portable(x, *df)
 
@@ -44,4 +51,4 @@ def _differentiable(x: Array, *df: Array | float, routes: Routes) -> Array:
         second = (x1 - x0) * routes.slope(x1, y0 + first, *df)
         return x, y0 + (first + second) / 2
 
-    return backend.with_derivative(evaluate, heun_step, x, *(as_parameter(d, x) for d in df))[1]
+    return backend.with_derivative(evaluate, heun_step, x, *(_as_parameter(d, x) for d in df))[1]

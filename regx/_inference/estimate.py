@@ -76,5 +76,8 @@ def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Est
     """Fit by least squares."""
     solved = solve(rows, include, intercept=intercept)
     nobs, rank = _counts(solved.solution.factor.absent, rows.weights, n=rows.y.shape[-1])
-    solution = solved.solution if rows.weights is None else _void_if_empty(solved.solution, nobs)
+    backend, solution = backend_of(nobs), solved.solution
+    # A problem without rows is never routine.
+    if rows.weights is not None and not backend.known(solved.routine):
+        solution = _void_if_empty(solution, nobs)
     return Estimate(solution, nobs, rank), solved

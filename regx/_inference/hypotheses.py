@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from .._backend import Array, backend_of, kernel, namespace, record
@@ -79,6 +80,8 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
 def same_sample(a: Rows, b: Rows) -> Array:
     """Whether two fits have the same response and weights in each row that either uses."""
     xp = namespace(a)
+    if a.weights is b.weights is None:
+        return ~xp.any((a.y != b.y) & ~xp.isnan(a.y + b.y), axis=-1)
     w_a, w_b = (xp.ones_like(r.y) if r.weights is None else r.weights for r in (a, b))
     differs = (w_a != w_b) | ((a.y != b.y) & (w_a != 0))
     return ~xp.any(differs & ~xp.isnan(a.y * w_a + b.y * w_b) | (w_a == 0) & (w_b != 0), axis=-1)
@@ -119,23 +122,29 @@ def subset_test(estimate: Estimate, include: Array) -> FTest:
 
 
 @kernel
+def _within(
+    large: Estimate, large_rows: Rows, small: Estimate, small_rows: Rows
+) -> tuple[FTest, Array]:
+    backend = backend_of(large)
+    nested = lies_within(small_rows, small.solution, large_rows, large.solution)
+    if large.sandwich is None:
+        # SSE₀ - SSE is the squared distance between the residuals, and this way nothing cancels.
+        change = residuals(large_rows, large.solution) - residuals(small_rows, small.solution)
+        length = backend.norm(weigh(change, large_rows.weights))
+    else:
+        length = _wald_length(large, large_rows, small, small_rows)
+    valid = nested & same_sample(large_rows, small_rows)
+    return _f_test(length, large.rank - small.rank, large, valid), nested
+
+
 def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[FTest, Array]:
     """The partial F test of two fits in either order, and whether they are nested."""
-    backend = backend_of(a)
-    xp, a_larger = backend.xp, a.rank >= b.rank
-    nested = xp.where(
-        a_larger,
-        lies_within(b_rows, b.solution, a_rows, a.solution),
-        lies_within(a_rows, a.solution, b_rows, b.solution),
-    )
-    # SSE₀ - SSE is the squared distance between the residuals, and this way nothing cancels.
-    change = residuals(a_rows, a.solution) - residuals(b_rows, b.solution)
-    length, df = backend.norm(weigh(change, a_rows.weights)), xp.abs(a.rank - b.rank)
-    valid = nested & same_sample(a_rows, b_rows)
-
-    def test(large: Estimate, *others: Any) -> dict[str, Array]:
-        measured = length if large.sandwich is None else _wald_length(large, *others)
-        return vars(_f_test(measured, df, large, valid))
-
-    first, second = test(a, a_rows, b, b_rows), test(b, b_rows, a, a_rows)
-    return FTest(**{key: xp.where(a_larger, first[key], second[key]) for key in first}), nested
+    backend, a_larger = backend_of(a), a.rank >= b.rank
+    if backend.known(~a_larger):
+        return _within(b, b_rows, a, a_rows)
+    first, b_in_a = _within(a, a_rows, b, b_rows)
+    if backend.known(a_larger):
+        return first, b_in_a
+    second, a_in_b = _within(b, b_rows, a, a_rows)
+    either = functools.partial(backend.xp.where, a_larger)
+    return FTest(*map(either, vars(first).values(), vars(second).values())), either(b_in_a, a_in_b)

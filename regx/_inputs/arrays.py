@@ -92,7 +92,7 @@ def arrange(X: Array, y: Array, weights: Array | None = None) -> Rows:
     axes = len(common_batch(**batches))
     if weights is not None:
         weights = with_axes(weights, axes + 1)
-        if backend_of(X).mutable:  # X and y are too large to copy, and are fingerprinted instead.
+        if backend_of(X).mutable:  # X and y may be too large to copy: see `safeguard`.
             weights = weights * 1
     return Rows(with_axes(X, axes + 2), with_axes(y, axes + 1), weights)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of, namespace
+from .._backend import Array, backend_of, kernel, namespace
 from .._solve.problem import Rows
 from .arrays import choice, with_axes
 from .columns import to_column
@@ -68,6 +68,17 @@ def _ranks(labels: Array) -> Array:
     return xp.take_along_axis(ranks, xp.argsort(order, axis=-1), axis=-1)
 
 
+@kernel
+def _device_codes(labels: Array) -> Array:
+    """Numbers as codes below n. Sorting them takes longer than the fit, and integers may do."""
+    backend, n = backend_of(labels), labels.shape[-1]
+    xp = backend.xp
+    if not xp.isdtype(labels.dtype, "signed integer"):
+        return _ranks(labels)
+    labels = xp.astype(labels, xp.result_type(labels.dtype, xp.argsort(labels[..., :1]).dtype))
+    return backend.repair(xp.any((labels < 0) | (labels >= n)), _ranks, labels, labels)
+
+
 def _unlabelled(gaps: Array, weights: Array | None) -> Array | None:
     """Refuse gaps in the labels of rows that have weight. Under tracing, return where they are."""
     if weights is not None:
@@ -107,7 +118,7 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Arr
         codes, gaps = _host_codes(cluster)
     elif backend_of(cluster) is backend:
         may_lack = backend.xp.isdtype(cluster.dtype, "real floating")
-        codes, gaps = _ranks(cluster), backend.xp.isnan(cluster) if may_lack else None
+        codes, gaps = _device_codes(cluster), backend.xp.isnan(cluster) if may_lack else None
     else:
         raise TypeError("`cluster` must be a list, a NumPy array or an array of the library of X.")
     xp, unlabelled = namespace(codes), None

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from .._backend import backend_of, tree_map
+from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
 from .._inputs.arrays import common_batch, with_axes
 from .._solve.nesting import find_columns, profile
+from .._solve.problem import Rows
 from .fit import Fit
 
 
@@ -32,6 +34,11 @@ def _without_rows(a: Fit, b: Fit) -> FTest:
     include = np.isin(np.arange(len(large._layout.names)), places)
     include = backend.asarray(include, a._like, backend.xp.bool)
     return subset_test(large._estimate, with_axes(include, large._like.ndim + 1))
+
+
+def _with_axes(fit: Fit, axes: int) -> tuple[Estimate, Rows]:
+    both, added = (fit._estimate, fit._rows()), axes - fit._like.ndim
+    return tree_map(lambda v: with_axes(v, v.ndim + added), both) if added else both
 
 
 def compare(a: Fit, b: Fit) -> FTest:
@@ -80,13 +87,7 @@ def compare(a: Fit, b: Fit) -> FTest:
             "Drop the rows that either lacks before fitting both."
         )
     axes = len(common_batch(a=a._like.shape, b=b._like.shape))
-    (first, first_rows), (second, second_rows) = (
-        tree_map(
-            lambda v, added=axes - fit._like.ndim: with_axes(v, v.ndim + added),
-            (fit._estimate, fit._rows()),
-        )
-        for fit in (a, b)
-    )
+    (first, first_rows), (second, second_rows) = _with_axes(a, axes), _with_axes(b, axes)
     test, nested = nested_test(first, first_rows, second, second_rows)
 
     if backend.readable(nested) and 0 not in test.f_stat.shape:

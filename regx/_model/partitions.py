@@ -117,9 +117,12 @@ def _labels(values: Any, X: Any, chunk: Chunk) -> np.ndarray:
     if values.shape != (given := chunk.rows.y.shape[-1] + chunk.removed,):
         raise ValueError(f"`cluster` must have {given} labels; received shape {values.shape}.")
     values = values if chunk.kept is None else values[chunk.kept]
-    if pandas.isna(values).any():
+    gaps, weights = pandas.isna(values), chunk.rows.weights
+    if not gaps.any():
+        return values
+    if weights is None or np.any(gaps & (backend_of(weights).to_numpy(weights) != 0)):
         raise ValueError("`cluster` lacks the label of a row. Give it one, or remove the row.")
-    return values
+    return values[np.where(gaps, gaps.argmin(), np.arange(len(gaps)))]  # They add nothing there.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -52,8 +52,6 @@ def read(
     """Read the arguments that `regx.ols` documents. A formula sees the variables of `caller`."""
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))
-    if names is not None and not isinstance(names, Iterable):
-        raise TypeError(f"`names` must list a name for each column of X; received {names!r}.")
     layout, origin, removed = None, None, 0
     if isinstance(X, str) or frames.is_labelled(X) or frames.is_labelled(y):
         data = frames.read(
@@ -62,7 +60,7 @@ def read(
             intercept=bool(intercept),
             weights=weights,
             missing=missing or "drop",
-            names=names if names is None or isinstance(names, str) else tuple(names),
+            names=None if names is None else arrays.listed_names(names),
             extra={"cluster": cluster},
             context=ChainMap(caller.f_locals, caller.f_globals),
         )

@@ -9,7 +9,7 @@ from .._inference import variation
 from .._inference.estimate import Estimate
 from .._inputs.layout import Layout
 from .._inputs.origins import RowOrigin
-from .._solve.fingerprint import unchanged
+from .._solve.fingerprint import Marks, unchanged
 from .._solve.problem import Rows
 from .partitions import Partitions
 
@@ -43,7 +43,7 @@ class Stored:
     _estimate: Estimate
     _data: Rows | None
     """None if the rows were streamed or are in partitions."""
-    _marks: tuple[Array, Array] | None
+    _marks: Marks | None
     _layout: Layout = static()
     _n_removed: int = static(default=0)
     """The rows of a frame that were dropped before it became arrays."""

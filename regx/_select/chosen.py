@@ -18,6 +18,7 @@ from .._inputs.tables import Table, is_frame, is_labelled
 from .._model.fit import Fit
 from .._model.queries import new_rows, row_weights
 from .._report import table
+from .._solve.fingerprint import safeguard
 from .._solve.problem import Rows
 from .._solve.restriction import extract, restrict
 from .._solve.sweep import all_sweepable
@@ -55,8 +56,6 @@ class SelectedFit(Fit):
         if isinstance(report, table.Tables):
             return table.Tables([*map(_with_caveat, report.parts)])
         return _with_caveat(report)
-
-    __repr__ = Fit.__repr__  # A record without its own would list every field.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, ({f.name: getattr(self, f.name) for f in dataclasses.fields(self)},)
@@ -139,5 +138,6 @@ def fit_of(pool: Pool, mask: Array) -> SelectedFit:
         include = mask if include is None else mask & include
     arrays.check_width(rows.X)
     result, solved = estimate(rows, include, intercept=layout.intercept)
-    fields |= {"_estimate": result, "_data": rows, "_marks": solved.marks}
+    rows, marks = safeguard(rows, solved.marks)
+    fields |= {"_estimate": result, "_data": rows, "_marks": marks}
     return SelectedFit(**fields, _source=None)

@@ -14,6 +14,7 @@ from .._inputs.layout import Layout
 from .._model.fit import Fit
 from .._model.problems import describe_problems, refuse_bad_values
 from .._model.reading import read
+from .._solve.fingerprint import safeguard
 from .._solve.problem import Rows
 
 
@@ -64,7 +65,9 @@ def gather(
     fitted, names = (rows._replace(X=rows.X[..., :0]), ()) if wide else (rows, layout.names)
     arrays.check_width(fitted.X)
     result, solved = estimate(fitted, None, intercept=layout.intercept)
-    fit = Fit(result, fitted, solved.marks, layout._replace(names=names), removed, origin)
+    fit = Fit(
+        result, *safeguard(fitted, solved.marks), layout._replace(names=names), removed, origin
+    )
     backend = backend_of(solved.routine)
     if wide:
         refuse_bad_values(rows, layout.names, in_batches=strict)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, record, static
-from .._backend.entries import first, lowest, pick
+from .._backend.entries import first, pick
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._model.lazy import lazy
@@ -44,7 +44,7 @@ def _best_size(
     idle = (rank == lower) & (xp.abs(shares - earlier) <= tie * shares)
     idle = idle & (xp.arange(rank.shape[-1], device=backend_of(rank).device(rank)) > 0)
     scores = xp.where(exists & ~idle & (rank < df), scores, xp.inf)
-    leader = lowest(scores)
+    leader = namespace(scores).argmin(scores, axis=-1)
     # Rounding moves a score in proportion to the effect that separates two models.
     gap = xp.abs(shares - pick(shares, leader)[..., None])
     effect = xp.sqrt(xp.where(gap > 0, gap / (shares + gap), 0.0))

@@ -6,7 +6,7 @@ import numbers
 from typing import Any, Literal, NamedTuple, get_args
 
 from .._backend import Array, backend_of, namespace, select
-from .._backend.entries import first, lowest, pick
+from .._backend.entries import first, pick
 from .._distributions import f_log_tail, t_tail
 from .._inputs.arrays import choice
 from .._solve.problem import epsilon
@@ -87,7 +87,7 @@ def _earliest_best(
     """The first allowed term whose score is lowest up to rounding, that score, and its ceiling."""
     xp = namespace(scores)
     scores, eps = xp.where(allowed, scores, xp.inf), epsilon(xp, scores.dtype)
-    leader = lowest(scores)
+    leader = namespace(scores).argmin(scores, axis=-1)
     best, ratio = pick(scores, leader), pick(moves.ratio, leader)
     # A score moves with the square of an effect, so its error is the effect's error times its size.
     effect = (abs(ratio) / (1 + abs(ratio))) ** 0.5

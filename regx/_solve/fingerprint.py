@@ -1,11 +1,24 @@
-"""Noticing that the caller has overwritten X or y, of which a fit keeps no copy."""
+"""Guarding against a caller who overwrites X or y: by a copy if small, else by a fingerprint."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from .._backend import Array, backend_of, kernel, tree_map
 from .problem import Origin, Rows, Solution, design, epsilon, readings, rounding, slopes, weigh
+
+Marks = tuple[Array, Array]
+
+MOST_COPIED = 2**15
+"""Up to this many numbers, a copy takes a few microseconds, and a check over a hundred."""
+
+
+def safeguard(rows: Rows, marks: Marks | None) -> tuple[Rows, Marks | None]:
+    """What a fit keeps of its rows: either its own copy, or the caller's and their `marks`."""
+    if marks is None or math.prod(rows.X.shape) + math.prod(rows.y.shape) > MOST_COPIED:
+        return rows, marks
+    return Rows(rows.X * 1, rows.y * 1, *rows[2:]), None
 
 
 def _shifted_vectors(block: Rows, origin: Origin) -> tuple[Array, Array]:
@@ -14,7 +27,7 @@ def _shifted_vectors(block: Rows, origin: Origin) -> tuple[Array, Array]:
 
 
 @kernel
-def unchanged(rows: Rows, solution: Solution, marks: tuple[Array, Array]) -> Array:
+def unchanged(rows: Rows, solution: Solution, marks: Marks) -> Array:
     """Whether X and y still have the fingerprint that they had when they were solved."""
     backend = backend_of(rows)
     xp, origin = backend.xp, solution.origin

@@ -139,7 +139,8 @@ def design(X: Array, origin: Origin, *, intercept: bool) -> Array:
 def prepend(value: float, vector: Array) -> Array:
     """`vector` after one more entry, for the intercept."""
     backend = backend_of(vector)
-    first = backend.xp.broadcast_to(backend.asarray(value, vector), (*vector.shape[:-1], 1))
+    shape, device = (*vector.shape[:-1], 1), backend.device(vector)
+    first = backend.xp.full(shape, value, dtype=vector.dtype, device=device)
     return backend.xp.concat([first, vector], axis=-1)
 
 

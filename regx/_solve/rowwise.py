@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._backend import Array, backend_of
 from .problem import (
     Rows,
@@ -60,5 +62,11 @@ def estimable(D: Array, solution: Solution) -> Array:
     xp, dependent = backend.xp, aliased(solution)
     if backend.readable(dependent) and not xp.any(dependent):
         return backend.asarray([True], dependent)
-    breach, slack = breaches(D, solution)
-    return ~xp.any(xp.abs(breach) > slack, axis=-1)
+
+    def obeys(arrays: tuple[Array, Solution]) -> Array:
+        breach, slack = breaches(*arrays)
+        return ~xp.any(xp.abs(breach) > slack, axis=-1)
+
+    shape = np.broadcast_shapes(D.shape[:-1], (*dependent.shape[:-1], 1))
+    every = xp.ones(shape, dtype=xp.bool, device=backend.device(D))
+    return backend.repair(xp.any(dependent), obeys, (D, solution), every)

@@ -148,7 +148,7 @@ def _tiers(rows: Rows, include: Array | None, intercept: bool) -> Solved:
     backend = backend_of(rows)
     solved, evidence = _first_pass(rows, include, intercept=intercept)
     solution = solved.solution
-    if not (backend.readable(solved.routine) and backend.all(solved.routine)):
+    if not backend.known(solved.routine):
         short_cut = _without_redundant(rows, solution, evidence)
         solution = short_cut or _later_passes(rows, solved, evidence._replace(gram=None))
     return Solved(solution, solved.routine, solved.marks)

@@ -31,8 +31,8 @@ from .samplers import (
 )
 from .simulation import simulate
 from .study import Study, load
-from .verification import verify
 from .verifying.report import Report
+from .verifying.verification import verify
 
 __all__ = [
     "Bootstrap",

@@ -116,7 +116,7 @@ def test_host_data_moves_to_the_library_asked_for(eager):
 
 @pytest.mark.parametrize("n", [N, 50_000])
 @pytest.mark.parametrize("change", ["one value", "row order", "response", "nan"])
-def test_overwritten_data_is_noticed(eager, n, change):
+def test_overwritten_data_is_noticed(eager, n, change, uncopied):
     if eager.name == "jax":
         pytest.skip("JAX arrays cannot be overwritten")
     original = ordinary(n=n)
@@ -133,6 +133,16 @@ def test_overwritten_data_is_noticed(eager, n, change):
     eager.assert_close(fit.coef, coef)
     with pytest.raises(RuntimeError, match="changed after the fit"):
         _ = fit.residuals
+
+
+def test_small_data_may_be_overwritten(eager):
+    if eager.name == "jax":
+        pytest.skip("JAX arrays cannot be overwritten")
+    mine = [eager.module.asarray(a.copy(), device=eager.device) for a in (X, Y)]
+    fit, coef = regx.ols(*mine), truth(X, Y).coef
+    for array in mine:
+        array[...] = 0
+    eager.assert_close(fit.residuals, Y - coef[0] - X @ coef[1:], atol=1e-10)
 
 
 def test_a_fit_is_immutable_and_pickles(xp):
@@ -173,7 +183,7 @@ def test_no_setting_is_left_changed():
     np.testing.assert_allclose(answers, [regx.ols(*data).coef] * 4, rtol=1e-12)
 
 
-def test_a_change_in_any_row_is_noticed_even_beside_a_wild_one():
+def test_a_change_in_any_row_is_noticed_even_beside_a_wild_one(uncopied):
     for row in range(N):
         y = Y.copy()
         fit = regx.ols(X, y)

@@ -288,7 +288,7 @@ def test_refusals(fit, options, message):
         mc.bootstrap_test(fit, "x1 = 0", **options)
 
 
-def test_too_many_draws_and_overwritten_data_are_refused():
+def test_too_many_draws_and_overwritten_data_are_refused(uncopied):
     with pytest.raises(MemoryError, match="fewer"):
         mc.bootstrap(fitted(X, y, "HC3"), reps=10**13)
     mine = y.copy()

@@ -40,7 +40,7 @@ def test_fits_of_one_model_pass_through_one_compiled_function():
     close(table.to_frame().sum_sq, R["anova"][0]["sum_sq"])
 
 
-def test_statistics_of_the_rows_refuse_overwritten_data():
+def test_statistics_of_the_rows_refuse_overwritten_data(uncopied):
     X, y = numeric_arrays()
     fit, robust = regx.ols(X, y), regx.ols(X, y, cov="HC3")
     X[:] = np.roll(X, 1, axis=0)

@@ -78,7 +78,7 @@ def test_the_triangle_recovers_models_that_use_aliased_columns(intercept):
             np.testing.assert_allclose(getattr(fit, name), getattr(expected, name), rtol=1e-10)
 
 
-def test_overwritten_data_is_noticed():
+def test_overwritten_data_is_noticed(uncopied):
     copy = X.copy()
     sel = regx.stepwise(copy, Y)
     copy[:] = 0

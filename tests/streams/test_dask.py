@@ -35,7 +35,7 @@ dropping = pytest.mark.filterwarnings("ignore:70 of 600 rows:regx.RegxWarning")
         {"intercept": False},
         {"cov": "HC1", "weights": WEIGHTS},
         {"cov": "HC4"},
-        {"cov": "cluster", "cluster": LABELS, "weights": WEIGHTS},
+        {"cov": "cluster", "cluster": np.where(WEIGHTS == 0, np.nan, LABELS), "weights": WEIGHTS},
         {"cov": "newey_west", "lags": 0},
         {"cov": "newey_west", "lags": 40},
         {"cov": "newey_west", "weights": WEIGHTS},

@@ -14,14 +14,14 @@ import numpy as np
 
 import regx
 
-from .engine import Engine, replicate, require_memory, whole_number
-from .plan import best_chunk
-from .verifying.checks import checks
-from .verifying.error_laws import ErrorLaw, error_law
-from .verifying.p_values import wrong_p_values
-from .verifying.report import Report
-from .verifying.tallies import TALLY, model_of, one_replicate
-from .verifying.theory import generated_design, theory
+from ..engine import Engine, replicate, require_memory, whole_number
+from ..plan import best_chunk
+from .checks import checks
+from .error_laws import ErrorLaw, error_law
+from .p_values import wrong_p_values
+from .report import Report
+from .tallies import TALLY, model_of, one_replicate
+from .theory import generated_design, theory
 
 _DESIGN_COPIES = 8  # Held at once, between the exact theory and the fit.
 _SIGMA_RANGE = (1e-100, 1e100)  # Variances, and their products with X, stay well inside float64.
