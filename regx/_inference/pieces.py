@@ -28,11 +28,16 @@ class Clusters(NamedTuple):
     """(..., G, 1): the number of rows that have weight."""
 
 
-def clusters(estimate: Estimate, rows: Rows, labels: np.ndarray) -> Clusters:
-    """The piece of rows with these `labels` (n,)."""
+def _factorize(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes and distinct labels. Rows that lack one have no weight, and form an empty cluster."""
     import pandas
 
-    backend, (codes, distinct) = backend_of(rows), pandas.factorize(labels)
+    return pandas.factorize(labels, use_na_sentinel=False)
+
+
+def clusters(estimate: Estimate, rows: Rows, labels: np.ndarray) -> Clusters:
+    """The piece of rows with these `labels` (n,)."""
+    backend, (codes, distinct) = backend_of(rows), _factorize(labels)
     codes = backend.convert(codes.reshape(*[1] * rows.axis, -1), None, backend.device(rows.y))
     totals = sandwiches.cluster_totals(rows, estimate, codes, count=len(distinct))
     return Clusters(distinct, *map(backend.to_numpy, totals))
@@ -40,9 +45,7 @@ def clusters(estimate: Estimate, rows: Rows, labels: np.ndarray) -> Clusters:
 
 def join_clusters(a: Clusters, b: Clusters) -> Clusters:
     """The piece of the rows of both. A cluster may have rows in each."""
-    import pandas
-
-    codes, distinct = pandas.factorize(np.concatenate([a.labels, b.labels]))
+    codes, distinct = _factorize(np.concatenate([a.labels, b.labels]))
 
     def add(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         batch = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])

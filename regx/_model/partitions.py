@@ -118,11 +118,11 @@ def _labels(values: Any, X: Any, chunk: Chunk) -> np.ndarray:
         raise ValueError(f"`cluster` must have {given} labels; received shape {values.shape}.")
     values = values if chunk.kept is None else values[chunk.kept]
     gaps, weights = pandas.isna(values), chunk.rows.weights
-    if not gaps.any():
-        return values
-    if weights is None or np.any(gaps & (backend_of(weights).to_numpy(weights) != 0)):
+    if weights is not None and gaps.any():
+        gaps = gaps & (backend_of(weights).to_numpy(weights) != 0)
+    if gaps.any():
         raise ValueError("`cluster` lacks the label of a row. Give it one, or remove the row.")
-    return values[np.where(gaps, gaps.argmin(), np.arange(len(gaps)))]  # They add nothing there.
+    return values
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
