@@ -24,7 +24,7 @@ class Sizes(NamedTuple):
     most_rows: int
 
 
-CACHE = Sizes(block=2**17, chunk=2**19, most_rows=2**13)
+CACHE = Sizes(block=2**18, chunk=2**20, most_rows=2**15)
 ACCELERATOR = Sizes(block=2**25, chunk=2**25, most_rows=2**24)
 
 LEAST_ROWS = 1024
@@ -92,7 +92,8 @@ class Blocking:
         found = list(leaves(arrays))
         sizes = self.sizes(found[0])
         width = max(1, sum(math.prod(array.shape) for array in found) // n)
-        return n, min(max(sizes.block // width, LEAST_ROWS), sizes.most_rows, most or n)
+        blocks = -(-n // min(sizes.block // width + 1, sizes.most_rows))
+        return n, min(max(-(-n // blocks), LEAST_ROWS), most or n)
 
     def chunk_problems(self, arrays: Any) -> tuple[int, int]:
         """The length of the first batch axis, and how much of it goes in a chunk."""

@@ -14,8 +14,8 @@ from .blocks import CACHE, Sizes, pairwise, part_of
 from .numpy_cholesky import across_batch, by_lapack
 from .numpy_namespace import lean
 from .portable import PROBE_PERIOD, Backend
-from .records import Array, leaves, tree_map
-from .threads import reduce_in_parallel
+from .records import Array, first_leaf, leaves, tree_map
+from .threads import borrow_cores, reduce_in_parallel
 
 T = TypeVar("T")
 
@@ -25,12 +25,23 @@ _SMALL = 12
 _WIDE = 200
 """From this many columns on, BLAS threads a matrix product well by itself."""
 
-_WORTH_THREADS = 2**20
-"""The number of elements whose processing repays starting threads."""
+_LINE = 64
+"""The bytes in a cache line."""
+
+_WORTH_THREADS = 2**18
+"""The number of elements whose processing repays waking threads."""
 
 
 def _is_small_batch(matrices: Array) -> bool:
     return matrices.shape[-1] <= _SMALL and math.prod(matrices.shape[:-2]) >= 32
+
+
+def _suits_threads(items: tuple[Any, ...]) -> bool:
+    """Whether the arrays among these are large, and too narrow for BLAS to share out well."""
+    if sum([item.size for item in items if type(item) is np.ndarray]) < _WORTH_THREADS:
+        return False
+    first = first_leaf(items)
+    return first.ndim != 2 or first.shape[1] < _WIDE
 
 
 @functools.cache
@@ -38,14 +49,41 @@ def _shares(count: int, dtype: np.dtype) -> Array:
     return np.full(count, 1 / count, dtype)
 
 
-def _allocate(like: Array, count: int) -> Array:
-    order: Any = "F" if like.shape[-1] <= _SMALL else "C"
-    return np.empty((count, *like.shape[1:]), like.dtype, order)
+def _allocate(sample: T, count: int) -> T:
+    """Room for `count` problems like those of the sample, but for what they all share.
+
+    It is one allocation, since only a large one gets huge pages, which are quicker to touch first.
+    """
+
+    def size(like: Array) -> int:
+        return 0 if len(like) == 1 else -(-count * like[0].nbytes // _LINE) * _LINE
+
+    memory, start = np.empty(sum(map(size, leaves(sample))), np.uint8), 0
+
+    def place(like: Array) -> Array:
+        nonlocal start
+        if len(like) == 1:
+            return like
+        start += size(like)
+        order: Any = "F" if like.shape[-1] <= _SMALL else "C"
+        return np.ndarray(
+            (count, *like.shape[1:]), like.dtype, memory, start - size(like), None, order
+        )
+
+    return tree_map(place, sample)
 
 
 class NumPyBackend(Backend):
     def __init__(self, xp: Any) -> None:
         super().__init__(lean)
+
+    @np.errstate(all="ignore")
+    def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
+        data = args[0]
+        if not _suits_threads(data if isinstance(data, tuple) else (data,)):
+            return function(*args, **options)
+        with borrow_cores():
+            return function(*args, **options)
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
@@ -67,11 +105,9 @@ class NumPyBackend(Backend):
     def reduce(
         self, combine: Callable[[T, T], T], item: Callable[[int], T], count: int, arrays: Any
     ) -> T:
-        first = next(leaves(arrays))
-        wide = first.ndim == 2 and first.shape[1] >= _WIDE
-        if wide or sum(array.size for array in leaves(arrays)) < _WORTH_THREADS:
-            return pairwise(combine, item, 0, count)
-        return reduce_in_parallel(combine, item, count)
+        if _suits_threads(tuple(leaves(arrays))):
+            return reduce_in_parallel(combine, item, count)
+        return pairwise(combine, item, 0, count)
 
     def map_rows(self, function: Callable[[Any], T], arrays: Any, axis: int) -> T:
         n, rows = self.block_rows(arrays, axis, None)
@@ -98,7 +134,7 @@ class NumPyBackend(Backend):
         # Each thread stores its own results while they are in its cache. Two problems show
         # which results vary over the batch.
         sample = function(part_of(arrays, 0, 2))
-        result = tree_map(lambda a: a if len(a) == 1 else _allocate(a, count), sample)
+        result = _allocate(sample, count)
 
         def chunk(i: int) -> None:
             start, stop = count * i // chunks, count * (i + 1) // chunks

@@ -123,7 +123,7 @@ def subset_test(estimate: Estimate, include: Array) -> FTest:
 
 @kernel
 def _within(
-    large: Estimate, large_rows: Rows, small: Estimate, small_rows: Rows
+    large_rows: Rows, large: Estimate, small_rows: Rows, small: Estimate
 ) -> tuple[FTest, Array]:
     backend = backend_of(large)
     nested = lies_within(small_rows, small.solution, large_rows, large.solution)
@@ -141,10 +141,10 @@ def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[F
     """The partial F test of two fits in either order, and whether they are nested."""
     backend, a_larger = backend_of(a), a.rank >= b.rank
     if backend.known(~a_larger):
-        return _within(b, b_rows, a, a_rows)
-    first, b_in_a = _within(a, a_rows, b, b_rows)
+        return _within(b_rows, b, a_rows, a)
+    first, b_in_a = _within(a_rows, a, b_rows, b)
     if backend.known(a_larger):
         return first, b_in_a
-    second, a_in_b = _within(b, b_rows, a, a_rows)
+    second, a_in_b = _within(b_rows, b, a_rows, a)
     either = functools.partial(backend.xp.where, a_larger)
     return FTest(*map(either, vars(first).values(), vars(second).values())), either(b_in_a, a_in_b)

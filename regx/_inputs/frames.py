@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._backend import backend_of, kernel
 from . import designs, formulas, samples
 from .arrays import checked_names
 from .columns import EVERY_ROW, Column, RowIndex
@@ -22,6 +24,9 @@ from .scopes import adopt_vectors, capture
 from .tables import float_type, is_labelled
 
 __all__ = ["FrameData", "is_labelled", "read", "read_chunk"]
+
+_PIECE = 2**19
+"""The numbers that one thread checks at a time."""
 
 
 class FrameData(NamedTuple):
@@ -154,8 +159,16 @@ def _read_numbers(given: Observations, names: tuple[str, ...], intercept: bool) 
 
 def _surely_finite(values: np.ndarray) -> bool:
     """A sum of squares is the quickest pass. If it overflows, the long way finds nothing wrong."""
-    flat = values.ravel("K")
-    return flat.dtype.kind != "f" or math.isfinite(np.vdot(flat, flat))
+    return values.dtype.kind != "f" or math.isfinite(_squares(values.ravel("K")))
+
+
+@kernel
+def _squares(flat: np.ndarray) -> float:
+    def piece(i: int) -> float:
+        part = flat[i * _PIECE : (i + 1) * _PIECE]
+        return part.dot(part)
+
+    return backend_of(flat).reduce(operator.add, piece, flat.size // _PIECE + 1, flat)
 
 
 def _result(
