@@ -23,9 +23,6 @@ from .bits import joined, materialised, random_words
 _LOG_SERIES = [2 / (2 * i + 1) for i in range(10)]
 _SINE_SERIES = [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)]
 
-# A loop whose length is a multiple of this has no scalar remainder, which can cost a fifth.
-_LANES = 4
-
 _compiled = functools.partial(jax.jit, static_argnames=("count", "dtype"))
 
 
@@ -93,8 +90,6 @@ def uniforms(key: Array, count: int, dtype: Any) -> Array:
 def normals(key: Array, count: int, dtype: Any) -> Array:
     """`count` standard normals by Box and Muller's method: both coordinates of random points."""
     pairs = -(-count // 2)
-    if pairs > _LANES**2:
-        pairs += -pairs % _LANES
 
     def coordinates(words: Array) -> Array:
         radius = jnp.sqrt(-2 * log(unit_interval(joined(words[:pairs]))))[None]
