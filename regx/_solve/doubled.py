@@ -6,11 +6,17 @@ with an addition changes nothing.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from typing import NamedTuple
 
-from .._backend import Array, namespace
+from .._backend import Array, backend_of, namespace
 from .problem import epsilon
+
+SLICES = 3
+"""Three slices hold the digits of one number, so the remainder's rounding is in the second."""
 
 
 class Doubled(NamedTuple):
@@ -101,6 +107,19 @@ def slices(a: Doubled, count: int) -> Array:
         pieces.append((rest + rounder) - rounder)
         rest = rest - pieces[-1]
     return xp.concat([*pieces, rest + a.lo], axis=-1)
+
+
+def product(left: Array, right: Array, count: int) -> Doubled:
+    """A'B, from the `slices` of A and of B."""
+    pieces = backend_of(left).matvec(right.mT[..., None, :, :], left.mT)
+    r, c = (size // (count + 1) for size in pieces.shape[-2:])
+    levels: list[list[Array]] = [[] for _ in range(count + 1)]
+    for i, j in itertools.product(range(count + 1), repeat=2):
+        levels[min(i + j, count)].append(pieces[..., i * r : (i + 1) * r, j * c : (j + 1) * c])
+    # The pieces of a level are multiples of one unit, and add exactly. The last level is too small
+    # for its rounding to matter.
+    first, *others = (lift(functools.reduce(operator.add, level[::-1])) for level in levels)
+    return functools.reduce(add, others, first)
 
 
 def total(a: Doubled) -> Doubled:

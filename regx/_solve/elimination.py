@@ -10,12 +10,16 @@ from .doubled import Doubled
 from .gram import Moments
 from .problem import Origin, Projection, Solution, factor_of, prepend, with_first
 
+_PANEL = 16
+"""Up to this many rows are swept one by one. More are halved, and meet in a matrix product."""
+
 
 class _Sweep(NamedTuple):
     """The moments after the first j columns are swept out.
 
     In each later row of `xx`, and in `xy`, the first j entries are regression coefficients on
     those columns, and the rest are moments of the residuals. A row stays as it is after its turn.
+    `xx` may hold only a run of the rows.
     """
 
     moments: Moments
@@ -23,12 +27,14 @@ class _Sweep(NamedTuple):
     aliased: Array
 
 
-def _sweep(j: Any, state: _Sweep, lengths: Array, tolerance: float) -> _Sweep:
+def _sweep(i: Any, state: _Sweep, start: int, lengths: Array, tolerance: float) -> _Sweep:
+    """Sweep out column `start + i`, where the rows of `xx` begin at `start`."""
     backend = backend_of(lengths)
     xp, (xx, xy, yy) = backend.xp, state.moments
     position = xp.arange(lengths.shape[-1], device=backend.device(lengths))
+    j, held = start + i, slice(start, start + xx.hi.shape[-2])
     own = position == j
-    row = tree_map(lambda part: part[..., j, :], xx)
+    row = tree_map(lambda part: part[..., i, :], xx)
     pivot, cross = (tree_map(lambda part: part[..., j][..., None], v) for v in (row, xy))
 
     # A column made from others carries the rounding errors of all the terms that it was made from.
@@ -36,7 +42,8 @@ def _sweep(j: Any, state: _Sweep, lengths: Array, tolerance: float) -> _Sweep:
     aliased = pivot.hi <= (tolerance * xp.sum(terms, axis=-1, keepdims=True)) ** 2
     pivot = tree_map(lambda part: xp.where(aliased, 1.0, part), pivot)
     cross = tree_map(lambda part: xp.where(aliased, 0.0, part), cross)
-    later = tree_map(lambda part: xp.where(aliased | (position <= j), 0.0, part), row)
+    waiting = position[held] > j
+    later = tree_map(lambda part: xp.where(aliased | ~waiting, 0.0, part[..., held]), row)
 
     def subtract(target: Doubled, multiple: Doubled, row: Doubled) -> Doubled:
         updated = dd.add(target, dd.multiply(dd.negate(multiple), row))
@@ -47,13 +54,58 @@ def _sweep(j: Any, state: _Sweep, lengths: Array, tolerance: float) -> _Sweep:
     slope = dd.divide(cross, pivot)
     return _Sweep(
         Moments(
-            tree_map(lambda new, old: xp.where((position > j)[:, None], new, old), below, xx),
+            tree_map(lambda new, old: xp.where(waiting[:, None], new, old), below, xx),
             subtract(xy, slope, row),
             dd.add(yy, tree_map(lambda part: -part[..., 0], dd.multiply(cross, slope))),
         ),
         xp.where(own, cross.hi / xp.sqrt(pivot.hi), state.effects),
         state.aliased | (own & aliased),
     )
+
+
+def _catch_up(done: Doubled, rest: Doubled, start: int, aliased: Array) -> Doubled:
+    """The `rest` of some rows, after the sweeps of those before them, which begin at `start`."""
+    backend = backend_of(aliased)
+    xp, middle = backend.xp, start + done.hi.shape[-2]
+    position = xp.arange(aliased.shape[-1], device=backend.device(aliased))
+    turn, skipped = position[start:middle, None], aliased[..., start:middle, None]
+    pivot = tree_map(lambda part: backend.diagonal(part[..., start:middle])[..., None], done)
+    pivot = tree_map(lambda part: xp.where(skipped, 1.0, part), pivot)
+    later = tree_map(lambda part: part[..., middle : middle + rest.hi.shape[-2]], done)
+    ratios = dd.divide(tree_map(lambda part: xp.where(skipped, 0.0, part), later), pivot)
+
+    # A sweep replaces its own column by the ratios, which cancels what earlier sweeps did there.
+    swept = (position >= start) & (position < middle)
+    rows = tree_map(lambda part: xp.where(skipped | swept & (position >= turn), 0.0, part), done)
+    rows = rows._replace(hi=xp.where(position == turn, -1.0, rows.hi))
+    # The product's error is relative to the largest row of each side, so they must be alike.
+    unit = dd.power_of_two(xp.sqrt(pivot.hi))
+    left = dd.slices(tree_map(lambda part: -part * unit, ratios), dd.SLICES)
+    right = dd.slices(tree_map(lambda part: part / unit, rows), dd.SLICES)
+    rest = tree_map(lambda part: xp.where(swept, 0.0, part), rest)
+    return dd.add(rest, dd.product(left, right, dd.SLICES))
+
+
+def _sweep_all(state: _Sweep, start: int, lengths: Array, tolerance: float) -> _Sweep:
+    """Give each row of `xx` its turn."""
+    backend, xx = backend_of(lengths), state.moments.xx
+    count = xx.hi.shape[-2]
+    # A compiler fuses a sweep into one pass, and would compile each panel apart.
+    if count <= _PANEL or backend.compiles:
+        return backend.loop(count, lambda i, s: _sweep(i, s, start, lengths, tolerance), state)
+
+    def holding(rows: Doubled, state: _Sweep) -> _Sweep:
+        return state._replace(moments=state.moments._replace(xx=rows))
+
+    half = count // 2
+    top = tree_map(lambda part: part[..., :half, :], xx)
+    bottom = tree_map(lambda part: part[..., half:, :], xx)
+    state = _sweep_all(holding(top, state), start, lengths, tolerance)
+    top = state.moments.xx
+    bottom = _catch_up(top, bottom, start, state.aliased)
+    state = _sweep_all(holding(bottom, state), start + half, lengths, tolerance)
+    both = tree_map(lambda *parts: backend.xp.concat(parts, axis=-2), top, state.moments.xx)
+    return holding(both, state)
 
 
 def _intercept(shifted: Doubled, origin: Origin) -> Array:
@@ -82,7 +134,7 @@ def eliminate(moments: Moments, origin: Origin, tolerance: float, fit_tolerance:
     moments = moments._replace(yy=yy)
     state = _Sweep(moments, xp.zeros_like(moments.xy.hi), xp.zeros_like(lengths, dtype=xp.bool))
     if p:
-        state = backend.loop(p, lambda j, state: _sweep(j, state, lengths, tolerance), state)
+        state = _sweep_all(state, 0, lengths, tolerance)
     (swept, shifted, squares), effects, aliased = state
 
     pivots = xp.sqrt(xp.where(aliased, xp.inf, xp.linalg.diagonal(swept.hi)))[..., None]

@@ -7,6 +7,7 @@ All the work on the rows is matrix products, which a GPU batches where it would 
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, namespace, tree_map
@@ -25,9 +26,6 @@ from .problem import (
     readings,
     rounding,
 )
-
-_SLICES = 3
-"""Three slices hold the digits of one number, so the remainder's rounding is in the second."""
 
 _BLOCK_ROWS = {24: 64, 53: 4096}
 """By digits: the most rows whose exact sums leave three slices that many digits in all."""
@@ -81,13 +79,7 @@ def _block_moments(
         right = dd.multiply(columns, dd.lift(w / xp.where(w == 0, 1.0, near_root)))
         return dd.slices(left, count), dd.slices(dd.two_sum(*right), count)
 
-    def product(left: Array, right: Array) -> Doubled:
-        pieces, each = backend.matvec(right.mT[..., None, :, :], left.mT), count + 1
-        *batch, r, c = pieces.shape
-        pieces = xp.reshape(pieces, (*batch, each, r // each, each, c // each))
-        pieces = xp.moveaxis(pieces, (-4, -2), (-2, -1))
-        return dd.total(dd.lift(xp.reshape(pieces, (*batch, r // each, c // each, each * each))))
-
+    product = functools.partial(dd.product, count=count)
     (D_left, D_right), (y_left, y_right) = sides(D), sides(y)
     return Moments(
         product(D_left, D_right),
@@ -99,7 +91,7 @@ def _block_moments(
 def exact_moments(rows: Rows, origin: Origin, scales: Scales, *, intercept: bool) -> Moments:
     """The moments of the scaled rows about a scaled `origin`, as `Doubled` in its dtype."""
     # float64 products of float32 data have doubled precision as they are.
-    count = _SLICES if origin.y.dtype == rows.y.dtype else 0
+    count = dd.SLICES if origin.y.dtype == rows.y.dtype else 0
     return backend_of(rows).sum_rows(
         lambda block, _: _block_moments(block, origin, scales, count, intercept=intercept),
         rows,

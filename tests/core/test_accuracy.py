@@ -77,6 +77,22 @@ def test_any_condition(xp, noise):
         xp.assert_close(fit.std_err[1:], expected.std_err[1:])
 
 
+def test_many_columns_in_the_exact_tier(eager):
+    """Enough to be eliminated in panels, with an aliased column in each half."""
+    if eager.name == "jax":
+        pytest.skip("compiled code has one panel")
+    X, y = conditioned(1e10, 1e-3, n=45, k=34)
+    X *= 10.0 ** np.linspace(-5, 5, 34)
+    wide = np.insert(X, [5, 30], np.column_stack([2 * X[:, 1], np.zeros(45)]), axis=1)
+    with pytest.warns(regx.RegxWarning, match="Aliased"):
+        fit = regx.ols(eager.asarray(np.stack([wide, -wide])), eager.asarray(y))
+    coef, std_err = (eager.to_numpy(values)[0] for values in (fit.coef, fit.std_err))
+    assert np.flatnonzero(np.isnan(coef)).tolist() == [6, 32]
+    expected, kept = truth(X, y), ~np.isnan(coef)
+    assert scaled_error(X, coef[kept], expected.coef) < 1e-10
+    np.testing.assert_allclose(std_err[kept], expected.std_err, rtol=1e-9)
+
+
 def test_any_condition_with_uneven_weights(xp):
     for exponent in range(0, 11, 2):
         X, y = conditioned(10.0**exponent, seed=exponent)
