@@ -94,3 +94,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
     variables = {"__name__": "example"}
     for number, code in enumerate(examples(page), 1):
         exec(compile(code, f"{page.name}, example {number}", "exec"), variables)
+
+
+def test_a_numpy_fit_enters_jit_in_a_new_process():
+    code = """import regx, jax
+fit = regx.ols([0, 1, 2, 3], [0.0, 2, 1, 3])
+assert abs(jax.jit(lambda fit: fit.coef[1])(fit) - 0.8) < 1e-6
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

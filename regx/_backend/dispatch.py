@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -49,6 +50,8 @@ def backend_of(array: Array) -> Backend:
     try:
         return _by_type[type(array)]
     except KeyError:
+        if "jax.numpy" in sys.modules:  # Loading its backend lets any fit be passed to `jit`.
+            backend_for(sys.modules["jax.numpy"])
         return _by_type.setdefault(type(array), backend_for(compat.array_namespace(array)))
 
 

@@ -71,13 +71,14 @@ def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], c
         return item(0)
     with borrow_cores() as workers:
         # NumPy keeps its floating-point error settings in the context.
-        tasks = [functools.partial(contextvars.copy_context().run, group, g) for g in range(groups)]
+        contexts = [contextvars.copy_context() for _ in range(groups)]
         if workers == 1:
-            return pairwise(combine, lambda g: tasks[g](), 0, groups)
-        sums = [*map(_pool(workers - 1, os.getpid()).submit, tasks)]
+            return pairwise(combine, lambda g: contexts[g].run(group, g), 0, groups)
+        pool = _pool(workers - 1, os.getpid())
+        sums = [pool.submit(context.run, group, g) for g, context in enumerate(contexts)]
         try:
             # This thread works too, from the other end, while the others are still waking.
-            own = {g: tasks[g]() for g in reversed(range(groups)) if sums[g].cancel()}
+            own = {g: contexts[g].run(group, g) for g in range(groups)[::-1] if sums[g].cancel()}
             return pairwise(combine, lambda g: own[g] if g in own else sums[g].result(), 0, groups)
         except BaseException:
             wait([future for future in sums if not future.cancel()])

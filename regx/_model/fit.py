@@ -115,8 +115,8 @@ class Fit(Statistics):
         level
             The probability that the limits for one row cover.
         weights
-            The weights of the new observations, whose variances are σ² / weights. By default 1,
-            or for the fitted rows their own.
+            The weights of the new observations, whose variances are σ² / weights, or the name of
+            their column in `new`. By default 1, or for the fitted rows their own.
         simultaneous
             Make `level` the probability that all the limits cover: at these m rows
             (``"bonferroni"``, ``"scheffe"``) or, for the mean response, at every possible row

@@ -10,6 +10,7 @@ from .._backend import Array
 from .._inputs import arrays
 from .._inputs.conversion import beside
 from .._inputs.encoding import numeric_encoding
+from .._inputs.factors import to_numbers
 from .._inputs.hypothesis import parse
 from .._inputs.layout import Layout
 from .._inputs.tables import Table, index_of, is_frame, is_labelled
@@ -45,7 +46,11 @@ def new_rows(new: Any, layout: Layout, like: Array) -> Array:
 
 
 def row_weights(weights: Any, new: Any) -> Any:
-    """The weights of new rows, in the order of a frame's index."""
+    """The weights of new rows, in the order of a frame's index. They may name its column."""
+    if isinstance(weights, str):
+        if not is_frame(new):
+            raise TypeError(f"`weights` can name a column only if `new` is a frame: {weights!r}.")
+        return to_numbers(Table(new, "new").column(weights), weights)
     labelled = is_frame(new) and is_labelled(weights)
     return Table(new, "new").aligned(weights, "weights") if labelled else weights
 

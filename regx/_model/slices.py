@@ -9,7 +9,7 @@ import numpy as np
 
 from .._inputs.columns import Column
 from .._inputs.conversion import beside
-from .._inputs.encoding import Encoding
+from .._inputs.encoding import Encoding, column_names
 from .._inputs.factors import Factor
 from .._inputs.spelling import suggestion
 from .._inputs.tables import Table
@@ -67,7 +67,7 @@ def _through_frame(fit: Fit, encoding: Encoding, name: str | None, data: Any) ->
     table, used, positions = Table(data, "data"), used_rows(fit), fit.row_positions
     if table.rows != len(positions) + fit._n_removed:
         raise ValueError(f"`data` must be the frame that was fitted; it has {table.rows} rows.")
-    names = tuple(dict.fromkeys(n for e in encoding.predictors for n in e.variable.columns))
+    names = column_names(encoding.predictors)
     name = names[_chosen(name, names)]
     columns = {n: table.column(n).take(positions) for n in names}
     # Numbers that stand for levels, as in C(cylinders), have no mean that the fit would accept.

@@ -140,3 +140,11 @@ def test_comparison_in_either_order_but_only_on_the_same_rows():
 def test_bad_options(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(regx.ols(X, Y))
+
+
+def test_the_weights_of_new_rows_may_name_a_column():
+    fit = regx.ols("y ~ x", {"x": [-1, -1, 1, 1], "y": [0, 2, 3, 5]})  # MSE is 2.
+    band = fit.predict({"x": [0, 0], "w": [1, 4]}, "prediction", weights="w")
+    np.testing.assert_allclose(band.std_err**2, [2 * (1 / 4 + 1), 2 * (1 / 4 + 1 / 4)])
+    with pytest.raises(TypeError, match="only if `new` is a frame"):
+        fit.predict([0], "prediction", weights="w")
