@@ -17,6 +17,7 @@ from jax.extend.core import Jaxpr, get_opaque_trace_state, jaxprs_in_params
 from .records import Array
 
 _offer: ContextVar[tuple[Any, list[Array]] | None] = ContextVar("offer", default=None)
+_UNSAFE = ("while", "pure_callback", "ffi_call")
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -38,13 +39,13 @@ def open_wagers() -> list[Array] | None:
 
 
 def can_lose_safely(jaxpr: Jaxpr) -> bool:
-    """Whether wrong values would do no harm: the program has no effects, and is sure to end."""
+    """Whether wrong values would do no harm: the program must end, and call nothing outside it."""
 
     def is_ours(inner: Jaxpr) -> bool:
         return _PACKAGE in Path(inner.debug_info.func_filename or "").parents
 
     return not jaxpr.effects and all(
-        equation.primitive.name != "while"
+        equation.primitive.name not in _UNSAFE
         and all(is_ours(j) or can_lose_safely(j) for j in jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )

@@ -36,14 +36,6 @@ def _is_small_batch(matrices: Array) -> bool:
     return matrices.shape[-1] <= _SMALL and math.prod(matrices.shape[:-2]) >= 32
 
 
-def _suits_threads(items: tuple[Any, ...]) -> bool:
-    """Whether the arrays among these are large, and too narrow for BLAS to share out well."""
-    if sum([item.size for item in items if type(item) is np.ndarray]) < _WORTH_THREADS:
-        return False
-    first = first_leaf(items)
-    return first.ndim != 2 or first.shape[1] < _WIDE
-
-
 @functools.cache
 def _shares(count: int, dtype: np.dtype) -> Array:
     return np.full(count, 1 / count, dtype)
@@ -79,10 +71,10 @@ class NumPyBackend(Backend):
 
     @np.errstate(all="ignore")
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
-        data = args[0]
-        if not _suits_threads(data if isinstance(data, tuple) else (data,)):
+        X = first_leaf(args)
+        if X.size < _WORTH_THREADS or (X.ndim > 1 and X.shape[-1] >= _WIDE):
             return function(*args, **options)
-        with borrow_cores():
+        with borrow_cores():  # Our own threads will share this work.
             return function(*args, **options)
 
     def to_numpy(self, array: Array) -> np.ndarray:
@@ -105,9 +97,11 @@ class NumPyBackend(Backend):
     def reduce(
         self, combine: Callable[[T, T], T], item: Callable[[int], T], count: int, arrays: Any
     ) -> T:
-        if _suits_threads(tuple(leaves(arrays))):
-            return reduce_in_parallel(combine, item, count)
-        return pairwise(combine, item, 0, count)
+        X = first_leaf(arrays)
+        wide = X.ndim > 1 and X.shape[-1] >= _WIDE and math.prod(X.shape[:-2]) == 1
+        if wide or sum(array.size for array in leaves(arrays)) < _WORTH_THREADS:
+            return pairwise(combine, item, 0, count)
+        return reduce_in_parallel(combine, item, count)
 
     def map_rows(self, function: Callable[[Any], T], arrays: Any, axis: int) -> T:
         n, rows = self.block_rows(arrays, axis, None)

@@ -6,6 +6,7 @@ Beside them ours get half a core each, so BLAS is held to one thread all around 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -13,7 +14,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -36,50 +37,76 @@ def _blas(scipy_is_loaded: bool) -> list[Any]:
 
 
 @functools.cache
-def _pool(size: int, process: int) -> ThreadPoolExecutor:
-    """Starting threads takes as long as a fit of 10,000 rows. A forked process needs its own."""
-    return ThreadPoolExecutor(size, "regx")
+def _helpers(count: int, process: int) -> SimpleQueue[Callable[[], None]]:
+    """The queue of some threads that stay: starting one takes as long as a fit of 10,000 rows.
+
+    An executor would refuse work once the main thread has ended, and Ctrl-C can leave its locks
+    held. A forked process needs threads of its own.
+    """
+    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            jobs.get()()
+
+    with contextlib.suppress(RuntimeError):  # Python is shutting down; the caller works alone.
+        for _ in range(count):
+            threading.Thread(target=serve, name="regx", daemon=True).start()
+    return jobs
 
 
 @contextlib.contextmanager
 def borrow_cores() -> Iterator[int]:
     """Hold BLAS to one thread, and yield the number of threads that it would have used."""
     # The setting is global, so only one caller at a time may lower and restore it.
+    counts: dict[Any, int] = {}
     if not _cores.acquire(blocking=False):
         yield _borrowed.get()
         return
-    with contextlib.ExitStack() as undo:
-        undo.callback(_cores.release)
+    try:
         counts = {blas: blas.num_threads for blas in _blas("scipy.linalg" in sys.modules)}
-        for blas, count in counts.items():
-            undo.callback(blas.set_num_threads, count)
+        _borrowed.set(min(counts.values(), default=1))
+        for blas in counts:
             blas.set_num_threads(1)
-        workers = min(counts.values(), default=1)
-        undo.callback(_borrowed.reset, _borrowed.set(workers))
-        yield workers
+        yield _borrowed.get()
+    finally:
+        for blas, count in counts.items():
+            blas.set_num_threads(count)
+        _borrowed.set(1)
+        _cores.release()
 
 
 def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], count: int) -> T:
     """Combine `item(0)` to `item(count - 1)` on as many threads as BLAS is allowed to use."""
-    groups = min(count, _GROUPS)
-
-    def group(g: int) -> T:
-        _borrowed.set(1)
-        return pairwise(combine, item, g * count // groups, (g + 1) * count // groups)
-
     if count == 1:
         return item(0)
+    groups = min(count, _GROUPS)
+    waiting, done = collections.deque(range(groups)), SimpleQueue[tuple[int, Any]]()
+
+    def work() -> None:
+        _borrowed.set(1)
+        with contextlib.suppress(IndexError):  # No group is waiting.
+            while True:
+                g = waiting.popleft()
+                try:
+                    total = pairwise(combine, item, g * count // groups, (g + 1) * count // groups)
+                    done.put((g, total))
+                except Exception as error:
+                    done.put((g, error))
+                    return
+
     with borrow_cores() as workers:
-        # NumPy keeps its floating-point error settings in the context.
-        contexts = [contextvars.copy_context() for _ in range(groups)]
-        if workers == 1:
-            return pairwise(combine, lambda g: contexts[g].run(group, g), 0, groups)
-        pool = _pool(workers - 1, os.getpid())
-        sums = [pool.submit(context.run, group, g) for g, context in enumerate(contexts)]
         try:
-            # This thread works too, from the other end, while the others are still waking.
-            own = {g: contexts[g].run(group, g) for g in range(groups)[::-1] if sums[g].cancel()}
-            return pairwise(combine, lambda g: own[g] if g in own else sums[g].result(), 0, groups)
-        except BaseException:
-            wait([future for future in sums if not future.cancel()])
-            raise
+            # NumPy keeps its floating-point error settings in the context.
+            for _ in range(min(workers, groups) - 1):
+                job = functools.partial(contextvars.copy_context().run, work)
+                _helpers(min(workers, _GROUPS) - 1, os.getpid()).put(job)
+            contextvars.copy_context().run(work)
+            totals: dict[int, T] = {}
+            while len(totals) < groups:
+                g, totals[g] = done.get()
+                if isinstance(error := totals[g], Exception):
+                    raise error
+            return pairwise(combine, totals.__getitem__, 0, groups)
+        finally:
+            waiting.clear()

@@ -87,8 +87,8 @@ def leverage(rows: Rows, solution: Solution) -> Array:
 
 
 @kernel
-def hat_matrix(rows: Rows, solution: Solution) -> Array:
-    """X (X'WX)⁻¹ X'W."""
+def hat_matrix(solution: Solution, rows: Rows) -> Array:
+    """X (X'WX)⁻¹ X'W. The rows do not come first, since this is no pass over blocks of them."""
     Q = coordinates(design_rows(_predictors(rows), solution), solution)
     H = Q @ (Q if rows.weights is None else Q * rows.weights[..., None]).mT
     return _blank_incomplete(H.mT, rows._replace(complete=_per_column(rows.complete))).mT

@@ -90,7 +90,7 @@ class Fit(Statistics):
 
     def hat_matrix(self) -> Array:
         """``(..., n, n)``: the matrix H = X(X'WX)⁻¹X'W, for which Hy is `fitted`."""
-        H = prediction.hat_matrix(self._rows(), self._estimate.solution)
+        H = prediction.hat_matrix(self._estimate.solution, self._rows())
         return self._estimate.for_each(H, 2)
 
     def predict(

@@ -13,6 +13,9 @@ Marks = tuple[Array, Array]
 MOST_COPIED = 2**15
 """Up to this many numbers, a copy takes a few microseconds, and a check over a hundred."""
 
+_LONGEST_RUN = 2**16
+"""No CPU takes longer blocks of rows, and a GPU divides its own among many threads."""
+
 
 def safeguard(rows: Rows, marks: Marks | None) -> tuple[Rows, Marks | None]:
     """What a fit keeps of its rows: either its own copy, or the caller's and their `marks`."""
@@ -58,7 +61,9 @@ def unchanged(rows: Rows, solution: Solution, marks: Marks) -> Array:
         absent = slopes(solution.factor.absent, intercept=solution.intercept)
         sound = sound & same(found[2], xp.where(absent, xp.nan, x_length), 0.01 * x_length)
 
-    # The order of the additions may differ, and their errors grow as a random walk.
+    # The order of the additions may differ, and their errors grow as a random walk: between two
+    # runs of n in sequence, with a standard deviation of 0.2 √n ε times the length.
+    growth = 64 + 2 * math.sqrt(min(rows.y.shape[-1], _LONGEST_RUN))
     now = backend.sum_rows(measure, rows, rows.axis)
-    same_x, same_y = map(same, now, marks, (64 * eps * size for size in sizes))
+    same_x, same_y = map(same, now, marks, (growth * eps * size for size in sizes))
     return same_x & same_y & sound

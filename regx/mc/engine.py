@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -94,27 +94,33 @@ class Engine:
         A result is the outputs as NumPy arrays `(count, ...)`, or with a fold their float64
         summary. The code is compiled before this returns; the replicates run as they are asked for.
         """
-        layout, devices, tracing = self.prepare(program, fold), self.devices, threading.Lock()
-        quick = _loaded(program, layout, stream)
-        careful = functools.cache(lambda: _loaded(program.careful(), layout, stream))
-
-        def run(first: int) -> tuple[int, Any]:
-            count = min(layout.block, stop - first)
-            result, holds = quick(first, count)
-            # Each block decides for itself, so a resumed run rounds as an uninterrupted one does.
-            if not holds.all():
-                with tracing:
-                    block = careful()
-                result, _ = block(first, count)
-            if fold:
-                return count, functools.reduce(fold.merge, _by_device(result, len(devices)))
-            shape = (layout.block,)
-            return count, jax.tree.map(lambda x: x.reshape(shape + x.shape[3:])[:count], result)
-
+        layout, devices = self.prepare(program, fold), self.devices
         # XLA shares small arrays poorly among cores, so one CPU device is given a block for each.
         # Several devices must all see the blocks in one order.
-        alone = len(devices) == 1 and devices[0].platform == "cpu"
-        return _ahead(run, range(start, stop, layout.block), _cores() if alone else 1)
+        workers = _cores() if len(devices) == 1 and devices[0].platform == "cpu" else 1
+        attempts = [_loaded(program, layout, stream)]
+
+        def run(first: int) -> tuple[int, Any] | None:
+            count = min(layout.block, stop - first)
+            # Each block decides for itself, so a resumed run rounds as an uninterrupted one does.
+            for attempt in attempts:
+                result, holds = attempt(first, count)
+                if holds.all():
+                    return count, _assembled(result, count, layout)
+            return None
+
+        def in_order(start: int) -> Iterator[tuple[int, Any]]:
+            while start < stop:
+                with contextlib.closing(
+                    _ahead(run, range(start, stop, layout.block), workers)
+                ) as found:
+                    for count, result in itertools.takewhile(bool, found):
+                        yield count, result
+                        start += count
+                if start < stop:  # A wager was lost. Only the caller's thread may call its code.
+                    attempts.append(_loaded(program.careful(), layout, stream))
+
+        return in_order(start)
 
 
 def _loaded(program: Program, layout: Plan, stream: np.ndarray) -> Callable[[int, int], Any]:
@@ -137,14 +143,18 @@ def _cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
 
 
-def _by_device(summaries: Any, count: int) -> list[Any]:
+def _assembled(result: Any, count: int, layout: Plan) -> Any:
+    """The devices' parts of a block as `count` draws in order, or as one summary."""
+    if not layout.fold:
+        return jax.tree.map(lambda x: x.reshape(layout.block, *x.shape[3:])[:count], result)
+
     def part(device: int) -> Any:
-        return jax.tree.map(lambda x: np.asarray(x[0, device], np.float64), summaries)
+        return jax.tree.map(lambda x: np.asarray(x[0, device], np.float64), result)
 
-    return [part(device) for device in range(count)]
+    return functools.reduce(layout.fold.merge, map(part, range(len(layout.devices))))
 
 
-def _ahead(function: Callable[[int], Any], items: range, workers: int) -> Iterator[Any]:
+def _ahead(function: Callable[[int], Any], items: range, workers: int) -> Generator[Any]:
     """Map on threads, in order. Unlike `Executor.map`, it runs only a few items ahead."""
     pool, pending = ThreadPoolExecutor(workers), collections.deque[Future[Any]]()
     try:
@@ -155,7 +165,7 @@ def _ahead(function: Callable[[int], Any], items: range, workers: int) -> Iterat
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=jax.process_count() == 1)  # Others must run the same blocks.
 
 
 def fill(kept: Any, start: int, new: Any) -> None:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import pickle
+import subprocess
+import sys
 import threading
 
 import jax
@@ -133,6 +135,25 @@ def test_overwritten_data_is_noticed(eager, n, change, uncopied):
     eager.assert_close(fit.coef, coef)
     with pytest.raises(RuntimeError, match="changed after the fit"):
         _ = fit.residuals
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch"])
+def test_rounding_in_long_sums_is_not_taken_for_a_change(name):
+    xp, rng = libraries.load(name), np.random.default_rng(0)
+    for n in rng.integers(30_000, 131_000, 60):
+        X, y = rng.standard_normal((n, 3), np.float32), rng.standard_normal(n, np.float32)
+        assert regx.ols(xp.asarray(X), xp.asarray(y)).residuals.shape == (n,)
+
+
+def test_a_thread_can_fit_after_the_main_one_has_ended():
+    code = """import threading, numpy as np, regx
+x = np.arange(400_000.0)
+def late():
+    threading.main_thread().join()
+    print(round(regx.ols(x, 2 * x + (-1) ** x * 1e4).coef[1], 3))
+threading.Thread(target=late).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"2.0"
 
 
 def test_small_data_may_be_overwritten(eager):

@@ -1,5 +1,7 @@
 """A simulation compiles the solver's later tiers only for replicates that need them."""
 
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,7 +25,7 @@ def test_rare_hard_replicates_are_right():
     traces = []
 
     def trial(key, share):
-        traces.append(1)
+        traces.append(threading.get_ident())
         noise = jnp.where(mc.uniform(key) < share, 2.0**-30, 1.0)
         return {"noise": noise, "sigma": regx.ols(X, 1 + 2 * X + noise * ERRORS).sigma}
 
@@ -31,12 +33,12 @@ def test_rare_hard_replicates_are_right():
         return mc.simulate(trial, reps, grid={"share": [share]}, chunk=4)
 
     run(0.0)
-    assert len(traces) == 1
+    first = len(traces)
     study = run(0.005)
     noise, sigma = study.draws["noise"], study.draws["sigma"]
     assert 0 < np.sum(noise < 1) < 1000 / 128  # Some blocks are rerun, and some are not.
     np.testing.assert_allclose(sigma, noise * np.sqrt(8 / 6), rtol=1e-12)
-    assert len(traces) == 2
+    assert traces == [threading.get_ident()] * 2 * first
     np.testing.assert_array_equal(run(0.005, 256).extend(744).draws["sigma"], sigma)
 
 
@@ -55,7 +57,11 @@ def printing(key, noise):
     return sigma
 
 
-@pytest.mark.parametrize("trial", [looping, printing, jax.jit(plain)])
+def calling(key, noise):
+    return jax.pure_callback(np.asarray_chkfinite, sigma := plain(key, noise), sigma)
+
+
+@pytest.mark.parametrize("trial", [looping, printing, calling, jax.jit(plain)])
 def test_no_wager_where_a_loss_would_show(trial):
     (traced,) = program.trace(trial, [program.Call({"noise": 0.0}, {})], double=True)
     assert traced.code == traced.careful().code
