@@ -70,10 +70,12 @@ def borrow_cores() -> Iterator[int]:
             blas.set_num_threads(1)
         yield _borrowed.get()
     finally:
-        for blas, count in counts.items():
-            blas.set_num_threads(count)
-        _borrowed.set(1)
-        _cores.release()
+        try:
+            _borrowed.set(1)
+            for blas, count in counts.items():
+                blas.set_num_threads(count)
+        finally:
+            _cores.release()
 
 
 def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], count: int) -> T:

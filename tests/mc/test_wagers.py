@@ -33,12 +33,13 @@ def test_rare_hard_replicates_are_right():
         return mc.simulate(trial, reps, grid={"share": [share]}, chunk=4)
 
     run(0.0)
-    first = len(traces)
+    without_loss = len(traces)
+    traces.clear()
     study = run(0.005)
     noise, sigma = study.draws["noise"], study.draws["sigma"]
     assert 0 < np.sum(noise < 1) < 1000 / 128  # Some blocks are rerun, and some are not.
     np.testing.assert_allclose(sigma, noise * np.sqrt(8 / 6), rtol=1e-12)
-    assert traces == [threading.get_ident()] * 2 * first
+    assert traces == [threading.get_ident()] * 2 * without_loss
     np.testing.assert_array_equal(run(0.005, 256).extend(744).draws["sigma"], sigma)
 
 
