@@ -20,7 +20,7 @@ from regx._distributions import t_tail
 from . import peers
 from .cards import card
 from .data import agree, problem, size
-from .harness import Row, best_time
+from .harness import Row, best_time, measure
 
 DEVICE = os.environ.get("REGX_BENCH_DEVICE", "cuda")
 
@@ -33,9 +33,9 @@ class Library(NamedTuple):
     wait: Callable
     compile: Callable = lambda function: function
 
-    def seconds(self, function, *arrays):
+    def seconds(self, function, *arrays, timer=best_time):
         compiled = self.compile(function)
-        return best_time(lambda: self.wait(compiled(*arrays)), budget=0.3, least=2)
+        return timer(lambda: self.wait(compiled(*arrays)), budget=0.3, least=2)
 
 
 def libraries():
@@ -75,7 +75,7 @@ def fits(library, batch, n, k, dtype):
     expected = t_stat(X.astype(float), y.astype(float))
     X, design, y = map(library.move, (X, peers.with_ones(X), y))
     work = f"{library.name}, {''.join(f'{m:,} of ' for m in batch)}{size(n, k)}, {dtype.__name__}"
-    ours = library.seconds(t_stat, X, y)
+    ours = library.seconds(t_stat, X, y, timer=measure)
     # TF32 products would fail this in float32.
     same = agree(on_host(library.compile(t_stat)(X, y)), expected, 1e-8 if dtype is float else 1e-3)
 
