@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
-from scipy import special
+import scipy
 
 from .._distributions import f_quantile, f_tail
 from .._inputs.arrays import choice
@@ -41,7 +41,7 @@ def poisson_terms(noncentrality: float) -> tuple[np.ndarray, np.ndarray]:
     mean = noncentrality / 2
     reach = 10 * np.sqrt(mean) + 40  # Leaves out a probability under 1e-20, by Bernstein's bound.
     j = np.arange(np.floor(max(0, mean - reach)), mean + reach if mean else 1)
-    weights = np.exp(special.xlogy(j, mean) - mean - special.gammaln(j + 1))
+    weights = np.exp(scipy.special.xlogy(j, mean) - mean - scipy.special.gammaln(j + 1))
     return 2 * j, weights / weights.sum()
 
 
@@ -50,10 +50,10 @@ def _beyond(
 ) -> float:
     """P(F > critical), or with `odd` P(T > √critical) - P(T < -√critical) for T = √F."""
     if noncentrality > _STEADY:
-        return special.chdtr(df_den, df_den * (1 + noncentrality / df_num) / critical)
+        return scipy.special.chdtr(df_den, df_den * (1 + noncentrality / df_num) / critical)
     extra, weights = poisson_terms(noncentrality)
     if odd:  # The same series at half-integers.
-        weights = weights * np.sqrt(noncentrality / 2) / special.poch(extra / 2 + 1, 0.5)
+        weights = weights * np.sqrt(noncentrality / 2) / scipy.special.poch(extra / 2 + 1, 0.5)
     df = df_num + extra + odd
     return min(1.0, weights @ f_tail(critical * df_num / df, df, df_den))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from ..noncentral import poisson_terms
 
@@ -26,13 +26,13 @@ def _two_sided(lower: Any, upper: Any) -> Any:
 
 def normal(z: Any) -> Any:
     """For a standard normal."""
-    return 2 * special.ndtr(-np.abs(z))
+    return 2 * scipy.special.ndtr(-np.abs(z))
 
 
 def binomial(count: Any, reps: int, probability: Any) -> Any:
     """For the number of replicates in which an event happened."""
-    lower = np.where(count == reps, 1, special.betaincc(count + 1, reps - count, probability))
-    upper = np.where(count == 0, 1, special.betainc(count, reps - count + 1, probability))
+    lower = np.where(count == reps, 1, scipy.special.betaincc(count + 1, reps - count, probability))
+    upper = np.where(count == 0, 1, scipy.special.betainc(count, reps - count + 1, probability))
     return _two_sided(lower, upper)
 
 
@@ -41,13 +41,15 @@ def _chi_square_tails(x: Any, df: float, noncentrality: float = 0) -> tuple[Any,
     if mean < _LARGE:
         extra, weights = poisson_terms(noncentrality)
         x = np.maximum(x, 0)[..., None]
-        return special.chdtr(df + extra, x) @ weights, special.chdtrc(df + extra, x) @ weights
+        return scipy.special.chdtr(df + extra, x) @ weights, scipy.special.chdtrc(
+            df + extra, x
+        ) @ weights
     # Sankaran (1959). With no noncentrality this is Wilson and Hilferty's cube root.
     h = 1 - 2 / 3 * (mean / half_variance) * ((df + 3 * noncentrality) / half_variance)
     p, m = half_variance / mean / mean, (h - 1) * (1 - 3 * h)
     centre = h * p * (h - 1 - (2 - h) * m * p / 2)
     z = ((np.maximum(x, 0) / mean) ** h - 1 - centre) / (h * np.sqrt(2 * p) * (1 + m * p / 2))
-    return special.ndtr(z), special.ndtr(-z)
+    return scipy.special.ndtr(z), scipy.special.ndtr(-z)
 
 
 def chi_square(x: Any, df: float, noncentrality: float = 0) -> Any:
@@ -64,9 +66,9 @@ def sum_of_products(total: np.ndarray, rho: np.ndarray, reps: int) -> np.ndarray
     total, rho = np.where(rho < 0, -total, total)[:, None], np.minimum(np.abs(rho), 1)[:, None]
     # The trapezoid rule is good to 1% with these steps. For few replicates A's tail has a corner.
     scores = np.linspace(-_REACH, _REACH, 200 + 2000 // reps)
-    weights = special.softmax(-(scores**2) / 2)
+    weights = scipy.special.softmax(-(scores**2) / 2)
     if reps < _LARGE:
-        b = special.chdtri(reps, special.ndtr(scores))
+        b = scipy.special.chdtri(reps, scipy.special.ndtr(scores))
     else:
         b = reps * (1 - 2 / (9 * reps) + scores * np.sqrt(2 / (9 * reps))) ** 3
     lower, upper = _chi_square_tails((2 * total + (1 - rho) * b) / (1 + rho), float(reps))

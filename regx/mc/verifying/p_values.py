@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from ..._distributions import portable
 from .checks import Check
@@ -27,11 +27,11 @@ def wrong_p_values(ols: Callable[..., Any], theory: Theory) -> Iterator[Check]:
     (rng,) = np.random.default_rng(0).spawn(1)  # Not the stream of a generated design.
     fit = ols(theory.X, rng.standard_normal((_RESPONSES, len(theory.X))))
     partial = fit.test(np.eye(k + 1)[-q:])
-    f, t = special.fdtrc(k, df, fit.f_stat), 2 * special.stdtr(df, -np.abs(fit.t_stat))
+    f, t = scipy.special.fdtrc(k, df, fit.f_stat), 2 * scipy.special.stdtr(df, -np.abs(fit.t_stat))
     num, den = np.array(k, float), np.array(df, float)
     tests = {
         "F": (f, fit.f_p_value),
-        "partial F": (special.fdtrc(q, df, partial.f_stat), partial.p_value),
+        "partial F": (scipy.special.fdtrc(q, df, partial.f_stat), partial.p_value),
         "t": (t, fit.p_value),
         # A NumPy fit takes its tails from SciPy. These are JAX's, run here to save compiling them.
         "F on a device": (f, portable.f_tail(fit.f_stat, num, den)),

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from ..noncentral import poisson_terms
 
@@ -83,21 +83,23 @@ class Theory:
     def laws(self) -> list[Law]:
         """The laws of the scaled MSE, of the overall and the partial F, and of each t."""
         k, q, df = self.k, self.q, self.df
-        t = partial(special.stdtrit, df)
+        t = partial(scipy.special.stdtrit, df)
         return [
-            Law("(n-p)MSE/σ²", f"χ²({df})", lambda p: special.chdtri(df, 1 - p), tails=0),
-            Law("F", f"F({k}, {df})", partial(special.fdtri, k, df), tails=1),
-            Law("partial F", f"F({q}, {df})", partial(special.fdtri, q, df), tails=1),
+            Law("(n-p)MSE/σ²", f"χ²({df})", lambda p: scipy.special.chdtri(df, 1 - p), tails=0),
+            Law("F", f"F({k}, {df})", partial(scipy.special.fdtri, k, df), tails=1),
+            Law("partial F", f"F({q}, {df})", partial(scipy.special.fdtri, q, df), tails=1),
             *(Law(f"t[{j}]", f"t({df})", t, tails=2) for j in range(k + 1)),
         ]
 
     def power(self) -> float:
         """The probability that the overall F test rejects."""
-        critical = self.k * special.fdtri(self.k, self.df, 1 - ALPHA)
+        critical = self.k * scipy.special.fdtri(self.k, self.df, 1 - ALPHA)
         if self.noncentrality > _CERTAIN * critical:
             return 1.0
         extra, weights = poisson_terms(self.noncentrality)
-        misses = special.betainc((self.k + extra) / 2, self.df / 2, critical / (critical + self.df))
+        misses = scipy.special.betainc(
+            (self.k + extra) / 2, self.df / 2, critical / (critical + self.df)
+        )
         return float(1 - misses @ weights)
 
 
