@@ -81,9 +81,9 @@ def statsmodels_freedman(reps):
 
 
 def timed(trial, reps, **options):
-    """Seconds to compile, seconds to run, and the summary."""
+    """Seconds for a hundredth of the study, which compiles; seconds for all; the summary."""
     times = [time.perf_counter()]
-    for count in 1, reps:
+    for count in reps // 100, reps:
         table = mc.simulate(trial, count, keep=False, progress=False, **options).summary()
         times.append(time.perf_counter())
     return *np.diff(times).tolist(), table
@@ -98,6 +98,7 @@ def figure_1(reps):
     yield Row(work, running, "statsmodels loop", loop, 100, agrees=agrees, note=note)
     if reps == 1_000_000:
         yield Row(f"{work}, with compiling", compiling + running, "the time allowed", 60, 1)
+        yield Row(f"{work}, with compiling", compiling + running, "statsmodels loop", loop)
 
 
 def paradox(reps):

@@ -85,14 +85,14 @@ class FusedAlgebra(Backend):
         return super().matvec(A, v)
 
     def matmul(self, A: Array, B: Array) -> Array:
-        if _is_short(A.shape[-1]) and _is_short(A.shape[-2]) and _is_short(B.shape[-1]):
+        if _is_short(A.shape[-1]) and _is_short(B.shape[-1]):
             return _total(A[..., j, None] * B[..., j, None, :] for j in range(A.shape[-1]))
         return A @ B
 
-    def sum_squares(self, v: Array) -> Array:
+    def dot(self, u: Array, v: Array) -> Array:
         if _is_short(v.shape[-1]):
-            return _total(v[..., j] ** 2 for j in range(v.shape[-1]))
-        return super().sum_squares(v)
+            return _total(u[..., j] * v[..., j] for j in range(v.shape[-1]))
+        return super().dot(u, v)
 
     def diagonal(self, A: Array) -> Array:
         p = A.shape[-1]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .portable import TILE
 from .records import Array
 
 Parts = Sequence[tuple[Array, Array]]
@@ -19,9 +20,6 @@ _NARROW = 32
 
 _FEW_COLUMNS = 5
 """Up to this width, a dot product for each pair of columns beats a matrix product per problem."""
-
-_TILE = 4
-"""BLAS multiplies in tiles. Eight columns take little over half the time of seven."""
 
 
 def _batch(parts: Parts) -> tuple[int, ...]:
@@ -72,8 +70,8 @@ def cross_products(parts: Parts, probe: Array, lead: int) -> tuple[Array, Array]
     used = lead + sum([values.shape[-1] for values, _ in parts])
     if used - lead <= _FEW_COLUMNS and first.ndim > 2 and len(first) >= 32:
         return _by_pairs(parts, probe, lead, used - lead)
-    A = columns(parts, lead, -(-used // _TILE) * _TILE)
-    if used % _TILE == 0:
+    A = columns(parts, lead, -(-used // TILE) * TILE)
+    if used % TILE == 0:
         return A.mT @ A, probe @ A[..., lead:]
     A[..., used:] = probe[:, None]
     G = A.mT @ A

@@ -95,7 +95,7 @@ class TorchBackend(Backend):
             return super().columns(parts, constant=constant)
         # Subtracting straight into place saves a copy, but has no derivative.
         rows = np.broadcast_shapes(*(array.shape[:-1] for part in parts for array in part))
-        widths = [int(constant), *(values.shape[-1] for values, _ in parts)]
+        widths = [int(constant), *(origin.shape[-1] for _, origin in parts)]
         out = parts[0][0].new_empty((*rows, sum(widths)))
         ones, *targets = out.split(widths, dim=-1)
         ones.fill_(1)

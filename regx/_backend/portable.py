@@ -23,6 +23,9 @@ _SUMMED_ROWS = 256
 WIDE = 200
 """From this many columns, a Gram matrix is worth assembling from its distinct quarters."""
 
+TILE = 4
+"""BLAS multiplies in tiles. Eight columns take little over half the time of seven."""
+
 _LAUNCH_BOUND_SIZE = 2**16
 """Up to about this many values, launching a GPU kernel on each term costs more than running it."""
 
@@ -149,6 +152,14 @@ class Backend(Blocking):
         self, parts: Sequence[tuple[Array, Array]], weights: Array, start: int, *, constant: bool
     ) -> tuple[Array, Array | None]:
         """The weighted Gram matrix of these `columns`, and the parts' `marks` from row `start`."""
+        first, lead = parts[0][0], int(constant)
+        used = lead + sum(values.shape[-1] for values, _ in parts)
+        if weights is None and self.mutable and used % TILE:
+            # The probe rides along as more columns, which fill up the last tile of the product.
+            probe = self.probe(start, first.shape[-2], first)[:, None]
+            zeros = self.xp.zeros(-used % TILE, dtype=first.dtype, device=self.device(first))
+            G = self.gram(self.columns([*parts, (probe, zeros)], constant=constant))
+            return G[..., :used, :used], G[..., used, lead:used]
         A = self.columns(parts, constant=constant)
         marks = self.marks(A.mT, start)
         if weights is not None:
@@ -241,9 +252,13 @@ class Backend(Blocking):
         """The mean along a short last axis."""
         return self.xp.mean(v, axis=-1)
 
+    def dot(self, u: Array, v: Array) -> Array:
+        """The sum of products along the last axis."""
+        return self.xp.sum(u * v, axis=-1)
+
     def sum_squares(self, v: Array) -> Array:
         """The sum of squares along the last axis."""
-        return self.xp.sum(v * v, axis=-1)
+        return self.dot(v, v)
 
     def norm(self, v: Array) -> Array:
         """The Euclidean length along the last axis, even where its square would overflow."""

@@ -56,7 +56,7 @@ def measures(rows: Rows, estimate: Estimate) -> Measures:
         shift = t / xp.sqrt(rest)
         if rows.weights is not None:
             shift = shift * xp.sqrt(rows.weights)
-        dfbetas = (Q @ changes) * shift[..., None]
+        dfbetas = backend.matmul(Q, changes) * shift[..., None]
         return Measures(r, t, r**2 * h / (rank * rest), t * xp.sqrt(h / rest), dfbetas)
 
     return backend.map_rows(block, rows, rows.axis)

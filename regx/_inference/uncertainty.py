@@ -31,7 +31,7 @@ def variances(estimate: Estimate, vectors: Array) -> Array:
     if estimate.sandwich is None:
         return classical
     meat = estimate.sandwich.meat
-    robust = xp.sum(backend.matmul(vectors, meat) * vectors, axis=-1)
+    robust = backend.dot(backend.matmul(vectors, meat), vectors)
     return xp.where(robust < _resolution(meat)[..., None] * classical, xp.nan, robust)
 
 

@@ -24,7 +24,7 @@ def design_rows(X: Array, solution: Solution) -> Array:
 
 def coordinates(D: Array, solution: Solution) -> Array:
     """(..., m, p): rows of D in the orthonormal basis, of squared length x'(X'WX)⁻¹x."""
-    return D @ solution.factor.inverse
+    return backend_of(D).matmul(D, solution.factor.inverse)
 
 
 def aliased(solution: Solution) -> Array:
