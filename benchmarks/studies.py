@@ -81,24 +81,24 @@ def statsmodels_freedman(reps):
 
 
 def timed(trial, reps, **options):
-    """Seconds for a hundredth of the study, which compiles; seconds for all; the summary."""
+    """The seconds of a first run, which compiles, and of a second; and the summary."""
     times = [time.perf_counter()]
-    for count in reps // 100, reps:
-        table = mc.simulate(trial, count, keep=False, progress=False, **options).summary()
+    for _ in range(2):
+        table = mc.simulate(trial, reps, keep=False, progress=False, **options).summary()
         times.append(time.perf_counter())
     return *np.diff(times).tolist(), table
 
 
 def figure_1(reps):
-    compiling, running, table = timed(rejections, reps, grid={"gamma": GAMMAS})
+    first, running, table = timed(rejections, reps, grid={"gamma": GAMMAS})
     gap = np.abs(table["mean"] - np.array([*FIGURE_1.values()]).T.ravel()).max()
     agrees = gap < 0.002 * np.sqrt(1e6 / reps)
     work, note = f"MacKinnon's Figure 1, {reps:,} a cell", f"largest gap from the paper {gap:.4f}"
     loop = best_time(lambda: statsmodels_mackinnon(100), budget=0.3) * reps / 100
     yield Row(work, running, "statsmodels loop", loop, 100, agrees=agrees, note=note)
     if reps == 1_000_000:
-        yield Row(f"{work}, with compiling", compiling + running, "the time allowed", 60, 1)
-        yield Row(f"{work}, with compiling", compiling + running, "statsmodels loop", loop)
+        yield Row(f"{work}, with compiling", first, "the time allowed", 60, 1)
+        yield Row(f"{work}, with compiling", first, "statsmodels loop", loop)
 
 
 def paradox(reps):
