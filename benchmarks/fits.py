@@ -38,5 +38,6 @@ def run(quick=False):
     hard = {peers.statsmodels: 4}
     yield from beside(f"{work}, correlations 0.999", *problem(large, 50, correlation=0.999), hard)
     yield from beside(f"{work}, R² = 1 − 1e-12", *problem(large, 50, noise=7e-6), hard)
-    exact = problem(large, 50, correlation=1 - 1e-10)
-    yield from beside(f"{work}, correlations 1 − 1e-10", *exact, {peers.statsmodels: 1}, 1e-3)
+    for n, k in [(large, 50), (5_000, 600), (200, 4)]:
+        work, exact = f"{size(n, k)}, correlations 1 − 1e-10", problem(n, k, correlation=1 - 1e-10)
+        yield from beside(work, *exact, {peers.statsmodels: 1}, 1e-3)
