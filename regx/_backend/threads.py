@@ -90,9 +90,9 @@ def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], c
         with contextlib.suppress(IndexError):  # No group is waiting.
             while True:
                 g = waiting.popleft()
+                first, stop = g * count // groups, (g + 1) * count // groups
                 try:
-                    total = pairwise(combine, item, g * count // groups, (g + 1) * count // groups)
-                    done.put((g, total))
+                    done.put((g, pairwise(combine, item, first, stop)))
                 except Exception as error:
                     done.put((g, error))
                     return

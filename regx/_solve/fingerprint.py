@@ -13,8 +13,8 @@ Marks = tuple[Array, Array]
 MOST_COPIED = 2**15
 """Up to this many numbers, a copy takes a few microseconds, and a check over a hundred."""
 
-_LONGEST_RUN = 2**16
-"""No CPU takes longer blocks of rows, and a GPU divides its own among many threads."""
+_LONGEST_RUN = 2**19
+"""A GPU's longer blocks of rows are narrow, and are summed in short runs."""
 
 
 def safeguard(rows: Rows, marks: Marks | None) -> tuple[Rows, Marks | None]:
@@ -63,7 +63,8 @@ def unchanged(rows: Rows, solution: Solution, marks: Marks) -> Array:
 
     # The order of the additions may differ, and their errors grow as a random walk: between two
     # runs of n in sequence, with a standard deviation of 0.2 √n ε times the length.
-    growth = 64 + 2 * math.sqrt(min(rows.y.shape[-1], _LONGEST_RUN))
+    run = min(rows.y.shape[-1], backend.sizes(rows.y).most_rows, _LONGEST_RUN)
+    growth = 64 + 2 * math.sqrt(run)
     now = backend.sum_rows(measure, rows, rows.axis)
     same_x, same_y = map(same, now, marks, (growth * eps * size for size in sizes))
     return same_x & same_y & sound

@@ -111,9 +111,8 @@ class Engine:
 
         def in_order(start: int) -> Iterator[tuple[int, Any]]:
             while start < stop:
-                with contextlib.closing(
-                    _ahead(run, range(start, stop, layout.block), workers)
-                ) as found:
+                found = _ahead(run, range(start, stop, layout.block), workers)
+                with contextlib.closing(found):
                     for count, result in itertools.takewhile(bool, found):
                         yield count, result
                         start += count

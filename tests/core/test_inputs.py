@@ -1,6 +1,7 @@
 """What is accepted, what is refused, and what is left as it was."""
 
 import dataclasses
+import operator
 import pickle
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import scipy.sparse
 import threadpoolctl
 
 import regx
+from regx._backend.threads import reduce_in_parallel
 from tests import libraries
 
 from . import calls
@@ -154,6 +156,15 @@ def late():
 threading.Thread(target=late).start()
 """
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"2.0"
+
+
+def test_an_error_on_another_thread_reaches_the_caller():
+    def item(i):
+        return 1 // (i != 11)
+
+    assert reduce_in_parallel(operator.add, item, 11) == 11
+    with pytest.raises(ZeroDivisionError):
+        reduce_in_parallel(operator.add, item, 40)
 
 
 def test_small_data_may_be_overwritten(eager):
