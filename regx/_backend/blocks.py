@@ -99,7 +99,7 @@ class Blocking:
         """The length of the first batch axis, and how much of it goes in a chunk."""
         count, own, shared = split_sizes(arrays)
         # Each chunk repeats the work on what is shared, so it must be far larger than that.
-        size = max(self.sizes(next(leaves(arrays))).chunk, 64 * shared) // own
+        size = max(self.sizes(first_leaf(arrays)).chunk, 64 * shared) // own
         return count, max(size, 2)
 
     def reduce(

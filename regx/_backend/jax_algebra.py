@@ -44,20 +44,6 @@ def _lapack_cholesky(G: Array) -> tuple[Array, Array]:
     return R, lax.linalg.triangular_solve(R, identity, left_side=True, lower=False)
 
 
-def _unrolled_cholesky(G: Array) -> tuple[Array, Array]:
-    """Eliminate in [G, I], a row at a time."""
-    p = G.shape[-1]
-    both = jnp.concat([G, jnp.broadcast_to(jnp.eye(p, dtype=G.dtype), G.shape)], axis=-1)
-    rows: list[Array] = []
-    for j in range(p):
-        row = both[..., j, :]
-        for earlier in rows:
-            row = row - earlier[..., j, None] * earlier
-        rows.append(row / jnp.sqrt(row[..., j, None]))
-    both = jnp.stack(rows, axis=-2)
-    return jnp.triu(both[..., :p]), both[..., p:].mT
-
-
 class FusedAlgebra(Backend):
     """The part of JAX's backend that multiplies and factorises."""
 
@@ -102,7 +88,7 @@ class FusedAlgebra(Backend):
         *batch, p, _ = G.shape
         count, most = math.prod(batch), max(1, (SHARED_LAPACK_WORK - 1) // max(p, 1) ** 3)
         if _is_short(p) and count >= _WORTH_UNROLLING:
-            return _unrolled_cholesky(G)
+            return super().cholesky(G)
         if count <= most or jax.default_backend() != "cpu":
             return _lapack_cholesky(G)
         slices = -(-count // most)

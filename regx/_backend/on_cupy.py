@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .portable import Backend
-from .records import Array, leaves
+from .records import Array, first_leaf
 
 
 class CuPyBackend(Backend):
     def run(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        with next(leaves(args)).device:  # CuPy computes on the current GPU, not the array's.
+        with first_leaf(args).device:  # CuPy computes on the current GPU, not the array's.
             return function(*args, **options)
 
     def to_numpy(self, array: Array) -> np.ndarray:

@@ -50,17 +50,15 @@ def _allocate(sample: T, count: int) -> T:
     def size(like: Array) -> int:
         return 0 if len(like) == 1 else -(-count * like[0].nbytes // _LINE) * _LINE
 
-    memory, start = np.empty(sum(map(size, leaves(sample))), np.uint8), 0
+    memory, stop = np.empty(sum(map(size, leaves(sample))), np.uint8), 0
 
     def place(like: Array) -> Array:
-        nonlocal start
+        nonlocal stop
         if len(like) == 1:
             return like
-        start += size(like)
+        start, stop = stop, stop + size(like)
         order: Any = "F" if like.shape[-1] <= _SMALL else "C"
-        return np.ndarray(
-            (count, *like.shape[1:]), like.dtype, memory, start - size(like), None, order
-        )
+        return np.ndarray((count, *like.shape[1:]), like.dtype, memory, start, order=order)
 
     return tree_map(place, sample)
 

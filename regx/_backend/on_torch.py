@@ -11,7 +11,7 @@ import torch
 
 from .blocks import ACCELERATOR, Sizes
 from .portable import Backend
-from .records import Array, leaves, tree_map
+from .records import Array, first_leaf, leaves, tree_map
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def _full_precision(device: str) -> Iterator[None]:
 
 class TorchBackend(Backend):
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
-        with _full_precision(next(leaves(args)).device.type):
+        with _full_precision(first_leaf(args).device.type):
             return function(*args, **options)
 
     def sizes(self, like: Array) -> Sizes:
