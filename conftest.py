@@ -34,7 +34,7 @@ def eager(request):
 @pytest.fixture
 def uncopied(monkeypatch):
     """Fits treat small data as they do large, and keep a fingerprint in place of a copy."""
-    monkeypatch.setattr("regx._solve.fingerprint.MOST_COPIED", 0)
+    monkeypatch.setattr("regx._solve.checksum.MOST_COPIED", 0)
 
 
 @pytest.fixture(scope="session")

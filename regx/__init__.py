@@ -4,9 +4,9 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ._inference.assumptions import ChiSquareTest
 from ._inference.hypotheses import FTest
 from ._inference.prediction import Prediction
+from ._inference.residual_tests import ChiSquareTest
 from ._inference.status import Status
 from ._model.comparison import compare
 from ._model.fit import Fit
@@ -19,6 +19,7 @@ from ._select.ranking import BestSubsets
 from ._select.selection import Selection
 from ._select.stepwise import stepwise
 from ._select.subsets import best_subsets
+from ._stored import _restore as _restore
 
 if TYPE_CHECKING:
     from . import mc as mc

@@ -19,7 +19,7 @@ from ._model.fit import Fit
 from ._model.slices import position, slice_along, used_rows
 from ._report import drawing
 from ._report.frames import on_host
-from ._solve.problem import weigh
+from ._solve.types import times_sqrt_w
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +55,7 @@ def _by_row(fit: Fit, *columns: Any) -> list[Any]:
 def residuals_vs_fitted(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Residuals, times the roots of any weights, against fitted values. A bend is a lack of fit."""
     _check(fit)
-    labels, x, e = _by_row(fit, fit.fitted, weigh(fit.residuals, fit._rows().weights))
+    labels, x, e = _by_row(fit, fit.fitted, times_sqrt_w(fit.residuals, fit._rows().weights))
     ax = drawing.axes(ax)
     drawing.cloud(ax, x, e, labels, np.abs(e))
     drawing.trend(ax, x, e)

@@ -15,6 +15,7 @@ import regx
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
+    "_stored",
     "_backend",
     "_distributions",
     "_solve",

@@ -1,8 +1,8 @@
 """The only place below `mc` that names an array library."""
 
-from .blocks import select
+from .base import Backend
+from .blocking import select
 from .dispatch import backend_for, backend_of, kernel, library_name, namespace
-from .portable import Backend
 from .records import Array, leaves, record, static, tree_map
 from .threads import borrow_cores
 

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import array_api_compat as compat
 
-from .portable import Backend
+from .base import Backend
 from .records import Array
 
 P = ParamSpec("P")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .portable import Backend
+from .base import Backend
 from .records import Array, first_leaf
 
 
@@ -34,5 +34,5 @@ class CuPyBackend(Backend):
         slack = xp.finfo(G.dtype).eps ** 0.5 * diagonal
         sound = (xp.linalg.diagonal(R) > 0) & (xp.abs(self.sum_squares(R.mT) - diagonal) <= slack)
         sound = xp.all(sound, axis=-1)[..., None, None]
-        inverse = xp.triu(xp.linalg.inv(xp.where(sound, R, self.eye(G.shape[-1], G))))
-        return R, xp.where(sound, inverse, xp.nan)
+        R_inv = xp.triu(xp.linalg.inv(xp.where(sound, R, self.eye(G.shape[-1], G))))
+        return R, xp.where(sound, R_inv, xp.nan)

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .blocks import ACCELERATOR, Sizes
-from .portable import Backend
+from .base import Backend
+from .blocking import ACCELERATOR, Sizes
 from .records import Array, first_leaf, leaves, tree_map
 
 T = TypeVar("T")
@@ -65,13 +65,13 @@ class TorchBackend(Backend):
     def widest_float(self, device: Any) -> Any:
         return torch.float32 if str(device).startswith("mps") else torch.float64
 
-    def readable(self, array: Array) -> bool:
+    def is_concrete(self, array: Array) -> bool:
         return not array.is_meta
 
     def may_keep(self, result: Array) -> bool:
         return torch.is_grad_enabled()  # Otherwise it may lack a gradient that is wanted later.
 
-    def lend(self, array: Array) -> Array:
+    def read_only(self, array: Array) -> Array:
         return array.clone()
 
     def to_numpy(self, array: Array) -> np.ndarray:
@@ -95,12 +95,12 @@ class TorchBackend(Backend):
             return super().columns(parts, constant=constant)
         # Subtracting straight into place saves a copy, but has no derivative.
         rows = np.broadcast_shapes(*(array.shape[:-1] for part in parts for array in part))
-        widths = [int(constant), *(origin.shape[-1] for _, origin in parts)]
+        widths = [int(constant), *(shift.shape[-1] for _, shift in parts)]
         out = parts[0][0].new_empty((*rows, sum(widths)))
         ones, *targets = out.split(widths, dim=-1)
         ones.fill_(1)
-        for (values, origin), target in zip(parts, targets, strict=True):
-            torch.sub(values.expand_as(target), origin, out=target)
+        for (values, shift), target in zip(parts, targets, strict=True):
+            torch.sub(values.expand_as(target), shift, out=target)
         return out
 
     def on_host(self, array: Array) -> bool:
@@ -112,5 +112,5 @@ class TorchBackend(Backend):
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         R, failure = torch.linalg.cholesky_ex(G, upper=True)
-        inverse = torch.linalg.solve_triangular(R, self.eye(G.shape[-1], G), upper=True)
-        return R, torch.where(failure[..., None, None] == 0, inverse, torch.nan)
+        R_inv = torch.linalg.solve_triangular(R, self.eye(G.shape[-1], G), upper=True)
+        return R, torch.where(failure[..., None, None] == 0, R_inv, torch.nan)

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from .blocks import pairwise
+from .blocking import pairwise
 
 T = TypeVar("T")
 

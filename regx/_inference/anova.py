@@ -1,12 +1,23 @@
-"""Analysis of variance."""
+"""Analysis of variance.
+
+The sums of squares and F tests of a model's terms, found from its triangle alone.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._backend import Array, kernel, namespace
-from . import variation
+import numpy as np
+
+from .._backend import Array, backend_of, kernel, namespace
+from .._distributions import f_tail
+from .._solve.rank import aliased, breaches, coordinates, orthonormalise
+from .._solve.types import Solution, left_out, rounding
+from . import sums_of_squares
 from .estimate import Estimate
+from .sums_of_squares import sigma
+from .uncertainty import whiten
 
 
 class AnovaColumns(NamedTuple):
@@ -22,14 +33,102 @@ class AnovaColumns(NamedTuple):
 @kernel
 def overall(estimate: Estimate) -> AnovaColumns:
     """The rows for the regression, the residuals and the total."""
-    xp, sums = namespace(estimate), variation.sums_of_squares(estimate)
-    df, f = variation.df_model(estimate), variation.f_stat(estimate)
+    xp, sums = namespace(estimate), sums_of_squares.partition(estimate)
+    df, f = sums_of_squares.df_model(estimate), sums_of_squares.f_stat(estimate)
     blank = xp.full_like(f, xp.nan)
     columns = (
         (df, estimate.df_resid, df + estimate.df_resid),
         (sums.regression, sums.residual, sums.total),
         (sums.msr, sums.mse, blank),
         (f, blank, blank),
-        (variation.f_p_value(estimate, f), blank, blank),
+        (sums_of_squares.f_p_value(estimate, f), blank, blank),
     )
     return AnovaColumns(*(xp.stack(list(map(estimate.for_each, c)), axis=-1) for c in columns))
+
+
+Part = tuple[Array, Array, Array]
+"""A term's df, the length of its effects, and that length as the fit's covariance measures it."""
+
+
+def _part(estimate: Estimate, vectors: Array, present: Array, own: Array) -> Part:
+    """The part along the `own` vectors among orthonormal ones, adjusted for those before them."""
+    backend, fit = backend_of(vectors), estimate.solution.projection
+    xp, effects = backend.xp, backend.matvec(vectors, fit.effects)
+    length, measured = (
+        backend.norm(xp.where(own, parts, 0.0))
+        for parts in (effects, whiten(estimate, vectors, effects))
+    )
+    negligible = length < fit.zero_tol
+    return backend.count(present & own), *(xp.where(negligible, 0.0, v) for v in (length, measured))
+
+
+@kernel
+def _sequential(estimate: Estimate, selector: Array) -> Part:
+    """What some columns add to those before them: the basis was built in that order."""
+    xp = namespace(selector)
+    vectors = xp.where(estimate.solution.factor.absent[..., None, :], 0.0, selector)
+    present = xp.any(vectors != 0, axis=-1)
+    return _part(estimate, vectors, present, present)
+
+
+def _testable(L: Array, solution: Solution) -> Array:
+    """Combinations of the rows of L that span the estimable ones, each of rows up to its own.
+
+    Their rank is the rank that the design loses under Lβ = 0.
+    """
+    backend = backend_of(L)
+    xp, dependent = backend.xp, aliased(solution)
+    if backend.is_concrete(dependent) and not xp.any(dependent):
+        return L
+    breach, slack = breaches(L, solution)
+    _, recipe, breaks = orthonormalise(breach, backend.norm(slack) / (4 * rounding(L)))
+    return xp.where(breaks[..., None], 0.0, recipe @ L)
+
+
+@kernel
+def _conditional(estimate: Estimate, L: Array, own: Array) -> Part:
+    """What the `own` rows of Lβ = 0 cost, once the rows before them have been imposed."""
+    backend, solution = backend_of(L), estimate.solution
+    xp = backend.xp
+    if solution.shift.include is not None:
+        L = xp.where(left_out(solution.shift, intercept=solution.intercept)[..., None, :], 0.0, L)
+    L = _testable(L, solution)
+    sizes = backend.norm(xp.abs(L) @ xp.abs(solution.factor.R_inv))
+    vectors, _, independent = orthonormalise(coordinates(L, solution), sizes)
+    return _part(estimate, vectors, independent, own)
+
+
+@kernel
+def _table(estimate: Estimate, parts: tuple[Part, ...]) -> AnovaColumns:
+    xp, residual_norm = namespace(estimate), estimate.solution.projection.residual_norm
+    rows = (*parts, (estimate.df_resid, residual_norm, xp.full_like(residual_norm, xp.nan)))
+    df, length, measured = (
+        xp.stack(list(map(estimate.for_each, column)), axis=-1)
+        for column in zip(*rows, strict=True)
+    )
+    sum_sq, count = length**2 + 0 * residual_norm[..., None], estimate.real(df)
+    f = (measured / sigma(estimate)[..., None]) ** 2 / count
+    return AnovaColumns(df, sum_sq, sum_sq / count, f, f_tail(f, df, estimate.df_test[..., None]))
+
+
+def sequential(estimate: Estimate, selectors: Sequence[np.ndarray]) -> AnovaColumns:
+    """Type 1: a row for each term, given as rows of the identity, and one for the residuals."""
+    like = estimate.solution.factor.R
+    parts = (_sequential(estimate, backend_of(like).asarray(rows, like)) for rows in selectors)
+    return _table(estimate, tuple(parts))
+
+
+def conditional(
+    estimate: Estimate, hypotheses: Sequence[tuple[np.ndarray, np.ndarray]]
+) -> AnovaColumns:
+    """Types 2 and 3: a row for each pair of an assumed and a tested L, and one for the residuals.
+
+    No L may involve the intercept, so the design's origin does not matter.
+    """
+    like = estimate.solution.factor.R
+    backend, parts = backend_of(like), []
+    for assumed, tested in hypotheses:
+        L = np.vstack([assumed, tested])
+        own = backend.asarray(np.arange(len(L)) >= len(assumed), like, backend.xp.bool)
+        parts.append(_conditional(estimate, backend.asarray(L, like), own))
+    return _table(estimate, tuple(parts))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from .._backend import Array, backend_of, kernel, namespace
 from .._distributions import f_quantile, t_quantile, t_tail
-from .._solve.problem import Solution, prepend
-from .._solve.rowwise import aliased
+from .._solve.rank import aliased
+from .._solve.types import Solution, prepend
 from .estimate import Estimate
+from .sums_of_squares import sigma
 from .uncertainty import variances
-from .variation import sigma
 
 
 @kernel
@@ -32,15 +32,15 @@ def _scale(estimate: Estimate) -> Array:
 def std_err(estimate: Estimate) -> Array:
     """s(b)."""
     xp, factor = namespace(estimate), estimate.solution.factor
-    return xp.where(factor.absent, xp.nan, _scale(estimate) * factor.spread)
+    return xp.where(factor.absent, xp.nan, _scale(estimate) * factor.unscaled_se)
 
 
 @kernel
 def t_stat(estimate: Estimate) -> Array:
     """b / s(b). In an exact fit, a coefficient that is only rounding error gives 0/0."""
     xp, factor, fit = namespace(estimate), estimate.solution.factor, estimate.solution.projection
-    effect = fit.coef / factor.spread
-    undefined = factor.absent | (xp.abs(effect) < fit.noise[..., None])
+    effect = fit.coef / factor.unscaled_se
+    undefined = factor.absent | (xp.abs(effect) < fit.zero_tol[..., None])
     return xp.where(undefined, xp.nan, effect / _scale(estimate))
 
 
@@ -52,29 +52,29 @@ def p_value(estimate: Estimate, statistic: Array) -> Array:
 
 def unshifted_inverse(solution: Solution) -> Array:
     """(..., p, p): the matrix S with S S' = (X'WX)⁻¹."""
-    inverse = solution.factor.inverse
+    R_inv = solution.factor.R_inv
     if not solution.intercept:
-        return inverse
-    backend = backend_of(inverse)
-    at_zero = backend.matvec(inverse.mT, prepend(1.0, -solution.origin.x))
-    first = backend.eye(inverse.shape[-1], inverse)[:, :1] == 1
-    return backend.xp.where(first, at_zero[..., None, :], inverse)
+        return R_inv
+    backend = backend_of(R_inv)
+    at_zero = backend.matvec(R_inv.mT, prepend(1.0, -solution.shift.x))
+    first = backend.eye(R_inv.shape[-1], R_inv)[:, :1] == 1
+    return backend.xp.where(first, at_zero[..., None, :], R_inv)
 
 
 def directions(solution: Solution) -> Array:
     """(..., p, p): for each coefficient, the unit vector of the effects that it measures, or 0."""
-    return unshifted_inverse(solution) / solution.factor.spread[..., None]
+    return unshifted_inverse(solution) / solution.factor.unscaled_se[..., None]
 
 
 @kernel
 def vcov(estimate: Estimate) -> Array:
     """s²(b)."""
     xp, absent = namespace(estimate), estimate.solution.factor.absent
-    root = unshifted_inverse(estimate.solution) * sigma(estimate)[..., None, None]
+    S = unshifted_inverse(estimate.solution) * sigma(estimate)[..., None, None]
     if estimate.sandwich is None:
-        V = root @ root.mT
+        V = S @ S.mT
     else:
-        V, absent = root @ estimate.sandwich.meat @ root.mT, xp.isnan(std_err(estimate))
+        V, absent = S @ estimate.sandwich.meat @ S.mT, xp.isnan(std_err(estimate))
         V = (V + V.mT) / 2
     return xp.where(absent[..., None] | absent[..., None, :], xp.nan, V)
 

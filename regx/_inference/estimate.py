@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, kernel, namespace, select, tree_map
-from .._solve.problem import Rows, Solution
 from .._solve.tiers import Solved, solve
+from .._solve.types import Rows, Solution
 
 
 class Sandwich(NamedTuple):
@@ -49,12 +49,12 @@ class Estimate(NamedTuple):
 
     def real(self, count: Array) -> Array:
         """A count in the floating dtype of the data."""
-        return backend_of(count).cast(count, self.solution.factor.root.dtype)
+        return backend_of(count).cast(count, self.solution.factor.R.dtype)
 
     def for_each(self, values: Array, core: int = 0) -> Array:
         """Values that a batch shares, with `core` axes of their own, repeated for each problem."""
-        residual = self.solution.projection.residual
-        shape = (*residual.shape, *values.shape[values.ndim - core :])
+        residual_norm = self.solution.projection.residual_norm
+        shape = (*residual_norm.shape, *values.shape[values.ndim - core :])
         return values if values.shape == shape else namespace(values).broadcast_to(values, shape)
 
 
@@ -78,6 +78,6 @@ def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Est
     nobs, rank = _counts(solved.solution.factor.absent, rows.weights, n=rows.y.shape[-1])
     backend, solution = backend_of(nobs), solved.solution
     # A problem without rows is never routine.
-    if rows.weights is not None and not backend.known(solved.routine):
+    if rows.weights is not None and not backend.surely_all(solved.first_tier_ok):
         solution = _void_if_empty(solution, nobs)
     return Estimate(solution, nobs, rank), solved

@@ -1,4 +1,7 @@
-"""F tests of linear hypotheses and of nested models."""
+"""How the result of a test prints.
+
+F tests of linear hypotheses and of nested models.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,27 @@ from typing import Any
 
 from .._backend import Array, backend_of, kernel, namespace, record
 from .._distributions import f_tail
-from .._solve.basis import orthonormalise
-from .._solve.problem import Rows, epsilon, left_out, prepend, rounding, weigh
-from .._solve.restriction import restrict
-from .._solve.rowwise import coordinates, estimable
-from .._solve.span import lies_within
-from .display import one_line
+from .._solve.rank import coordinates, estimable, lies_within, orthonormalise
+from .._solve.submodel import restrict
+from .._solve.types import Rows, epsilon, left_out, prepend, rounding, times_sqrt_w
 from .estimate import Estimate
 from .prediction import residuals
 from .residuals import design_and_errors
+from .sums_of_squares import sigma
 from .uncertainty import whiten
-from .variation import sigma
+
+
+def one_line(result: Any) -> str:
+    """A record's fields, with single numbers written plainly."""
+
+    def shown(value: Any) -> str:
+        if getattr(value, "shape", None) != () or not backend_of(value).is_concrete(value):
+            return repr(value)
+        number = backend_of(value).to_numpy(value).item()
+        return f"{number:.5g}" if isinstance(number, float) else str(number)
+
+    fields = ", ".join(f"{name}={shown(value)}" for name, value in vars(result).items())
+    return f"{type(result).__name__}({fields})"
 
 
 @record
@@ -42,8 +55,8 @@ class FTest:
 
 def _f_test(length: Array, df_num: Array, estimate: Estimate, valid: Array) -> FTest:
     """The test of a part of y with this length and dimension against the residuals."""
-    xp, noise = namespace(length), estimate.solution.projection.noise
-    f = (xp.where(length < noise, 0.0, length) / sigma(estimate)) ** 2 / estimate.real(df_num)
+    xp, zero_tol = namespace(length), estimate.solution.projection.zero_tol
+    f = (xp.where(length < zero_tol, 0.0, length) / sigma(estimate)) ** 2 / estimate.real(df_num)
     f = xp.where(valid & (df_num > 0), f, xp.nan)
     num, den = (xp.broadcast_to(count, f.shape) for count in (df_num, estimate.df_test))
     return FTest(f, num, den, f_tail(f, df_num, estimate.df_test))
@@ -54,16 +67,16 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
     """Test L β = value, for `L` (..., q, p) and `value` (..., q). Redundant rows add no df."""
     backend = backend_of(L)
     xp, solution = backend.xp, estimate.solution
-    origin = solution.origin
-    if origin.include is not None:
-        L = xp.where(left_out(origin, intercept=solution.intercept)[..., None, :], 0.0, L)
+    shift = solution.shift
+    if shift.include is not None:
+        L = xp.where(left_out(shift, intercept=solution.intercept)[..., None, :], 0.0, L)
     # A row of L is a point at which to predict, so it moves with the origin as rows of X do.
     D, target = L, value
     if solution.intercept:
-        D = L - L[..., :1] * prepend(0.0, origin.x)[..., None, :]
-        target = value - L[..., 0] * origin.y[..., None]
+        D = L - L[..., :1] * prepend(0.0, shift.x)[..., None, :]
+        target = value - L[..., 0] * shift.y[..., None]
 
-    sizes = backend.norm(xp.abs(D) @ xp.abs(solution.factor.inverse))
+    sizes = backend.norm(xp.abs(D) @ xp.abs(solution.factor.R_inv))
     vectors, recipe, independent = orthonormalise(coordinates(D, solution), sizes)
     departure = backend.matvec(recipe, backend.matvec(D, solution.shifted) - target)
     length = backend.norm(whiten(estimate, vectors, xp.where(independent, departure, 0.0)))
@@ -97,7 +110,7 @@ def _wald_length(large: Estimate, large_rows: Rows, small: Estimate, small_rows:
         D, e = design_and_errors(rows, small)
         weighted = Q if weights is None else Q * weights[..., None]
         overlap = coordinates(D, small.solution).mT @ weighted
-        return overlap, backend.matvec(Q.mT, weigh(e, weights))
+        return overlap, backend.matvec(Q.mT, times_sqrt_w(e, weights))
 
     overlap, added = backend.sum_rows(products, (large_rows, small_rows), large_rows.axis)
     identity = backend.eye(overlap.shape[-1], overlap)
@@ -111,7 +124,7 @@ def subset_test(estimate: Estimate, include: Array) -> FTest:
     backend, full = backend_of(estimate), estimate.solution
     reduced = restrict(full, include).factor
     # The columns of this matrix are the smaller model's orthonormal basis, in the larger's.
-    overlap = full.factor.root @ reduced.inverse
+    overlap = full.factor.R @ reduced.R_inv
     span = backend.xp.where(
         full.factor.absent[..., None], 0.0, backend.eye(overlap.shape[-1], overlap)
     )
@@ -130,7 +143,7 @@ def _within(
     if large.sandwich is None:
         # SSE₀ - SSE is the squared distance between the residuals, and this way nothing cancels.
         change = residuals(large_rows, large.solution) - residuals(small_rows, small.solution)
-        length = backend.norm(weigh(change, large_rows.weights))
+        length = backend.norm(times_sqrt_w(change, large_rows.weights))
     else:
         length = _wald_length(large, large_rows, small, small_rows)
     valid = nested & same_sample(large_rows, small_rows)
@@ -140,10 +153,10 @@ def _within(
 def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[FTest, Array]:
     """The partial F test of two fits in either order, and whether they are nested."""
     backend, a_larger = backend_of(a), a.rank >= b.rank
-    if backend.known(~a_larger):
+    if backend.surely_all(~a_larger):
         return _within(b_rows, b, a_rows, a)
     first, b_in_a = _within(a_rows, a, b_rows, b)
-    if backend.known(a_larger):
+    if backend.surely_all(a_larger):
         return first, b_in_a
     second, a_in_b = _within(b_rows, b, a_rows, a)
     either = functools.partial(backend.xp.where, a_larger)

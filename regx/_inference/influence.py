@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, kernel, namespace
 from .._solve.guards import GRAM_LOSS
-from .._solve.problem import Rows, epsilon
-from .._solve.rowwise import coordinates
+from .._solve.rank import coordinates
+from .._solve.types import Rows, epsilon
 from .coefficients import directions, unshifted_inverse
 from .estimate import Estimate
 from .residuals import design_and_errors, leverage_error, leverage_of, remainder
-from .variation import sigma
+from .sums_of_squares import sigma
 
 
 class Measures(NamedTuple):
@@ -27,7 +27,7 @@ class Measures(NamedTuple):
 def _residual_error(estimate: Estimate) -> Array:
     """(..., 1): a bound on the relative rounding error of SSE, and of a large squared residual."""
     backend, fit = backend_of(estimate), estimate.solution.projection
-    xp, signal = backend.xp, backend.norm(fit.effects) / fit.residual
+    xp, signal = backend.xp, backend.norm(fit.effects) / fit.residual_norm
     growth = 1 + xp.where(signal**2 < GRAM_LOSS, signal**2, GRAM_LOSS) + signal
     return 8 * epsilon(xp, signal.dtype) * growth[..., None]
 
@@ -39,7 +39,7 @@ def measures(rows: Rows, estimate: Estimate) -> Measures:
     xp, factor = backend.xp, solution.factor
     df, rank = (estimate.real(count)[..., None] for count in (estimate.df_resid, estimate.rank))
     h_error, e_error = leverage_error(solution), _residual_error(estimate)
-    exact = (solution.projection.residual == 0)[..., None]
+    exact = (solution.projection.residual_norm == 0)[..., None]
     changes = xp.where(factor.absent[..., None], xp.nan, directions(solution)).mT
 
     def block(rows: Rows) -> Measures:
@@ -53,10 +53,10 @@ def measures(rows: Rows, estimate: Estimate) -> Measures:
         left = 1 - r**2 / df
         left = xp.where(left < e_error + (1 - left) * h_error / rest, 0.0, left)
         t = r * xp.sqrt((df - 1) / (df * left))
-        shift = t / xp.sqrt(rest)
+        change = t / xp.sqrt(rest)
         if rows.weights is not None:
-            shift = shift * xp.sqrt(rows.weights)
-        dfbetas = backend.matmul(Q, changes) * shift[..., None]
+            change = change * xp.sqrt(rows.weights)
+        dfbetas = backend.matmul(Q, changes) * change[..., None]
         return Measures(r, t, r**2 * h / (rank * rest), t * xp.sqrt(h / rest), dfbetas)
 
     return backend.map_rows(block, rows, rows.axis)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, tree_map
-from .._solve.problem import Rows, weigh
-from .._solve.rowwise import coordinates
+from .._solve.rank import coordinates
+from .._solve.types import Rows, times_sqrt_w
 from . import sandwiches
 from .estimate import Estimate
 from .residuals import closing_order, design_and_errors, reordered
@@ -84,7 +84,7 @@ def _ends(rows: Rows, estimate: Estimate, *, lags: int) -> tuple[Array, Array, A
             rows, position if order is None else xp.take_along_axis(order, position, axis=-1)
         )
         D, e = design_and_errors(some, estimate)
-        e = xp.where(step < count, weigh(e, some.weights), 0.0)
+        e = xp.where(step < count, times_sqrt_w(e, some.weights), 0.0)
         return coordinates(D, estimate.solution) * e[..., None]
 
     return scores(step), scores(count - 1 - step), count

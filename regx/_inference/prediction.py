@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from .._backend import Array, backend_of, kernel, namespace, record
-from .._solve.problem import Rows, Solution, only_weighted
-from .._solve.rowwise import coordinates, design_rows, estimable
+from .._solve.rank import coordinates, design_rows, estimable
+from .._solve.types import Rows, Solution, only_weighted
 from .coefficients import multiplier
 from .estimate import Estimate
+from .sums_of_squares import sigma
 from .uncertainty import variances
-from .variation import sigma
 
 
 @record
@@ -52,7 +52,7 @@ def fitted(rows: Rows, solution: Solution) -> Array:
 
     def block(rows: Rows) -> Array:
         D = design_rows(_predictors(rows), solution)
-        return _blank_incomplete(solution.origin.y[..., None] + _shifted_fit(D, solution), rows)
+        return _blank_incomplete(solution.shift.y[..., None] + _shifted_fit(D, solution), rows)
 
     return backend_of(rows).map_rows(block, rows, rows.axis)
 
@@ -61,11 +61,11 @@ def fitted(rows: Rows, solution: Solution) -> Array:
 def residuals(rows: Rows, solution: Solution) -> Array:
     """y - Xb, which is exactly zero in an exact fit."""
     xp = namespace(rows)
-    exact = (solution.projection.residual == 0)[..., None]
+    exact = (solution.projection.residual_norm == 0)[..., None]
 
     def block(rows: Rows) -> Array:
         D = design_rows(_predictors(rows), solution)
-        e = (rows.y - solution.origin.y[..., None]) - _shifted_fit(D, solution)
+        e = (rows.y - solution.shift.y[..., None]) - _shifted_fit(D, solution)
         zero = exact if rows.weights is None else exact & (rows.weights != 0)
         return _blank_incomplete(xp.where(zero, 0.0, e), rows)
 
@@ -115,7 +115,7 @@ def predict(
     def block(X: Array) -> tuple[Array, Array]:
         D = design_rows(X, solution)
         known = estimable(D, solution)
-        mean = solution.origin.y[..., None] + _shifted_fit(D, solution)
+        mean = solution.shift.y[..., None] + _shifted_fit(D, solution)
         variance = variances(estimate, coordinates(D, solution))
         return xp.where(known, mean, xp.nan), xp.where(known, variance, xp.nan)
 

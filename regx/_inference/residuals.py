@@ -6,20 +6,20 @@ import numpy as np
 
 from .._backend import Array, backend_of, namespace, tree_map
 from .._solve.guards import GRAM_LOSS
-from .._solve.problem import Rows, Solution, design, epsilon, only_weighted, readings, weigh
+from .._solve.types import Rows, Solution, design, epsilon, masked, only_weighted, times_sqrt_w
 from .estimate import Estimate
-from .variation import sigma
+from .sums_of_squares import sigma
 
 
 def design_and_errors(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
     """D for some rows, and their weighted residuals in units of s: zero for an exact fit."""
     backend, solution = backend_of(rows), estimate.solution
-    X, y = readings(rows, solution.origin)
-    D = only_weighted(design(X, solution.origin, intercept=solution.intercept), rows.weights)
-    e = (y - solution.origin.y[..., None]) - backend.matvec(D, solution.shifted)
-    exact = solution.projection.residual == 0
+    X, y = masked(rows, solution.shift)
+    D = only_weighted(design(X, solution.shift, intercept=solution.intercept), rows.weights)
+    e = (y - solution.shift.y[..., None]) - backend.matvec(D, solution.shifted)
+    exact = solution.projection.residual_norm == 0
     unit = backend.xp.where(exact, backend.xp.inf, sigma(estimate))
-    return D, weigh(e, rows.weights) / unit[..., None]
+    return D, times_sqrt_w(e, rows.weights) / unit[..., None]
 
 
 def leverage_of(Q: Array, weights: Array | None) -> Array:
@@ -35,12 +35,12 @@ def leverage_error(solution: Solution) -> Array:
     errs by κ²ε and is used only while κ² is small. The others, and the change of basis, err by κε.
     """
     backend = backend_of(solution)
-    xp, (root, inverse, _, _) = backend.xp, solution.factor
-    skeel = backend.matmul(xp.abs(root), xp.abs(inverse))
+    xp, (R, R_inv, _, _) = backend.xp, solution.factor
+    skeel = backend.matmul(xp.abs(R), xp.abs(R_inv))
     inflation = xp.sum(backend.sum_squares(skeel), axis=-1)
-    limit = GRAM_LOSS + 4 * root.shape[-1]
+    limit = GRAM_LOSS + 4 * R.shape[-1]
     growth = xp.where(inflation < limit, inflation, limit) + xp.sqrt(inflation)
-    return 8 * epsilon(xp, root.dtype) * growth[..., None]
+    return 8 * epsilon(xp, R.dtype) * growth[..., None]
 
 
 def remainder(h: Array, error: Array) -> Array:
@@ -54,7 +54,7 @@ def closing_order(weights: Array | None) -> Array | None:
     if weights is None:
         return None
     backend, unused = backend_of(weights), weights == 0
-    if backend.readable(unused) and not backend.xp.any(unused):
+    if backend.is_concrete(unused) and not backend.xp.any(unused):
         return None
     return backend.xp.argsort(backend.xp.astype(unused, backend.xp.int8), axis=-1, stable=True)
 

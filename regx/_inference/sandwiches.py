@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, kernel, namespace
-from .._backend.groups import group_sums
-from .._solve.problem import Rows, weigh
-from .._solve.rowwise import coordinates
+from .._backend.passes import group_sums
+from .._solve.rank import coordinates
+from .._solve.types import Rows, times_sqrt_w
 from .estimate import Estimate, Sandwich
 from .residuals import (
     closing_order,
@@ -32,7 +32,7 @@ _FEW_CLUSTERS = 2**14
 def finish(meat: Array, df: Array, estimate: Estimate) -> Sandwich:
     """In an exact fit every covariance is zero, and the classical form says so without 0/0."""
     backend = backend_of(meat)
-    exact = (estimate.solution.projection.residual == 0)[..., None, None]
+    exact = (estimate.solution.projection.residual_norm == 0)[..., None, None]
     return Sandwich(backend.xp.where(exact, backend.eye(meat.shape[-1], meat), meat), df)
 
 
@@ -57,7 +57,7 @@ def heteroskedastic(rows: Rows, estimate: Estimate, *, kind: str) -> Sandwich:
         Q = coordinates(D, estimate.solution)
         if error is not None:
             e = e / deflation(leverage_of(Q, rows.weights), error, mean_leverage, kind)
-        return backend.gram(Q * weigh(e, rows.weights)[..., None])
+        return backend.gram(Q * times_sqrt_w(e, rows.weights)[..., None])
 
     meat = backend.sum_rows(block, rows, rows.axis)
     if kind == "HC1":
@@ -76,7 +76,7 @@ def cluster_totals(
     def totals(arrays: tuple[Rows, Array], _: Any) -> Array:
         rows, codes = arrays
         D, e = design_and_errors(rows, estimate)
-        return group_sums(D, weigh(e, rows.weights), codes, count)
+        return group_sums(D, times_sqrt_w(e, rows.weights), codes, count)
 
     arrays = (rows, codes)
     few = count <= _FEW_CLUSTERS
@@ -142,7 +142,7 @@ def newey_west(rows: Rows, estimate: Estimate, *, lags: int) -> Sandwich:
 
     def windows(rows: Rows, _: Any) -> _Windows:
         D, e = design_and_errors(rows, estimate)
-        scores = coordinates(D, estimate.solution) * weigh(e, rows.weights)[..., None]
+        scores = coordinates(D, estimate.solution) * times_sqrt_w(e, rows.weights)[..., None]
         running = xp.cumulative_sum(scores, axis=-2)
         *batch, n, p = running.shape
         total = xp.broadcast_to(running[..., -1:, :], (*batch, lags, p))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 
 from .._backend import Array, kernel, namespace
-from .._solve.rowwise import aliased
+from .._solve.rank import aliased
 from .estimate import Estimate
-from .variation import explained
+from .sums_of_squares import explained
 
 
 class Status(enum.IntFlag):
@@ -37,16 +37,16 @@ class Status(enum.IntFlag):
 @kernel
 def status(estimate: Estimate, weights: Array | None) -> Array:
     """The `Status` bits of each problem."""
-    xp, residual = namespace(estimate), estimate.solution.projection.residual
-    failed, empty = xp.isnan(residual), estimate.nobs == 0
+    xp, residual_norm = namespace(estimate), estimate.solution.projection.residual_norm
+    failed, empty = xp.isnan(residual_norm), estimate.nobs == 0
     negative = xp.zeros_like(empty) if weights is None else xp.any(weights < 0, axis=-1)
     sound = ~failed & ~empty
     flags = {
         Status.NOT_FINITE: failed & ~negative & ~empty,
         Status.NEGATIVE_WEIGHT: negative,
         Status.ALIASED: sound & xp.any(aliased(estimate.solution), axis=-1),
-        Status.EXACT_FIT: sound & (residual == 0),
-        Status.CONSTANT_RESPONSE: sound & (residual == 0) & (explained(estimate) == 0),
+        Status.EXACT_FIT: sound & (residual_norm == 0),
+        Status.CONSTANT_RESPONSE: sound & (residual_norm == 0) & (explained(estimate) == 0),
         Status.NO_RESIDUAL_DF: sound & (estimate.df_resid == 0),
         Status.NO_ROWS: empty,
     }

@@ -6,7 +6,7 @@ Everything is in units of s, in which the classical covariance of the effects is
 from __future__ import annotations
 
 from .._backend import Array, backend_of, namespace
-from .._solve.problem import epsilon
+from .._solve.types import epsilon
 from .estimate import Estimate
 
 
@@ -47,6 +47,6 @@ def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
     xp = namespace(vectors)
     # The identity fills the directions that the vectors leave out, where the parts are zero.
     unused = backend.eye(vectors.shape[-2], vectors) - vectors @ vectors.mT
-    inverse = backend.cholesky(vectors @ meat @ vectors.mT + unused)[1]
-    regular = xp.sum(backend.sum_squares(inverse), axis=-1) * _resolution(meat) < 1
-    return xp.where(regular[..., None], backend.matvec(inverse.mT, parts), xp.nan)
+    R_inv = backend.cholesky(vectors @ meat @ vectors.mT + unused)[1]
+    regular = xp.sum(backend.sum_squares(R_inv), axis=-1) * _resolution(meat) < 1
+    return xp.where(regular[..., None], backend.matvec(R_inv.mT, parts), xp.nan)

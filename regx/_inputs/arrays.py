@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace
-from .._solve.problem import Rows
+from .._solve.types import Rows
 from .conversion import beside
 from .layout import INTERCEPT, Layout
 
@@ -34,7 +34,7 @@ def tail_of(level: Any, like: Array) -> Array:
         if 0 < float(level) < 1:
             return backend_of(like).asarray(1 - float(level), like)
     elif getattr(level, "shape", None) == () and (
-        not backend_of(level).readable(level) or 0 < level < 1
+        not backend_of(level).is_concrete(level) or 0 < level < 1
     ):
         return beside(1 - level, "level", like, constant=True)
     raise ValueError(f"`level` must be a number between 0 and 1, such as 0.95; received {level!r}.")
@@ -138,7 +138,7 @@ def drop_incomplete(rows: Rows) -> Rows:
     backend = backend_of(rows)
     xp = backend.xp
     # Complete responses are passed over, so that they can still share one factorisation.
-    gaps = [gap for gap in _gaps(rows) if not backend.readable(gap) or xp.any(gap)]
+    gaps = [gap for gap in _gaps(rows) if not backend.is_concrete(gap) or xp.any(gap)]
     if not gaps:
         return rows
     complete = ~functools.reduce(xp.logical_or, gaps)
@@ -220,6 +220,6 @@ def new_weights(weights: Any, new: Array, batch: tuple[int, ...]) -> Array:
             f"`weights` must be a number or have shape (..., {m}), an entry for each new row; "
             f"received shape {tuple(weights.shape)}."
         )
-    if backend.readable(weights) and backend.xp.any(weights < 0):
+    if backend.is_concrete(weights) and backend.xp.any(weights < 0):
         raise ValueError("`weights` must not be negative.")
     return weights

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._solve.problem import Rows
+from .._solve.types import Rows
 from . import arrays, frames
 from .columns import EVERY_ROW
 from .conversion import to_floats

@@ -75,7 +75,7 @@ def _needs_float64(values: Array, available: bool) -> bool:
     """
     backend = backend_of(values)
     xp = backend.xp
-    if not backend.readable(values) or values.dtype == xp.bool:
+    if not backend.is_concrete(values) or values.dtype == xp.bool:
         return False
     if backend is not _HOST:
         values = xp.astype(values, xp.float32)
@@ -95,7 +95,7 @@ def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend,
         raise TypeError(
             f"`xp` is {xp.__name__}, but `{lead_name}` is a {_library_name(lead)} array."
         )
-    host_may_join = xp is not None or not all(map(backend.readable, foreign.values()))
+    host_may_join = xp is not None or not all(map(backend.is_concrete, foreign.values()))
     for name, array in arrays.items():
         if backend_of(array) is not backend:
             if name in foreign or not host_may_join:
@@ -151,7 +151,7 @@ def beside(values: Any, name: str, like: Array, *, constant: bool = False) -> Ar
     refuse_sparse(values, name)
     backend = backend_of(like)
     if not is_array_api_obj(values) or isinstance(values, np.ndarray | np.generic):
-        may_join = constant or backend is _HOST or not backend.readable(like)
+        may_join = constant or backend is _HOST or not backend.is_concrete(like)
         if isinstance(values, np.ndarray) and not may_join:
             raise _mixed("X", like, name, values)
         values = _host_numbers(values, name)

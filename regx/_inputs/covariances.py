@@ -9,7 +9,7 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, kernel, namespace
-from .._solve.problem import Rows
+from .._solve.types import Rows
 from .arrays import choice, with_axes
 from .columns import to_column
 from .conversion import refuse_sparse
@@ -85,7 +85,7 @@ def _unlabelled(gaps: Array, weights: Array | None) -> Array | None:
         backend = backend_of(weights)
         gaps = backend.asarray(gaps, weights, backend.xp.bool) & (weights != 0)
     backend = backend_of(gaps)
-    if not backend.readable(gaps):
+    if not backend.is_concrete(gaps):
         return gaps
     if backend.xp.any(gaps):
         row = int(backend.xp.nonzero(gaps)[-1][0])
@@ -125,7 +125,7 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Arr
     if gaps is not None:  # A row without weight adds nothing to the cluster that it is put in.
         codes, unlabelled = xp.where(gaps, 0, codes), _unlabelled(gaps, rows.weights)
     largest = xp.max(codes)
-    count = int(largest) + 1 if backend_of(largest).readable(largest) else n
+    count = int(largest) + 1 if backend_of(largest).is_concrete(largest) else n
     codes = backend.convert(codes, None, backend.device(rows.y))
     if unlabelled is not None:
         codes = backend.xp.where(unlabelled, -1, codes)

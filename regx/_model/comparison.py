@@ -8,8 +8,8 @@ from .._backend import backend_of, tree_map
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
 from .._inputs.arrays import common_batch, with_axes
-from .._solve.nesting import find_columns, profile
-from .._solve.problem import Rows
+from .._solve.submodel import find_columns, profile
+from .._solve.types import Rows
 from .fit import Fit
 
 
@@ -23,7 +23,7 @@ def _without_rows(a: Fit, b: Fit) -> FTest:
             "lacks before fitting both."
         )
     solutions = small._estimate.solution, large._estimate.solution
-    plain = all(s.origin.include is None and s.intercept == a._layout.intercept for s in solutions)
+    plain = all(s.shift.include is None and s.intercept == a._layout.intercept for s in solutions)
     places = find_columns(*map(profile, solutions)) if plain else None
     if places is None:
         raise ValueError(
@@ -90,7 +90,7 @@ def compare(a: Fit, b: Fit) -> FTest:
     (first, first_rows), (second, second_rows) = _with_axes(a, axes), _with_axes(b, axes)
     test, nested = nested_test(first, first_rows, second, second_rows)
 
-    if backend.readable(nested) and 0 not in test.f_stat.shape:
+    if backend.is_concrete(nested) and 0 not in test.f_stat.shape:
         if not backend.xp.any(same_sample(first_rows, second_rows)):
             raise ValueError(
                 "The fits are not on the same rows: their responses, weights or dropped rows "

@@ -12,14 +12,14 @@ from .._backend import backend_of
 from .._inference import pieces, sandwiches
 from .._inference.estimate import Estimate
 from .._inputs.covariances import checked_lags, cluster_codes
-from .._solve.problem import Rows
+from .._solve.types import Rows
 from .partitions import Partitions
 
 
 def _lags(lags: Any, n: int, estimate: Estimate) -> int:
     """The default follows the most rows that a problem uses, where that can be read."""
     backend, nobs = backend_of(estimate), estimate.nobs
-    if lags is None and backend.readable(nobs) and 0 not in nobs.shape:
+    if lags is None and backend.is_concrete(nobs) and 0 not in nobs.shape:
         n = max(1, int(backend.xp.max(nobs)))
     return checked_lags(lags, n)
 
@@ -30,7 +30,9 @@ def with_covariance(
     """The estimate under a robust covariance, that covariance's name, and its lags if any."""
     estimate = estimate._replace(sandwich=None)
     if cov == "cluster":
-        codes, count = cluster_codes(cluster, rows, estimate.solution.projection.residual.shape)
+        codes, count = cluster_codes(
+            cluster, rows, estimate.solution.projection.residual_norm.shape
+        )
         sandwich = sandwiches.clustered(rows, estimate, codes, count=count)
     elif cov in ("newey_west", "HAC"):
         cov, lags = "newey_west", _lags(lags, rows.y.shape[-1], estimate)
@@ -48,7 +50,7 @@ def by_second_pass(
     estimate: Estimate, data: Partitions, names: tuple[str, ...], cov: str, cluster: Any, lags: Any
 ) -> tuple[Estimate, str, int | None]:
     """`with_covariance` for rows in partitions, of whose columns the fit has these `names`."""
-    estimate, like = estimate._replace(sandwich=None), estimate.solution.factor.root
+    estimate, like = estimate._replace(sandwich=None), estimate.solution.factor.R
     beside = functools.partial(backend_of(like).asarray, like=like)
     if cov == "cluster":
         piece = functools.partial(pieces.clusters, estimate)

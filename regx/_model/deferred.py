@@ -14,7 +14,7 @@ from .._inference.estimate import Estimate
 from .._inference.prediction import Prediction
 from .._inputs.conversion import beside
 from .._inputs.tables import is_labelled
-from .._solve.problem import Rows
+from .._solve.types import Rows
 from .partitions import as_block, split
 
 if TYPE_CHECKING:

@@ -8,14 +8,13 @@ import numpy as np
 
 from .._backend import Array, backend_of, leaves, library_name, tree_map
 from .._inference.estimate import Estimate
-from .._inference.variation import LogWeights, log_weights
+from .._inference.sums_of_squares import LogWeights, log_weights
 from .._inputs.arrays import check_width, common_batch
 from .._inputs.chunks import Chunk, check_alike
 from .._inputs.layout import Layout
-from .._solve import intake, totals
-from .._solve.conclusion import conclude
-from .._solve.problem import Rows
-from .._solve.totals import Totals
+from .._solve import streaming
+from .._solve.streaming import SufficientStats, conclude
+from .._solve.types import Rows
 from .fit import Fit
 from .problems import describe_problems, refuse_bad_values
 from .stored import Tally
@@ -37,7 +36,7 @@ class Digest(NamedTuple):
 
     counts: Counts = Counts()
     layout: Layout | None = None
-    totals: Totals | None = None
+    totals: SufficientStats | None = None
     like: Array = None
     """A zero with the library, device and dtype of the rows."""
 
@@ -85,7 +84,7 @@ def digest(chunk: Chunk, before: Digest | None = None) -> Digest:
     if before.totals is not None:
         vectors = {str(i): v.shape[:-1] for i, v in enumerate(leaves(rows[1:]))}
         _check_arrays(before, like, common_batch(X=rows.X.shape[:-2], **vectors))
-    found = intake.total(rows, before.totals, before.counts.rows)
+    found = streaming.total(rows, before.totals, before.counts.rows)
     if not all(np.isfinite(part).all() for part in found.rounded):
         refuse_bad_values(rows, layout.names, in_batches=True)
         raise OverflowError("The data is too near the limits of its dtype to fit. Rescale it.")
@@ -102,7 +101,7 @@ def merge(a: Digest, b: Digest) -> Digest:
         return (b if a.totals is None else a)._replace(counts=counts, layout=layout)
     _check_arrays(a, b.like, b.batch)
     like = a.like if a.like.dtype == b.like.dtype else max(a.like, b.like, key=_bits)
-    return Digest(counts, layout, totals.merge(a.totals, b.totals), like)
+    return Digest(counts, layout, streaming.merge(a.totals, b.totals), like)
 
 
 def _bits(like: Array) -> int:

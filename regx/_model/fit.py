@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._backend import Array, backend_of, record
 from .._backend.on_dask import is_dask
-from .._inference import assumptions, collinearity, hypotheses, influence, prediction
-from .._inference.assumptions import ChiSquareTest
+from .._inference import collinearity, hypotheses, influence, prediction, residual_tests
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
 from .._inference.prediction import Prediction
+from .._inference.residual_tests import ChiSquareTest
 from .._inputs import arrays
 from .._inputs.covariances import Covariance, check_covariance
 from .._inputs.origins import AS_GIVEN
@@ -186,7 +186,7 @@ class Fit(Statistics):
     @lazy
     def durbin_watson(self) -> Array:
         """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²: near 2 for independent errors, and less if they persist."""
-        return assumptions.durbin_watson(self._rows(), self._estimate)
+        return residual_tests.durbin_watson(self._rows(), self._estimate)
 
     def breusch_pagan(self, *, studentize: bool = True) -> ChiSquareTest:
         """Test that the errors' variance is unrelated to the predictors, as lmtest's ``bptest``.
@@ -194,11 +194,13 @@ class Fit(Statistics):
         The default is Koenker's n·R². Without `studentize`, the errors must be normal.
         """
         arrays.choice(studentize, "studentize", (True, False))
-        return assumptions.breusch_pagan(self._rows(), self._estimate, studentize=bool(studentize))
+        return residual_tests.breusch_pagan(
+            self._rows(), self._estimate, studentize=bool(studentize)
+        )
 
     def jarque_bera(self) -> ChiSquareTest:
         """Test that the errors have the skewness and kurtosis of a normal distribution."""
-        return assumptions.jarque_bera(self._rows(), self._estimate)
+        return residual_tests.jarque_bera(self._rows(), self._estimate)
 
     # Tests and tables
 

@@ -28,4 +28,4 @@ class lazy:
             value = self.compute(instance)
             if backend_of(value).may_keep(value):
                 kept[self.key] = value
-        return value if is_dask(value) else backend_of(value).lend(value)
+        return value if is_dask(value) else backend_of(value).read_only(value)

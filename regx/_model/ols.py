@@ -12,7 +12,7 @@ from .._inference.estimate import estimate
 from .._inputs import arrays, chunks
 from .._inputs.covariances import Covariance, check_covariance
 from .._inputs.scopes import caller_context
-from .._solve.fingerprint import safeguard
+from .._solve.checksum import safeguard
 from .covariance import with_covariance
 from .fit import Fit
 from .partitioned import fit_partitions
@@ -130,9 +130,9 @@ def ols(
     name = str(cov)
     if name != "classical":
         result, name, lags = with_covariance(result, rows, name, cluster, lags)
-    fit = Fit(result, *safeguard(rows, solved.marks), layout, removed, origin, name, lags)
-    backend, messages = backend_of(solved.routine), data.messages
-    if backend.readable(solved.routine) and not backend.all(solved.routine):
+    fit = Fit(result, *safeguard(rows, solved.checksum), layout, removed, origin, name, lags)
+    backend, messages = backend_of(solved.first_tier_ok), data.messages
+    if backend.is_concrete(solved.first_tier_ok) and not backend.all(solved.first_tier_ok):
         messages += describe_problems(fit, strict=strict)
     warn(messages)
     return fit

@@ -11,7 +11,7 @@ from .._inputs import specimens
 from .._inputs.chunks import Reader, numbered
 from .._inputs.layout import Layout
 from .._inputs.specimens import Specimen
-from .._solve.imprint import imprint
+from .._solve.checksum import partition_checksum
 from .digest import Digest, digest, merge, to_fit
 from .fit import Fit
 from .partitions import Partitions, Visit, split
@@ -38,7 +38,7 @@ def _visit(reader: Reader, layout: Layout | None, number: int, *data: Any) -> _F
         found = digest(reader.read(layout, *data))
     if found.totals is None:
         return found, ()
-    return found, (Visit(number, found.counts.rows, imprint(found.totals)),)
+    return found, (Visit(number, found.counts.rows, partition_checksum(found.totals)),)
 
 
 def _join(a: _Found, b: _Found) -> _Found:

@@ -15,9 +15,9 @@ from .._inputs import arrays
 from .._inputs.chunks import Chunk, Reader, numbered
 from .._inputs.layout import Layout
 from .._inputs.tables import is_labelled
-from .._solve import intake
-from .._solve.imprint import Imprint, imprint, matches
-from .._solve.problem import Rows
+from .._solve import streaming
+from .._solve.checksum import PartitionChecksum, matches, partition_checksum
+from .._solve.types import Rows
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ class Visit(NamedTuple):
 
     number: int
     rows: int
-    imprint: Imprint
+    partition_checksum: PartitionChecksum
 
 
 def _revisit(
@@ -91,7 +91,9 @@ def _revisit(
     with numbered("Partition", visit.number):
         chunk = reader.read(layout, X, y, weights, cluster)
         rows = chunk.rows
-        if rows is None or not matches(imprint(intake.total(rows)), visit.imprint):
+        if rows is None or not matches(
+            partition_checksum(streaming.total(rows)), visit.partition_checksum
+        ):
             raise RuntimeError(
                 f"Partition {visit.number} has changed since the fit, and this result needs the "
                 "original rows. Fit again, or persist the data first."

@@ -10,7 +10,7 @@ import numpy as np
 from .._backend import Array, backend_of
 from .._inference.status import Status
 from .._report.table import listing
-from .._solve.problem import Rows
+from .._solve.types import Rows
 from .fit import Fit
 
 _FAILURES = {
@@ -38,7 +38,7 @@ def refuse_bad_values(rows: Rows, names: Sequence[str], *, in_batches: bool) -> 
     backend = backend_of(rows)
     xp, axis = backend.xp, rows.axis
     for name, array in (("X", rows.X), ("y", rows.y), ("weights", rows.weights)):
-        if array is None or not backend.readable(array):
+        if array is None or not backend.is_concrete(array):
             continue
         shared = all(length == 1 for length in array.shape[:axis]) and not _one_member(array, rows)
         if not (shared or in_batches):

@@ -12,7 +12,7 @@ from .._inputs.conversion import to_floats
 from .._inputs.layout import Layout
 from .._inputs.origins import RowOrigin
 from .._inputs.tables import index_of
-from .._solve.problem import Rows
+from .._solve.types import Rows
 
 
 class Reading(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Literal
 
 from .._backend import Array, backend_of
-from .._inference import coefficients, variation
+from .._inference import coefficients, sums_of_squares
 from .._inference.status import status
 from .._inputs import arrays
-from .._solve import rowwise
+from .._solve import rank
 from .lazy import lazy
 from .stored import Stored
 
@@ -70,67 +70,67 @@ class Statistics(Stored):
     @lazy
     def ss_total(self) -> Array:
         """SSTO: about the mean of y if `has_constant`, and otherwise about zero."""
-        return variation.sums_of_squares(self._estimate).total
+        return sums_of_squares.partition(self._estimate).total
 
     @lazy
     def ss_regression(self) -> Array:
         """SSR: the part of `ss_total` that the model explains."""
-        return variation.sums_of_squares(self._estimate).regression
+        return sums_of_squares.partition(self._estimate).regression
 
     @lazy
     def ss_residual(self) -> Array:
         """SSE: the weighted sum of squared residuals."""
-        return variation.sums_of_squares(self._estimate).residual
+        return sums_of_squares.partition(self._estimate).residual
 
     @lazy
     def msr(self) -> Array:
         """SSR / `df_model`."""
-        return variation.sums_of_squares(self._estimate).msr
+        return sums_of_squares.partition(self._estimate).msr
 
     @lazy
     def mse(self) -> Array:
         """SSE / `df_resid`: the unbiased estimate of σ²."""
-        return variation.sums_of_squares(self._estimate).mse
+        return sums_of_squares.partition(self._estimate).mse
 
     @lazy
     def sigma(self) -> Array:
         """√MSE: the residual standard error."""
-        return variation.sigma(self._estimate)
+        return sums_of_squares.sigma(self._estimate)
 
     @lazy
     def r2(self) -> Array:
         """SSR / SSTO."""
-        return variation.r2(self._estimate)
+        return sums_of_squares.r2(self._estimate)
 
     @lazy
     def r2_adj(self) -> Array:
         """R² adjusted for the degrees of freedom."""
-        return variation.r2_adj(self._estimate)
+        return sums_of_squares.r2_adj(self._estimate)
 
     @lazy
     def f_stat(self) -> Array:
         """The F statistic for the hypothesis that every slope is zero."""
-        return variation.f_stat(self._estimate)
+        return sums_of_squares.f_stat(self._estimate)
 
     @lazy
     def f_p_value(self) -> Array:
         """The p-value of `f_stat`."""
-        return variation.f_p_value(self._estimate, self.f_stat)
+        return sums_of_squares.f_p_value(self._estimate, self.f_stat)
 
     @lazy
     def log_lik(self) -> Array:
         """The normal log likelihood at b and σ² = SSE / n."""
-        return variation.log_lik(self._estimate, self._weights)
+        return sums_of_squares.log_lik(self._estimate, self._weights)
 
     @lazy
     def aic(self) -> Array:
         """Akaike's criterion. It counts σ as a parameter, as R's ``AIC`` does."""
-        return variation.information_criteria(self._estimate, self.log_lik)[0]
+        return sums_of_squares.information_criteria(self._estimate, self.log_lik)[0]
 
     @lazy
     def bic(self) -> Array:
         """Schwarz's criterion. It counts σ as a parameter, as R's ``BIC`` does."""
-        return variation.information_criteria(self._estimate, self.log_lik)[1]
+        return sums_of_squares.information_criteria(self._estimate, self.log_lik)[1]
 
     # Counts and flags
 
@@ -156,7 +156,7 @@ class Statistics(Stored):
     @lazy
     def df_model(self) -> Array:
         """The rank, less one if `has_constant`."""
-        return self._estimate.for_each(variation.df_model(self._estimate))
+        return self._estimate.for_each(sums_of_squares.df_model(self._estimate))
 
     @lazy
     def df_resid(self) -> Array:
@@ -176,7 +176,7 @@ class Statistics(Stored):
     @lazy
     def aliased(self) -> Array:
         """``(..., p)``: which columns depend on those before them."""
-        return self._estimate.for_each(rowwise.aliased(self._estimate.solution), 1)
+        return self._estimate.for_each(rank.aliased(self._estimate.solution), 1)
 
     @lazy
     def status(self) -> Array:

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, record, static
-from .._inference import variation
+from .._inference import sums_of_squares
 from .._inference.estimate import Estimate
 from .._inputs.layout import Layout
 from .._inputs.origins import RowOrigin
-from .._solve.fingerprint import Marks, unchanged
-from .._solve.problem import Rows
+from .._solve.checksum import Checksum, unchanged
+from .._solve.types import Rows
 from .partitions import Partitions
 
 
 class Tally(NamedTuple):
     """What a fit that does not hold its rows knows of them."""
 
-    log_weights: variation.LogWeights
+    log_weights: sums_of_squares.LogWeights
     incomplete: Array
     """(...): the number of rows of arrays that were dropped."""
 
@@ -43,7 +43,7 @@ class Stored:
     _estimate: Estimate
     _data: Rows | None
     """None if the rows were streamed or are in partitions."""
-    _marks: Marks | None
+    _marks: Checksum | None
     _layout: Layout = static()
     _n_removed: int = static(default=0)
     """The rows of a frame that were dropped before it became arrays."""
@@ -58,10 +58,10 @@ class Stored:
     @property
     def _like(self) -> Array:
         """An array with the library, device and dtype of the results and the shape of the batch."""
-        return self._estimate.solution.projection.residual
+        return self._estimate.solution.projection.residual_norm
 
     @property
-    def _weights(self) -> Array | variation.LogWeights | None:
+    def _weights(self) -> Array | sums_of_squares.LogWeights | None:
         """The weights, or what the likelihood needs of them."""
         if self._tally is not None:
             return self._tally.log_weights
@@ -73,7 +73,7 @@ class Stored:
             raise RuntimeError(_why_no_rows(self._partitions))
         if self._marks is not None and backend_of(self._data).mutable:
             same = unchanged(self._data, self._estimate.solution, self._marks)
-            if backend_of(same).readable(same) and not same:
+            if backend_of(same).is_concrete(same) and not same:
                 raise RuntimeError(
                     "X or y was changed after the fit, and this result needs the original rows. "
                     "Ask for it before changing them, or fit a copy."

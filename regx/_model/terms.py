@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._backend import Array, backend_of
-from .._inference import anova, collinearity, terms
+from .._inference import anova, collinearity
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.layout import Layout, Term
@@ -30,7 +30,7 @@ def _by_term(estimate: Estimate, layout: Layout, kind: int) -> anova.AnovaColumn
     model = layout.terms
     own = [_selector(layout, [term]) for term in model]
     if kind == 1:
-        return terms.sequential(estimate, own)
+        return anova.sequential(estimate, own)
     if kind == 2:
         containing = ([other for other in model if term.factors < other.factors] for term in model)
         assumed = [_selector(layout, others) for others in containing]
@@ -38,7 +38,7 @@ def _by_term(estimate: Estimate, layout: Layout, kind: int) -> anova.AnovaColumn
         marginal = marginal_hypotheses(layout)
         assumed = [_selector(layout, [])] * len(model)
         own = [marginal.get(term.name, 0 * L) for term, L in zip(model, own, strict=True)]
-    return terms.conditional(estimate, list(zip(assumed, own, strict=True)))
+    return anova.conditional(estimate, list(zip(assumed, own, strict=True)))
 
 
 def analyse(estimate: Estimate, layout: Layout, kind: int | None, cov: str) -> Anova:
@@ -55,7 +55,7 @@ def analyse(estimate: Estimate, layout: Layout, kind: int | None, cov: str) -> A
 
 def term_vifs(estimate: Estimate, layout: Layout) -> Array:
     """(..., terms): the generalized variance inflation factors."""
-    solution, like = estimate.solution, estimate.solution.factor.root
+    solution, like = estimate.solution, estimate.solution.factor.R
     if len(layout.terms) == len(layout.names):
         return collinearity.vif(solution)
     backend = backend_of(like)

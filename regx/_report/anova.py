@@ -36,7 +36,7 @@ class Anova:
         """The table of one fit, or of a few named responses."""
         batch = getattr(self.df, "shape", (0, 0))[:-1]
         named = batch == (len(self._responses),) and 0 < len(self._responses) <= MOST_RESPONSES
-        if (batch and not named) or not backend_of(self.f_stat).readable(self.f_stat):
+        if (batch and not named) or not backend_of(self.f_stat).is_concrete(self.f_stat):
             return None
         rows = []
         for label, df, ss, ms, f, p in self.to_frame().itertuples():

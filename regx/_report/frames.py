@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def on_host(array: Array) -> np.ndarray:
     """A result as a NumPy array, for display."""
     backend = backend_of(array)
-    if not backend.readable(array):
+    if not backend.is_concrete(array):
         raise TypeError(
             "Tables need values, which are not known under jit or vmap. Return the result from "
             "the traced function, and make the table outside it."

@@ -102,7 +102,7 @@ def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> li
         notes.append(f"Rows dropped for missing values: {get('n_dropped'):,}")
     if aliased := [name for name, flag in zip(fit.names, get("aliased"), strict=True) if flag]:
         notes.append(f"Aliased with earlier columns, so not estimated: {listing(aliased)}")
-    if (include := fit._estimate.solution.origin.include) is not None:
+    if (include := fit._estimate.solution.shift.include) is not None:
         flags = on_host(fit._estimate.for_each(include, 1))[index]
         if held := [name for name, flag in zip(fit._layout.names, flags, strict=True) if not flag]:
             notes.append(f"Not included, so held at 0: {listing(held)}")

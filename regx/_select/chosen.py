@@ -18,11 +18,11 @@ from .._inputs.tables import Table, is_frame, is_labelled
 from .._model.fit import Fit
 from .._model.queries import new_rows, row_weights
 from .._report import table
-from .._solve.fingerprint import safeguard
-from .._solve.problem import Rows
-from .._solve.restriction import extract, restrict
-from .._solve.sweep import all_sweepable
+from .._solve.checksum import safeguard
+from .._solve.submodel import extract, restrict
+from .._solve.types import Rows
 from .pool import Pool
+from .sweep import all_sweepable
 from .terms import take
 
 CAVEAT = (
@@ -111,7 +111,7 @@ def fit_of(pool: Pool, mask: Array) -> SelectedFit:
     backend, full, layout = backend_of(mask), pool.fit, pool.layout
     fields = {field.name: getattr(full, field.name) for field in dataclasses.fields(Fit)}
     columns, solution = tuple(range(mask.shape[-1])), full._estimate.solution
-    if single := mask.ndim == 1 and backend.readable(mask):
+    if single := mask.ndim == 1 and backend.is_concrete(mask):
         columns = tuple(np.flatnonzero(backend.to_numpy(mask)).tolist())
     fields["_layout"] = _cut_layout(layout, columns) if single else layout
     fields |= {"_candidates": layout, "_columns": columns, "_in_source": columns}
@@ -130,7 +130,7 @@ def fit_of(pool: Pool, mask: Array) -> SelectedFit:
         return SelectedFit(**fields, _source=full)
 
     rows = full._rows() if pool.rows is None else pool.rows
-    include = solution.origin.include  # What the full fit left out stays out, as in the search.
+    include = solution.shift.include  # What the full fit left out stays out, as in the search.
     if single:
         rows = rows._replace(X=take(rows.X, columns))
         include = None if include is None else take(include, columns)
@@ -138,6 +138,6 @@ def fit_of(pool: Pool, mask: Array) -> SelectedFit:
         include = mask if include is None else mask & include
     arrays.check_width(rows.X)
     result, solved = estimate(rows, include, intercept=layout.intercept)
-    rows, marks = safeguard(rows, solved.marks)
+    rows, marks = safeguard(rows, solved.checksum)
     fields |= {"_estimate": result, "_data": rows, "_marks": marks}
     return SelectedFit(**fields, _source=None)

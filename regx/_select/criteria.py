@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 from .._backend import Array, backend_of, kernel, tree_map
-from .._inference import variation
+from .._inference import sums_of_squares
 from .._inference.estimate import Estimate
-from .._solve.problem import slopes
+from .._solve.types import slopes
 
 Criterion = Literal["aic", "bic", "cp", "r2_adj"]
 
@@ -23,7 +23,7 @@ def empty_residual(estimate: Estimate) -> Array:
     """(..., 1): the root of the SSE that is left when there are no terms."""
     backend, solution = backend_of(estimate), estimate.solution
     effects = slopes(solution.projection.effects, intercept=solution.intercept)
-    return backend.xp.hypot(backend.norm(effects), solution.projection.residual)[..., None]
+    return backend.xp.hypot(backend.norm(effects), solution.projection.residual_norm)[..., None]
 
 
 @kernel
@@ -35,7 +35,7 @@ def ss_residual(estimate: Estimate, shares: Array) -> Array:
 @kernel
 def evaluate(
     estimate: Estimate,
-    weights: Array | variation.LogWeights | None,
+    weights: Array | sums_of_squares.LogWeights | None,
     shares: Array,
     rank: Array,
     *,
@@ -48,12 +48,14 @@ def evaluate(
         return 1 - shares * (nobs - constant) / (nobs - constant - rank)
     residual = xp.sqrt(shares) * empty_residual(estimate)
     if criterion == "cp":
-        misfit = xp.where(residual == 0, 0.0, residual / variation.sigma(estimate)[..., None]) ** 2
+        misfit = (
+            xp.where(residual == 0, 0.0, residual / sums_of_squares.sigma(estimate)[..., None]) ** 2
+        )
         return misfit - nobs + 2 * (rank + constant)
-    solution = solution._replace(projection=solution.projection._replace(residual=residual))
+    solution = solution._replace(projection=solution.projection._replace(residual_norm=residual))
     models = Estimate(solution, nobs, rank + constant)
-    log_lik = variation.log_lik(models, tree_map(lambda w: w[..., None, :], weights))
-    return variation.information_criteria(models, log_lik)[criterion == "bic"]
+    log_lik = sums_of_squares.log_lik(models, tree_map(lambda w: w[..., None, :], weights))
+    return sums_of_squares.information_criteria(models, log_lik)[criterion == "bic"]
 
 
 def penalised(estimate: Estimate, shares: Array, rank: Array, criterion: str) -> Array:
@@ -65,6 +67,6 @@ def penalised(estimate: Estimate, shares: Array, rank: Array, criterion: str) ->
     if criterion == "r2_adj":
         return shares / xp.clip(nobs - int(estimate.solution.intercept) - rank, min=1)
     if criterion == "cp":
-        sigma = variation.sigma(estimate)[..., None]
+        sigma = sums_of_squares.sigma(estimate)[..., None]
         return shares + 2 * rank * xp.where(sigma == 0, 0.0, sigma / empty_residual(estimate)) ** 2
     return shares * xp.exp(rank * (2 if criterion == "aic" else xp.log(nobs)) / nobs)

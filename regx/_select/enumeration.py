@@ -7,10 +7,10 @@ import functools
 import numpy as np
 
 from .._backend import Array, backend_of, kernel
-from .._backend.entries import first
 from .._inference.estimate import Estimate
-from .._solve.candidates import from_triangle, full_rank
-from .._solve.problem import epsilon
+from .._solve.types import epsilon
+from .candidates import from_triangle, full_rank
+from .entries import first
 from .rules import TIE_POWER
 from .search import for_each_problem
 from .terms import Structure, take
@@ -57,7 +57,7 @@ def enumerate_subsets(
     estimate: Estimate, *, structure: Structure, max_terms: int
 ) -> tuple[Array, Array]:
     """The masks (..., max_terms + 1, T) and relative SSEs of the best subsets from size 0."""
-    backend, like = backend_of(estimate), estimate.solution.projection.residual
+    backend, like = backend_of(estimate), estimate.solution.projection.residual_norm
     xp = backend.xp
     subsets, rivals = _subsets(structure, max_terms)
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, backend_of, namespace, select, tree_map
-from .._solve import exchange
-from .._solve.basis import orthonormalise
-from .._solve.candidates import Candidates
-from .._solve.exchange import Span
-from .._solve.problem import epsilon, rounding
+from .._solve.rank import orthonormalise
+from .._solve.types import epsilon, rounding
+from . import exchange
+from .candidates import Candidates
+from .exchange import Span
 from .moves import Model, Moves
 from .terms import Structure, take
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, namespace
-from .._solve import sweep
-from .._solve.candidates import Candidates
-from .._solve.sweep import Sweep
+from . import sweep
+from .candidates import Candidates
+from .sweep import Sweep
 from .terms import Structure
 
 

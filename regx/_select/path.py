@@ -87,7 +87,7 @@ class Path:
         return [step for step in steps if step.action]
 
     def _table(self) -> Table | None:
-        if getattr(self.move, "ndim", 0) != 1 or not backend_of(self.move).readable(self.move):
+        if getattr(self.move, "ndim", 0) != 1 or not backend_of(self.move).is_concrete(self.move):
             return None
         tested = self._criterion == "p_value"
         rows = [["0", "start", "", "" if tested else number(float(on_host(self.start)), 7), ""]]

@@ -14,8 +14,8 @@ from .._inputs.layout import Layout
 from .._model.fit import Fit
 from .._model.problems import describe_problems, refuse_bad_values
 from .._model.reading import read
-from .._solve.fingerprint import safeguard
-from .._solve.problem import Rows
+from .._solve.checksum import safeguard
+from .._solve.types import Rows
 
 
 @record
@@ -66,12 +66,12 @@ def gather(
     arrays.check_width(fitted.X)
     result, solved = estimate(fitted, None, intercept=layout.intercept)
     fit = Fit(
-        result, *safeguard(fitted, solved.marks), layout._replace(names=names), removed, origin
+        result, *safeguard(fitted, solved.checksum), layout._replace(names=names), removed, origin
     )
-    backend = backend_of(solved.routine)
+    backend = backend_of(solved.first_tier_ok)
     if wide:
         refuse_bad_values(rows, layout.names, in_batches=strict)
-    if backend.readable(solved.routine) and not backend.all(solved.routine):
+    if backend.is_concrete(solved.first_tier_ok) and not backend.all(solved.first_tier_ok):
         messages += describe_problems(fit, strict=strict, aliasing=False)
     return Pool(fit, rows if wide else None, layout), messages
 
@@ -86,7 +86,7 @@ def need_full_model(pool: Pool, user: str, remedy: str) -> None:
     """Refuse a method that estimates σ² from all the candidates, unless some problem can."""
     p, nobs = len(pool.layout.coefficients), pool.fit._estimate.nobs
     backend = backend_of(nobs)
-    if backend.readable(nobs):
+    if backend.is_concrete(nobs):
         n = int(backend.to_numpy(nobs).max(initial=0))
     else:
         n = p + 1 if (rows := pool.fit._data) is None else rows.y.shape[-1]

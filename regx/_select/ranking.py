@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, record, static
-from .._backend.entries import first, pick
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._model.lazy import lazy
 from .._report.frames import on_host, tidy
 from .._report.table import Table, listing, number
-from .._solve.problem import epsilon
+from .._solve.types import epsilon
 from . import criteria
 from .criteria import LABELS, Criterion
+from .entries import first, pick
 from .figures import plot_sizes
 from .pool import Pool, need_variance
 from .rules import TIE_POWER
@@ -144,7 +144,7 @@ class BestSubsets:
 
     def _table(self) -> Table | None:
         shares = self._shares
-        if getattr(shares, "ndim", 0) != 1 or not backend_of(shares).readable(shares):
+        if getattr(shares, "ndim", 0) != 1 or not backend_of(shares).is_concrete(shares):
             return None
         values = zip(*(on_host(getattr(self, name)) for name in _COLUMNS), strict=True)
         rows = []

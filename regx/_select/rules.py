@@ -6,11 +6,11 @@ import numbers
 from typing import Any, Literal, NamedTuple, get_args
 
 from .._backend import Array, backend_of, namespace, select
-from .._backend.entries import first, pick
 from .._distributions import f_log_tail, t_tail
 from .._inputs.arrays import choice
-from .._solve.problem import epsilon
+from .._solve.types import epsilon
 from .criteria import Criterion
+from .entries import first, pick
 from .moves import Model, Moves
 
 Direction = Literal["forward", "backward", "mixed"]

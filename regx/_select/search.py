@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from .._backend import Array, backend_of, kernel, select
 from .._inference.estimate import Estimate
-from .._solve.candidates import Candidates, from_rows, from_triangle
-from .._solve.problem import Rows
-from .._solve.sweep import is_sweepable
+from .._solve.types import Rows
+from .candidates import Candidates, from_rows, from_triangle
 from .exchanges import ByExchange
 from .moves import BySweep
 from .rules import Sample
+from .sweep import is_sweepable
 from .walk import Outcome, Plan, most_steps, walk
 
 T = TypeVar("T")
@@ -96,6 +96,6 @@ def search(estimate: Estimate, rows: Rows | None, plan: Plan) -> Outcome:
         return _exchange_all(estimate, rows, plan=plan)
     outcome, hard = _sweep_the_easy(estimate, plan=plan)
     backend = backend_of(hard)
-    if backend.readable(hard) and backend.all(~hard):
+    if backend.is_concrete(hard) and backend.all(~hard):
         return outcome
     return _exchange_the_hard(estimate, outcome, hard, plan=plan)

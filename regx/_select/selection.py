@@ -55,7 +55,7 @@ class Selection:
     @property
     def terms(self) -> tuple[str, ...]:
         """The names of the chosen terms, in the order of the candidates, for one problem."""
-        if self._terms.ndim > 1 or not backend_of(self._terms).readable(self._terms):
+        if self._terms.ndim > 1 or not backend_of(self._terms).is_concrete(self._terms):
             raise TypeError(
                 "`terms` needs one problem, outside jit and vmap. Use `mask`, which has a row of "
                 "booleans for each."
@@ -75,7 +75,7 @@ class Selection:
             xp, steps = backend_of(self.mask).xp, self._steps
             bad = ~self.converged if steps is None else xp.isnan(steps.sse[..., 0])
             fit = fit_of(self._pool, self.mask | bad[..., None])
-            if all(backend_of(array).readable(array) for array in leaves(fit._estimate)):
+            if all(backend_of(array).is_concrete(array) for array in leaves(fit._estimate)):
                 vars(self)["_made"] = fit
         return fit
 
@@ -94,7 +94,7 @@ class Selection:
         else:
             start, values = steps.sse[..., 0] * math.nan, steps.p_value
         count = steps.move.shape[-1] - 1
-        if steps.move.ndim == 1 and backend.readable(steps.move):
+        if steps.move.ndim == 1 and backend.is_concrete(steps.move):
             count = int(backend.count(steps.move != 0))
         sse = criteria.ss_residual(full._estimate, steps.sse)[..., 1:]
         move, values, sse = (column[..., :count] for column in (steps.move, values, sse))
@@ -110,7 +110,7 @@ class Selection:
         return plot_path(self.path, ax)
 
     def _table(self) -> Table | None:
-        if not hasattr(self._terms, "ndim") or not backend_of(self._terms).readable(self._terms):
+        if not hasattr(self._terms, "ndim") or not backend_of(self._terms).is_concrete(self._terms):
             return None
         names, chosen = term_names(self._pool.layout), on_host(self._terms)
         title = criteria.title(self._method, self._criterion)

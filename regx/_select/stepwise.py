@@ -100,7 +100,7 @@ def stepwise(
     fit, backend = None, backend_of(terms)
     if pool.rows is not None and backend.mutable:
         # The caller may overwrite X, and a wide one has no fingerprint by which that would show.
-        if terms.ndim == 1 and backend.readable(terms):
+        if terms.ndim == 1 and backend.is_concrete(terms):
             fit, rows = fit_of(pool, structure.to_columns(terms)), None
         else:
             rows = tree_map(lambda array: backend.xp.astype(array, array.dtype), pool.rows)
@@ -110,7 +110,7 @@ def stepwise(
 
 def _unfinished(finished: Array) -> list[str]:
     backend = backend_of(finished)
-    if not backend.readable(finished) or backend.all(finished):
+    if not backend.is_concrete(finished) or backend.all(finished):
         return []
     if finished.ndim == 0:
         return ["The search did not end within its limit of steps. See `sel.converged`."]

@@ -15,10 +15,10 @@ from .._inputs.arrays import choice
 from .._inputs.layout import Layout
 from .._model.problems import warn
 from .._report.frames import on_host
-from .._solve.candidates import from_triangle, full_rank
-from .._solve.restriction import restrict
+from .._solve.submodel import restrict
 from . import criteria, enumeration
 from .bounds import branch_and_bound
+from .candidates import from_triangle, full_rank
 from .pool import gather
 from .ranking import BestSubsets
 from .search import for_each_problem
@@ -96,10 +96,10 @@ def best_subsets(
     structure = structure_of(pool.layout, keep)
     estimate, size = pool.fit._estimate, size_limit(max_terms, structure)
     warn(messages)
-    like = estimate.solution.projection.residual
+    like = estimate.solution.projection.residual_norm
     backend = backend_of(like)
     # One small triangle is searched sooner on the host than it is compiled for or sent to a device.
-    if alone := like.ndim == 0 and backend.readable(like):
+    if alone := like.ndim == 0 and backend.is_concrete(like):
         estimate = tree_map(on_host, estimate)
     masks, shares = _search(estimate, structure, size, bool(progress))
     shares, rank = _measure(estimate, masks, shares, structure=structure)
@@ -124,10 +124,10 @@ def _search(
     estimate: Estimate, structure: Structure, max_terms: int, progress: bool
 ) -> tuple[Array, Array]:
     """The masks (..., max_terms + 1, T) and relative SSEs, by the search that suits."""
-    like = estimate.solution.projection.residual
+    like = estimate.solution.projection.residual_norm
     backend, free = backend_of(like), structure.total - len(structure.keep)
     most = enumeration.MOST_TERMS
-    if not backend.readable(like):
+    if not backend.is_concrete(like):
         if free > most:
             raise ValueError(
                 f"Under jit or vmap, best subsets searches at most {most} terms; received {free}. "
@@ -172,14 +172,16 @@ def _measure(
         estimate, columns, doubt, (shares, rank) = arrays
         spread = tree_map(lambda a: xp.expand_dims(a, axis=doubt.ndim - 1), estimate.solution)
         fits = restrict(spread, columns)
-        residual = fits.projection.residual
+        residual = fits.projection.residual_norm
         share = xp.where(residual == 0, 0.0, residual / criteria.empty_residual(estimate)) ** 2
         exact_rank = estimate.real(backend.count(~fits.factor.absent)) - int(fits.intercept)
         return xp.where(doubt, share, shares), xp.where(doubt, exact_rank, rank)
 
     def run(estimate: Estimate, masks: Array, shares: Array) -> tuple[Array, Array]:
         solution, columns = estimate.solution, structure.to_columns(masks)
-        singular = xp.any(solution.factor.absent, axis=-1) | (solution.projection.residual == 0)
+        singular = xp.any(solution.factor.absent, axis=-1) | (
+            solution.projection.residual_norm == 0
+        )
         doubt = singular[..., None] & ~xp.isnan(shares)
         known = shares, estimate.real(backend.count(columns))
         return backend.repair(singular, refit, (estimate, columns, doubt, known), known)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, namespace, tree_map
-from .._backend.entries import first, one_hot, put
+from .entries import first, one_hot, put
 from .rules import Rule, Sample, choose
 from .terms import Structure
 

@@ -13,7 +13,7 @@ import operator
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, namespace
-from .problem import epsilon
+from .types import epsilon
 
 SLICES = 3
 """Three slices hold the digits of one number, so the remainder's rounding is in the second."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._backend import Array, backend_of
-from .problem import Origin, Rows, Solution, design, factor_of, left_out, projection_of, readings
+from .types import Rows, Shift, Solution, design, factor_of, left_out, masked, projection_of
 
 _SAMPLED_ROWS = 16
 """The mean of this many rows lies close enough to the middle of the data to serve as origin.
@@ -14,7 +14,7 @@ As a power of two, it leaves dummies and counts with few digits, so their produc
 """
 
 
-class Moments(NamedTuple):
+class CrossProducts(NamedTuple):
     """D'WD, D'Wy and y'Wy, with y measured from its origin."""
 
     xx: Array
@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     yy: Array
 
 
-def find_origin(rows: Rows, include: Array | None, *, intercept: bool) -> Origin:
+def find_shift(rows: Rows, include: Array | None, *, intercept: bool) -> Shift:
     """A point among the data: their weighted mean, or the mean of evenly spaced rows."""
     backend = backend_of(rows)
     xp = backend.xp
@@ -31,7 +31,7 @@ def find_origin(rows: Rows, include: Array | None, *, intercept: bool) -> Origin
         total = xp.where(total == 0, 1.0, total)
 
         def weighted(block: Rows, _: int) -> tuple[Array, Array]:
-            X, y = readings(block, Origin(None, None))
+            X, y = masked(block, Shift(None, None))
             share = block.weights / total
             return backend.matvec(X.mT, share), xp.sum(share * y, axis=-1)
 
@@ -43,32 +43,32 @@ def find_origin(rows: Rows, include: Array | None, *, intercept: bool) -> Origin
         x, y = backend.mean(rows.X[..., sample, :].mT), backend.mean(rows.y[..., sample])
     else:
         x, y = xp.zeros_like(rows.X[..., 0, :]), xp.zeros_like(rows.y[..., 0])
-    return Origin(x if include is None else xp.where(include, x, 0.0), y, include)
+    return Shift(x if include is None else xp.where(include, x, 0.0), y, include)
 
 
 def block_moments(
-    block: Rows, start: int, origin: Origin, *, intercept: bool
-) -> tuple[Moments, tuple[Array, Array] | None]:
+    block: Rows, start: int, shift: Shift, *, intercept: bool
+) -> tuple[CrossProducts, tuple[Array, Array] | None]:
     """The moments of a block of rows, and the fingerprints of its X and y."""
     backend = backend_of(block)
     xp = backend.xp
-    X, y = readings(block, origin)
-    w, parts = block.weights, [(X, origin.x[..., None, :])]
+    X, y = masked(block, shift)
+    w, parts = block.weights, [(X, shift.x[..., None, :])]
 
-    owners = [X.shape, origin.x.shape, *([] if w is None else [w.shape])]
+    owners = [X.shape, shift.x.shape, *([] if w is None else [w.shape])]
     if any(m != 1 and all(s[i] == 1 for s in owners) for i, m in enumerate(y.shape[:-1])):
-        xx, x_marks = backend.cross_products(parts, w, start, constant=intercept)
-        D, y = design(X, origin, intercept=intercept), y - origin.y[..., None]
-        marks = None if x_marks is None else (x_marks, backend.marks(y, start))
+        xx, x_checksum = backend.cross_products(parts, w, start, constant=intercept)
+        D, y = design(X, shift, intercept=intercept), y - shift.y[..., None]
+        checksum = None if x_checksum is None else (x_checksum, backend.checksum(y, start))
         if w is not None:
             D, y = D * xp.sqrt(w)[..., None], y * xp.sqrt(w)
-        return Moments(xx, backend.matvec(D.mT, y), backend.sum_squares(y)), marks
+        return CrossProducts(xx, backend.matvec(D.mT, y), backend.sum_squares(y)), checksum
 
     # Each response has a design of its own, so one product gives all three moments.
-    parts.append((y[..., None], origin.y[..., None, None]))
+    parts.append((y[..., None], shift.y[..., None, None]))
     G, mark = backend.cross_products(parts, w, start, constant=intercept)
-    marks = None if mark is None else (mark[..., :-1], mark[..., -1])
-    return Moments(G[..., :-1, :-1], G[..., :-1, -1], G[..., -1, -1]), marks
+    checksum = None if mark is None else (mark[..., :-1], mark[..., -1])
+    return CrossProducts(G[..., :-1, :-1], G[..., :-1, -1], G[..., -1, -1]), checksum
 
 
 def pad_absent(xx: Array, absent: Array) -> Array:
@@ -77,21 +77,21 @@ def pad_absent(xx: Array, absent: Array) -> Array:
     return backend.xp.where(absent[..., None], backend.eye(xx.shape[-1], xx), xx)
 
 
-def solve_moments(moments: Moments, origin: Origin) -> Solution:
+def solve_moments(moments: CrossProducts, shift: Shift) -> Solution:
     """Solve the normal equations. The guards say whether the answer can be believed."""
     backend = backend_of(moments)
     xp = backend.xp
     absent = xp.zeros(moments.xx.shape[:-1], dtype=xp.bool, device=backend.device(moments.yy))
-    if origin.include is None:
-        root, inverse = backend.cholesky(moments.xx)
+    if shift.include is None:
+        R, R_inv = backend.cholesky(moments.xx)
     else:
-        absent = absent | left_out(origin, intercept=absent.shape[-1] > origin.x.shape[-1])
+        absent = absent | left_out(shift, intercept=absent.shape[-1] > shift.x.shape[-1])
         both = backend.cholesky(pad_absent(moments.xx, absent))
-        root, inverse = (xp.where(absent[..., None], 0.0, part) for part in both)
-    effects = backend.matvec(inverse.mT, moments.xy)
+        R, R_inv = (xp.where(absent[..., None], 0.0, part) for part in both)
+    effects = backend.matvec(R_inv.mT, moments.xy)
     squares = moments.yy - backend.sum_squares(effects)
     return Solution(
-        origin,
-        factor_of(root, inverse, absent, origin.x),
-        projection_of(backend.matvec(inverse, effects), effects, squares, origin),
+        shift,
+        factor_of(R, R_inv, absent, shift.x),
+        projection_of(backend.matvec(R_inv, effects), effects, squares, shift),
     )

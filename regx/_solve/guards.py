@@ -11,7 +11,7 @@ import functools
 from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of
-from .problem import Solution, epsilon, prepend, rounding, slopes, with_first
+from .types import Solution, epsilon, prepend, rounding, slopes, with_first
 
 GRAM_LOSS = 2.0**10
 """The Gram tier errs by κ²ε in the variances and by (T/‖e‖)²ε in SSE. It may lose three digits."""
@@ -48,19 +48,19 @@ def underflow(xp: Any, dtype: Any) -> float:
 
 
 def _most_inflation(solution: Solution) -> float:
-    return GRAM_LOSS + 4 * solution.factor.root.shape[-1]
+    return GRAM_LOSS + 4 * solution.factor.R.shape[-1]
 
 
 def _nearness(solution: Solution) -> float:
     """A squared ratio of residual to uncentred size that is safely above the aliasing threshold."""
-    root = solution.factor.root
-    return 8 * (root.shape[-1] + 1) * rounding(root) ** 2
+    R = solution.factor.R
+    return 8 * (R.shape[-1] + 1) * rounding(R) ** 2
 
 
 def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> Verdict:
     """Judge the first tier, given the sums of squares of D's columns and of y."""
     backend = backend_of(squares)
-    xp, intercept, origin = backend.xp, solution.intercept, solution.origin
+    xp, intercept, shift = backend.xp, solution.intercept, solution.shift
     coef, limit = solution.projection.coef, _most_inflation(solution)
 
     # Two more hazards count as added length, and so fail the same tests: squares that underflow,
@@ -70,16 +70,16 @@ def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> 
     if intercept:
         weight = squares[..., 0]
         offset = weight * (limit * _nearness(solution))
-        x_squares = x_squares + offset[..., None] * origin.x**2
-        y_size = y_size + offset * origin.y**2
+        x_squares = x_squares + offset[..., None] * shift.x**2
+        y_size = y_size + offset * shift.y**2
         scaled_norm = weight * coef[..., 0] ** 2
     lengths = xp.sqrt(x_squares)
     inflation = 1 + backend.sum_squares(
-        lengths * slopes(solution.factor.spread, intercept=intercept)
+        lengths * slopes(solution.factor.unscaled_se, intercept=intercept)
     )
     terms = backend.sum_squares(lengths * slopes(coef, intercept=intercept))
 
-    loss = (y_size + terms + floor) / solution.projection.residual**2
+    loss = (y_size + terms + floor) / solution.projection.residual_norm**2
     resolved = (_SHARE_OF_STD_ERR / epsilon(xp, squares.dtype)) ** 2 / n
     factor = inflation <= limit
     projection = (
@@ -92,52 +92,55 @@ def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> 
 
 def _uncentred_lengths(solution: Solution, squares: Array) -> Array:
     if solution.intercept:
-        squares = squares + squares[..., :1] * prepend(0.0, solution.origin.x) ** 2
+        squares = squares + squares[..., :1] * prepend(0.0, solution.shift.x) ** 2
     return backend_of(squares).xp.sqrt(squares)
 
 
 def factor_is_correctable(solution: Solution, squares: Array, inflation: Array, n: int) -> Array:
     """Whether the second tier can bring the Gram tier's factor to full accuracy."""
     backend = backend_of(squares)
-    xp, spread = backend.xp, solution.factor.spread
+    xp, unscaled_se = backend.xp, solution.factor.unscaled_se
     # CholeskyQR2 needs the first factor to have a couple of correct digits.
     limit = min(_CORRECTED_INFLATION, 0.01 / epsilon(xp, squares.dtype))
-    uncentred = backend.sum_squares(_uncentred_lengths(solution, squares) * spread)
-    representable = n * underflow(xp, squares.dtype) * backend.sum_squares(spread) <= limit
+    uncentred = backend.sum_squares(_uncentred_lengths(solution, squares) * unscaled_se)
+    representable = n * underflow(xp, squares.dtype) * backend.sum_squares(unscaled_se) <= limit
     return (inflation <= limit) & (uncentred * _nearness(solution) <= 1) & representable
 
 
 def corrected_is_sound(solution: Solution, squares: Array, inflation: Array, n: int) -> Array:
     """Whether the projection is accurate after the second tier."""
     backend = backend_of(squares)
-    xp, intercept, origin = backend.xp, solution.intercept, solution.origin
-    coef, _, effects, residual, _ = solution.projection
+    xp, intercept, shift = backend.xp, solution.intercept, solution.shift
+    coef, _, effects, residual_norm, _ = solution.projection
     eps, root_n = epsilon(xp, squares.dtype), n**0.5
-    spread = xp.where(solution.factor.absent, 0.0, solution.factor.spread)
+    unscaled_se = xp.where(solution.factor.absent, 0.0, solution.factor.unscaled_se)
     lengths = _uncentred_lengths(solution, squares)
 
     size = xp.sqrt(
         backend.sum_squares(effects)
         + backend.sum_squares(xp.sqrt(squares) * solution.shifted)
-        + residual**2
+        + residual_norm**2
     )
     scaled_norm = xp.sqrt(backend.sum_squares(lengths * coef))
     # In units of ε, the error of the effects: from forming the residuals, and from their products
     # with D, where the roundings within runs of about 64 additions average out over the rows.
-    from_products = xp.sqrt(inflation) * residual
+    from_products = xp.sqrt(inflation) * residual_norm
     error = size + from_products * min(1.0, 8 / root_n)
     sound = (
-        (residual**2 > _nearness(solution) * scaled_norm**2 + n * underflow(xp, squares.dtype))
-        & (size <= _NORMWISE_LOSS * root_n * residual)
-        & (eps * root_n * error <= 4 * _SHARE_OF_STD_ERR * residual)
-        & (error * xp.sqrt(backend.sum_squares(lengths * spread)) <= _NORMWISE_LOSS * scaled_norm)
+        (residual_norm**2 > _nearness(solution) * scaled_norm**2 + n * underflow(xp, squares.dtype))
+        & (size <= _NORMWISE_LOSS * root_n * residual_norm)
+        & (eps * root_n * error <= 4 * _SHARE_OF_STD_ERR * residual_norm)
+        & (
+            error * xp.sqrt(backend.sum_squares(lengths * unscaled_se))
+            <= _NORMWISE_LOSS * scaled_norm
+        )
     )
     if n * coef.shape[-1] > _SMALL_PROBLEM:
         return sound
-    errors = spread * ((size + from_products) / root_n)[..., None]
+    errors = unscaled_se * ((size + from_products) / root_n)[..., None]
     if intercept:
-        moved = xp.abs(origin.y) + xp.sum(xp.abs(origin.x * slopes(coef, intercept=True)), axis=-1)
+        moved = xp.abs(shift.y) + xp.sum(xp.abs(shift.x * slopes(coef, intercept=True)), axis=-1)
         errors = with_first(errors[..., 0] + moved, errors, intercept=True)
-    meaningful = xp.maximum(xp.abs(coef), spread * (residual / root_n)[..., None])
+    meaningful = xp.maximum(xp.abs(coef), unscaled_se * (residual_norm / root_n)[..., None])
     each = xp.all(errors <= _SMALL_LOSS * meaningful, axis=-1)
-    return sound & each & (size <= _SMALL_LOSS * root_n * residual)
+    return sound & each & (size <= _SMALL_LOSS * root_n * residual_norm)

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._backend import Array, backend_of, kernel, select
 from . import guards
-from .correction import Summation, at_once, reorthogonalise, reproject
-from .exact import solve_exactly
-from .gram import block_moments, find_origin, solve_moments
-from .problem import Rows, Solution, slopes
-from .redundancy import find_suspects, restore
-from .span import find_centre, locate_centre
+from .extended import solve_exactly
+from .gram import block_moments, find_shift, solve_moments
+from .rank import find_centre, find_suspects, locate_centre, restore
+from .refine import Summation, at_once, reorthogonalise, reproject
+from .types import Rows, Solution, slopes
 
 T = TypeVar("T")
 
@@ -23,9 +22,9 @@ class Solved(NamedTuple):
     """A solution, and what else the first pass over the rows found."""
 
     solution: Solution
-    routine: Array
+    first_tier_ok: Array
     """(...): whether the first tier sufficed, which rules out every unusual status."""
-    marks: tuple[Array, Array] | None
+    checksum: tuple[Array, Array] | None
     """A fingerprint of X and y, for libraries whose arrays can be overwritten."""
 
 
@@ -42,15 +41,15 @@ def _first_tier(
 ) -> tuple[Solved, _Evidence]:
     rows, include = arrays
     backend = backend_of(rows)
-    origin = find_origin(rows, include, intercept=intercept)
-    moments, marks = backend.sum_rows(
-        functools.partial(block_moments, origin=origin, intercept=intercept), rows, rows.axis
+    shift = find_shift(rows, include, intercept=intercept)
+    moments, checksum = backend.sum_rows(
+        functools.partial(block_moments, shift=shift, intercept=intercept), rows, rows.axis
     )
-    solution = solve_moments(moments, origin)
+    solution = solve_moments(moments, shift)
     squares = backend.diagonal(moments.xx)
     verdict = guards.judge_gram(solution, squares, moments.yy, rows.y.shape[-1])
     gram = moments.xx if one_design else None
-    return Solved(solution, verdict.projection, marks), _Evidence(
+    return Solved(solution, verdict.projection, checksum), _Evidence(
         verdict, squares, moments.yy, gram
     )
 
@@ -75,7 +74,7 @@ def _corrected(
 def _third_tier(arrays: tuple[Rows, Solution, Array, Array]) -> Solution:
     rows, solution, needs_factor, needed = arrays
     xp = backend_of(rows).xp
-    factor, projection = solve_exactly(rows, solution.origin, intercept=solution.intercept)
+    factor, projection = solve_exactly(rows, solution.shift, intercept=solution.intercept)
     return solution._replace(
         factor=select(xp, needs_factor, factor, solution.factor),
         projection=select(xp, needed, projection, solution.projection),
@@ -122,25 +121,27 @@ def _first_pass(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[
 @kernel
 def _later_passes(rows: Rows, solved: Solved, evidence: _Evidence) -> Solution:
     state = (rows, solved.solution, evidence)
-    return backend_of(rows).repair(~solved.routine, _escalate, state, solved.solution, rounds=8)
+    return backend_of(rows).repair(
+        ~solved.first_tier_ok, _escalate, state, solved.solution, rounds=8
+    )
 
 
 def _without_redundant(rows: Rows, solution: Solution, evidence: _Evidence) -> Solution | None:
     """The solution by way of `redundancy`, if that applies and its guess proves right."""
-    backend, gram, origin = backend_of(rows), evidence.gram, solution.origin
-    if gram is None or backend.compiles or not backend.readable(gram):
+    backend, gram, shift = backend_of(rows), evidence.gram, solution.shift
+    if gram is None or backend.compiles or not backend.is_concrete(gram):
         return None
     if backend.all(evidence.verdict.factor) or not backend.all(backend.xp.isfinite(gram)):
         return None
     xp, gram = backend.xp, backend.to_numpy(gram).reshape(gram.shape[-2:])
     flags = slopes(find_suspects(gram), intercept=solution.intercept)
-    suspects = xp.reshape(backend.asarray(flags, origin.x, xp.bool), origin.x.shape)
-    include = xp.ones_like(suspects) if origin.include is None else origin.include
+    suspects = xp.reshape(backend.asarray(flags, shift.x, xp.bool), shift.x.shape)
+    include = xp.ones_like(suspects) if shift.include is None else shift.include
     (index,) = xp.nonzero(xp.reshape(suspects & include, (-1,)))
     if index.shape == (0,):
         return None
     reduced = _tiers(rows, include & ~suspects, solution.intercept).solution
-    restored, proven = restore(rows, reduced, origin, index)
+    restored, proven = restore(rows, reduced, shift, index)
     return restored if proven else None
 
 
@@ -148,10 +149,10 @@ def _tiers(rows: Rows, include: Array | None, intercept: bool) -> Solved:
     backend = backend_of(rows)
     solved, evidence = _first_pass(rows, include, intercept=intercept)
     solution = solved.solution
-    if not backend.known(solved.routine):
+    if not backend.surely_all(solved.first_tier_ok):
         short_cut = _without_redundant(rows, solution, evidence)
         solution = short_cut or _later_passes(rows, solved, evidence._replace(gram=None))
-    return Solved(solution, solved.routine, solved.marks)
+    return Solved(solution, solved.first_tier_ok, solved.checksum)
 
 
 def _centred(rows: Rows, solved: Solved) -> Solved:
@@ -186,7 +187,7 @@ def _transformable(rows: Rows, include: Array | None, *, intercept: bool) -> Sol
 
 
 @kernel
-def _if_routine(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
+def _first_tier_only(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
     """The first tier alone, for `vmap`."""
 
     def values(arrays: tuple[Rows, Array | None]) -> Solved:
@@ -201,8 +202,8 @@ def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
     if not backend.is_tracked((rows, include)):
         # Step by step, JAX compiles the later tiers only when it meets data that needs them.
         return _solve(rows, include, intercept)
-    if (wagers := backend.wagers()) is None:
+    if (assumptions := backend.assumptions()) is None:
         return _transformable(rows, include, intercept=intercept)
-    solved = _if_routine(rows, include, intercept=intercept)
-    wagers.append(solved.routine)
+    solved = _first_tier_only(rows, include, intercept=intercept)
+    assumptions.append(solved.first_tier_ok)
     return solved

@@ -16,7 +16,7 @@ import jax
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
-from .._backend.jax_algebra import SHARED_LAPACK_WORK
+from .._backend.on_jax.algebra import SHARED_LAPACK_WORK
 
 # Bounds on the operations that jaxlib counts for an m × n matrix, in units of m·n·max(m, n).
 _COSTS = dict.fromkeys(["cholesky", "lu", "triangular_solve"], 1)

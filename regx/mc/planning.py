@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from .._inference import variation
+from .._inference import sums_of_squares
 from .._inputs.arrays import choice
 from .._model.fit import Fit
 from .._report.table import Table, number
@@ -124,7 +124,7 @@ def effect_size(
         rule = f"{p} finite numbers, one for each of fit.names"
         beta = checked("beta", beta, rule, lambda b: b.shape == (p,) and np.isfinite(b).all())
         departure = restriction.departure(beta)
-    sigma = variation.sigma(reduced.estimate).item() if sigma is None else sigma
+    sigma = sums_of_squares.sigma(reduced.estimate).item() if sigma is None else sigma
     rule = "one positive number, and must be given for an exact fit"
     scale = checked("sigma", sigma, rule, lambda s: s.ndim == 0 and 0 < s < np.inf)
     n, rank = reduced.basis.shape

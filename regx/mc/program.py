@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, errors
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from .._backend.jax_wagers import can_lose_safely, offer_wagers
+from .._backend.on_jax.assumptions import allow_assumptions, safe_if_false
 from .snapshot import snapshot
 
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
@@ -170,7 +170,7 @@ def _traced(
 ) -> _Traced:
     def replicate(words: Array, traced: dict[str, Any]) -> Any:
         key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        with offer_wagers(wager) as conditions:
+        with allow_assumptions(wager) as conditions:
             return function(key, **traced, **call.static), [jnp.all(c) for c in conditions]
 
     traced = dict(call.traced)
@@ -182,7 +182,7 @@ def _traced(
         raise TypeError(
             f"JAX cannot trace the function: it {remedy}. The traceback above shows the line"
         ) from error
-    if outputs[1] and not can_lose_safely(closed.jaxpr):
+    if outputs[1] and not safe_if_false(closed.jaxpr):
         return _traced(function, call, double, False, identity)
 
     # Keys have no NumPy form, so they stay built in. Other arrays are copied, and become inputs.

@@ -12,8 +12,8 @@ import pytest
 
 import regx
 from regx._backend import dispatch
+from regx._backend.base import Backend
 from regx._backend.on_cupy import CuPyBackend
-from regx._backend.portable import Backend
 from tests import libraries
 from tests.core.problems import N, conditioned, ordinary, scaled_error, truth
 

@@ -7,7 +7,7 @@ import pytest
 import regx
 from regx import Status
 from regx._backend import backend_of
-from regx._backend.blocks import Sizes
+from regx._backend.blocking import Sizes
 
 from . import calls
 from .problems import K, N, conditioned, ordinary

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import regx
-from regx._solve.restriction import restrict
+from regx._solve.submodel import restrict
 from tests.select.refitting import Refits, noisy, with_factors
 
 X, _ = noisy(0)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import regx
-from regx._solve import intake
+from regx._solve import streaming
 from tests.core.problems import conditioned, digits, nist, scaled_error, truth
 
 from .checks import arrays, assert_close, assert_same_fit, cut
@@ -112,7 +112,7 @@ def test_any_condition(condition, noise):
 )
 def test_constant_and_absent_columns_need_no_exact_products(case, monkeypatch):
     X, y, options = CASES[case]
-    monkeypatch.delattr(intake, "_exactly")
+    monkeypatch.delattr(streaming, "_exactly")
     parts = [regx.Accumulator(**options).update(*chunk) for chunk in cut(3, X, y)]
     assert_same_fit(parts[0].merge(parts[1]).merge(parts[2]).fit(), stream(5, X, y, **options))
 

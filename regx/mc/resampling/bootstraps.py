@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ..._inference import coefficients
-from ..._inference.variation import sigma
+from ..._inference.sums_of_squares import sigma
 from ..._model.fit import Fit
 from ..engine import Engine, replicate
 from .distribution import Bootstrap
@@ -82,7 +82,7 @@ def bootstrap(
     traced = {
         "pool": bootstrap_pool(reduced, scheme, coefficient_directions(reduced, scheme)),
         "coef": coef,
-        "unit": sigma(estimate)[:, None] * solution.factor.spread,
+        "unit": sigma(estimate)[:, None] * solution.factor.unscaled_se,
     }
     draws = replicate(_draw, traced, {"scheme": scheme}, reps=reps, seed=seed, engine=engine)
 

@@ -17,14 +17,13 @@ from ..._inference import coefficients
 from ..._inference.estimate import Estimate, estimate
 from ..._inference.hypotheses import FTest, linear_test
 from ..._inference.residuals import design_and_errors
-from ..._inference.variation import sigma
+from ..._inference.sums_of_squares import sigma
 from ..._model.covariance import with_covariance
 from ..._model.fit import Fit
 from ..._model.queries import restrictions
 from ..._report.frames import on_host
-from ..._solve.basis import orthonormalise
-from ..._solve.problem import Rows, slopes, weigh
-from ..._solve.rowwise import coordinates
+from ..._solve.rank import coordinates, orthonormalise
+from ..._solve.types import Rows, slopes, times_sqrt_w
 
 
 class Reduced(NamedTuple):
@@ -89,7 +88,7 @@ def reduce(fit: Fit) -> Reduced:
         result, _, _ = with_covariance(result, host, fit.cov, clusters, fit.lags)
     with np.errstate(invalid="ignore"):  # A response with NaN in it gives NaN for itself alone.
         D, errors = design_and_errors(host, result)
-    basis = weigh(coordinates(D, result.solution)[0].T, host.weights).T
+    basis = times_sqrt_w(coordinates(D, result.solution)[0].T, host.weights).T
     return Reduced(result, fit.cov, kept, np.ascontiguousarray(basis), errors, clusters)
 
 
@@ -134,8 +133,8 @@ def restrict(fit: Fit, reduced: Reduced, hypothesis: Any, value: Any) -> Restric
 
 def _testable(estimate: Estimate, L: np.ndarray, value: np.ndarray) -> bool:
     """Whether F would be a number if s were 1, so that an exact fit is not blamed on L."""
-    solution, residual = estimate.solution, estimate.solution.projection.residual
-    projection = solution.projection._replace(residual=np.ones_like(residual))
+    solution, residual = estimate.solution, estimate.solution.projection.residual_norm
+    projection = solution.projection._replace(residual_norm=np.ones_like(residual))
     noisy = estimate._replace(solution=solution._replace(projection=projection), sandwich=None)
     test = linear_test(noisy, L.astype(residual.dtype), value.astype(residual.dtype))
     return not np.isnan(test.f_stat).all()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._backend.groups import group_sums
+from ..._backend.passes import group_sums
 from ..._inference import coefficients
 from ..._inference.residuals import leverage_error, leverage_of
 from ..._inputs.arrays import choice

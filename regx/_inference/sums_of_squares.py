@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .._backend import Array, backend_of, kernel, namespace
 from .._distributions import f_tail
-from .._solve.problem import slopes
+from .._solve.types import slopes
 from .estimate import Estimate
 from .uncertainty import whiten
 
@@ -20,19 +20,21 @@ def explained(estimate: Estimate) -> Array:
     """√SSR: about the mean if a constant lies in the span of the design, and otherwise about 0."""
     backend = backend_of(estimate)
     xp, centre = backend.xp, estimate.solution.centre
-    _, _, effects, residual, noise = estimate.solution.projection
+    _, _, effects, residual_norm, zero_tol = estimate.solution.projection
     if centre is None:
-        return backend.norm(slopes(effects, intercept=True)) + 0 * residual
+        return backend.norm(slopes(effects, intercept=True)) + 0 * residual_norm
     uncentred = backend.norm(effects)
-    total = xp.where(centre.deviation < noise, 0.0, centre.deviation)
+    total = xp.where(centre.deviation < zero_tol, 0.0, centre.deviation)
     # Centring the effects loses digits to a large mean, and subtracting SSE to a small R².
     centred = backend.norm(effects - centre.mean[..., None] * centre.effects)
     subtract = centre.spanned & (centred >= total * (total / uncentred))
-    ratio = xp.where(subtract & (residual != 0), residual / xp.where(total == 0, 1.0, total), 0.0)
+    ratio = xp.where(
+        subtract & (residual_norm != 0), residual_norm / xp.where(total == 0, 1.0, total), 0.0
+    )
     centred = xp.where(
         subtract, total * xp.sqrt(xp.clip((1 - ratio) * (1 + ratio), min=0)), centred
     )
-    centred = xp.where(estimate.rank == 1, 0 * residual, centred)
+    centred = xp.where(estimate.rank == 1, 0 * residual_norm, centred)
     return xp.where(centre.spanned, centred, uncentred)
 
 
@@ -46,8 +48,8 @@ def df_model(estimate: Estimate) -> Array:
 @kernel
 def sigma(estimate: Estimate) -> Array:
     """√MSE."""
-    residual = estimate.solution.projection.residual
-    return residual / namespace(residual).sqrt(estimate.real(estimate.df_resid))
+    residual_norm = estimate.solution.projection.residual_norm
+    return residual_norm / namespace(residual_norm).sqrt(estimate.real(estimate.df_resid))
 
 
 class SumsOfSquares(NamedTuple):
@@ -61,18 +63,18 @@ class SumsOfSquares(NamedTuple):
 
 
 @kernel
-def sums_of_squares(estimate: Estimate) -> SumsOfSquares:
+def partition(estimate: Estimate) -> SumsOfSquares:
     """The entries of the ANOVA table."""
-    ssr, sse = explained(estimate) ** 2, estimate.solution.projection.residual**2
+    ssr, sse = explained(estimate) ** 2, estimate.solution.projection.residual_norm**2
     msr, mse = ssr / estimate.real(df_model(estimate)), sse / estimate.real(estimate.df_resid)
     return SumsOfSquares(ssr, sse, ssr + sse, msr, mse)
 
 
 def _shares(estimate: Estimate) -> tuple[Array, Array]:
     """SSR / SSTO and SSE / SSTO."""
-    model, residual = explained(estimate), estimate.solution.projection.residual
-    total = namespace(model).hypot(model, residual)
-    return (model / total) ** 2, (residual / total) ** 2
+    model, residual_norm = explained(estimate), estimate.solution.projection.residual_norm
+    total = namespace(model).hypot(model, residual_norm)
+    return (model / total) ** 2, (residual_norm / total) ** 2
 
 
 @kernel
@@ -84,8 +86,10 @@ def r2(estimate: Estimate) -> Array:
 @kernel
 def r2_adj(estimate: Estimate) -> Array:
     """1 - MSE / MSTO, in a form that keeps its digits near 0."""
-    model, residual = _shares(estimate)
-    return model - residual * estimate.real(df_model(estimate)) / estimate.real(estimate.df_resid)
+    model, residual_norm = _shares(estimate)
+    return model - residual_norm * estimate.real(df_model(estimate)) / estimate.real(
+        estimate.df_resid
+    )
 
 
 def _wald_length(estimate: Estimate) -> Array:
@@ -134,7 +138,7 @@ def log_weights(weights: Array) -> LogWeights:
 def log_lik(estimate: Estimate, weights: Array | LogWeights | None) -> Array:
     """The normal log likelihood at its maximum, where σ² = SSE / n."""
     xp, n = namespace(estimate), estimate.real(estimate.nobs)
-    log_variance = 2 * xp.log(estimate.solution.projection.residual / xp.sqrt(n))
+    log_variance = 2 * xp.log(estimate.solution.projection.residual_norm / xp.sqrt(n))
     value = -n / 2 * (math.log(2 * math.pi) + 1 + log_variance)
     if weights is None:
         return value

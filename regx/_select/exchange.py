@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, namespace
-from .._backend.entries import first, one_hot, pick, subtract_outer
 from .candidates import Candidates
+from .entries import first, one_hot, pick, subtract_outer
 
 
 class Span(NamedTuple):

@@ -14,15 +14,15 @@ from typing import Any
 
 from jax.extend.core import Jaxpr, get_opaque_trace_state, jaxprs_in_params
 
-from .records import Array
+from ..records import Array
 
 _offer: ContextVar[tuple[Any, list[Array]] | None] = ContextVar("offer", default=None)
 _UNSAFE = ("while", "pure_callback", "ffi_call")
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 
 
 @contextlib.contextmanager
-def offer_wagers(offered: bool) -> Iterator[list[Array]]:
+def allow_assumptions(offered: bool) -> Iterator[list[Array]]:
     """Yield a list, to which the code that is being traced adds the conditions that it assumes."""
     conditions: list[Array] = []
     token = _offer.set((get_opaque_trace_state(), conditions) if offered else None)
@@ -32,13 +32,13 @@ def offer_wagers(offered: bool) -> Iterator[list[Array]]:
         _offer.reset(token)
 
 
-def open_wagers() -> list[Array] | None:
+def open_assumptions() -> list[Array] | None:
     """That list. Inside a further `jit`, `vmap` or loop there is none: no value can get out."""
     offer = _offer.get()
     return offer[1] if offer and offer[0] == get_opaque_trace_state() else None
 
 
-def can_lose_safely(jaxpr: Jaxpr) -> bool:
+def safe_if_false(jaxpr: Jaxpr) -> bool:
     """Whether wrong values would do no harm: the program must end, and call nothing outside it."""
 
     def is_ours(inner: Jaxpr) -> bool:
@@ -46,6 +46,6 @@ def can_lose_safely(jaxpr: Jaxpr) -> bool:
 
     return not jaxpr.effects and all(
         equation.primitive.name not in _UNSAFE
-        and all(is_ours(j) or can_lose_safely(j) for j in jaxprs_in_params(equation.params))
+        and all(is_ours(j) or safe_if_false(j) for j in jaxprs_in_params(equation.params))
         for equation in jaxpr.eqns
     )

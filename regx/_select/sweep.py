@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, kernel, namespace
-from .._backend.entries import pick, subtract_outer
+from .._solve.types import Solution, epsilon, slopes
 from .candidates import Candidates, from_triangle
-from .problem import Solution, epsilon, slopes
+from .entries import pick, subtract_outer
 
 _LOSS = -0.27
 """Sweeping may magnify ε by this power of it: four of float64's digits, two of float32's."""
@@ -35,8 +35,8 @@ def is_sweepable(solution: Solution, candidates: Candidates) -> Array:
     backend = backend_of(solution)
     xp, intercept, factor = backend.xp, solution.intercept, solution.factor
     k, start = candidates.noise.shape[-1], int(intercept)
-    lengths = backend.norm(factor.root[..., start:, start:].mT)
-    inflation = backend.sum_squares(lengths * slopes(factor.spread, intercept=intercept))
+    lengths = backend.norm(factor.R[..., start:, start:].mT)
+    inflation = backend.sum_squares(lengths * slopes(factor.unscaled_se, intercept=intercept))
     coef = lengths * slopes(solution.projection.coef, intercept=intercept)
     size = 1 + backend.sum_squares(coef / candidates.scale[..., None])
     limit = epsilon(xp, lengths.dtype) ** _LOSS + 4 * k
@@ -55,10 +55,10 @@ def _sweepable(solution: Solution) -> Array:
 def all_sweepable(solution: Solution) -> bool:
     """Whether every problem is known to be sweepable, which under tracing none is."""
     backend = backend_of(solution)
-    if not backend.readable(solution.projection.residual):
+    if not backend.is_concrete(solution.projection.residual_norm):
         return False
     flags = _sweepable(solution)
-    return backend.readable(flags) and backend.all(flags)
+    return backend.is_concrete(flags) and backend.all(flags)
 
 
 def start(candidates: Candidates, batch: tuple[int, ...]) -> Sweep:

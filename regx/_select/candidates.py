@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, namespace
-from .problem import Origin, Rows, Solution, epsilon, readings, rounding, slopes, weigh
+from .._solve.types import Rows, Shift, Solution, epsilon, masked, rounding, slopes, times_sqrt_w
 
 _ARITHMETIC = 3
 """Orthogonalising a unit vector adds about this many roundings to the one in the data."""
@@ -41,10 +41,10 @@ def _normalise(vectors: Array, offset: Array) -> tuple[Array, Array, Array]:
 def from_triangle(solution: Solution) -> Candidates:
     """Candidates with m = k + 1: the last coordinate is the residual of the full model."""
     xp, intercept = namespace(solution), solution.intercept
-    origin, root, fit = solution.origin, solution.factor.root, solution.projection
+    origin, root, fit = solution.shift, solution.factor.R, solution.projection
     start = int(intercept)
     padded = xp.concat([root, xp.zeros_like(root[..., :1, :])], axis=-2)
-    y = xp.concat([slopes(fit.effects, intercept=intercept), fit.residual[..., None]], axis=-1)
+    y = xp.concat([slopes(fit.effects, intercept=intercept), fit.residual_norm[..., None]], axis=-1)
     x_offset, y_offset = xp.abs(origin.x), xp.abs(origin.y)
     if intercept:
         x_offset = xp.abs(root[..., 0, :1] * origin.x + root[..., 0, 1:])
@@ -57,7 +57,7 @@ def from_rows(rows: Rows, *, intercept: bool) -> Candidates:
     """Candidates with m = n, which need no k × k matrix."""
     backend = backend_of(rows)
     xp = backend.xp
-    X, y = readings(rows, Origin(None, None))
+    X, y = masked(rows, Shift(None, None))
     w = xp.ones_like(X[..., 0]) if rows.weights is None else rows.weights
     total = xp.sum(w, axis=-1, keepdims=True)
     weights = None if rows.weights is None else w[..., None, :]
@@ -68,7 +68,7 @@ def from_rows(rows: Rows, *, intercept: bool) -> Candidates:
         for _ in range(2 * intercept):
             shift = backend.matvec(vectors, w / total)
             vectors, mean = vectors - shift[..., None], mean + shift
-        return _normalise(weigh(vectors, weights), xp.abs(mean) * xp.sqrt(total))
+        return _normalise(times_sqrt_w(vectors, weights), xp.abs(mean) * xp.sqrt(total))
 
     columns, noise, _ = backend.map_rows(prepare, X.mT, rows.axis)
     y, y_noise, scale = prepare(y[..., None, :])

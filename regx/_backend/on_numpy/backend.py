@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import numpy_products
-from .blocks import CACHE, Sizes, pairwise, part_of
-from .numpy_cholesky import across_batch, by_lapack
-from .numpy_namespace import lean
-from .portable import PROBE_PERIOD, Backend
-from .records import Array, first_leaf, leaves, tree_map
-from .threads import borrow_cores, reduce_in_parallel
+from ..base import CHECKSUM_PERIOD, Backend
+from ..blocking import CACHE, Sizes, pairwise, part_of
+from ..records import Array, first_leaf, leaves, tree_map
+from ..threads import borrow_cores, reduce_in_parallel
+from . import products
+from .cholesky import across_batch, by_lapack
 
 T = TypeVar("T")
 
@@ -64,9 +63,6 @@ def _allocate(sample: T, count: int) -> T:
 
 
 class NumPyBackend(Backend):
-    def __init__(self, xp: Any) -> None:
-        super().__init__(lean)
-
     @np.errstate(all="ignore")
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         X = first_leaf(args)
@@ -81,7 +77,7 @@ class NumPyBackend(Backend):
     def cast(self, array: Array, dtype: Any) -> Array:
         return dtype.type(array)
 
-    def lend(self, array: Array) -> Array:
+    def read_only(self, array: Array) -> Array:
         if type(array) is np.ndarray:
             array.setflags(write=False)
         return array
@@ -155,15 +151,15 @@ class NumPyBackend(Backend):
 
     def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
         width = constant + sum([values.shape[-1] for values, _ in parts])
-        return numpy_products.columns(parts, int(constant), width)
+        return products.columns(parts, int(constant), width)
 
     def cross_products(
         self, parts: Sequence[tuple[Array, Array]], weights: Array, start: int, *, constant: bool
     ) -> tuple[Array, Array]:
         if weights is None:
             first = parts[0][0]
-            probe = self.probe(start, first.shape[-2], first)
-            return numpy_products.cross_products(parts, probe, int(constant))
+            checksum_weights = self.checksum_weights(start, first.shape[-2], first)
+            return products.cross_products(parts, checksum_weights, int(constant))
         return super().cross_products(parts, weights, start, constant=constant)
 
     def gram(self, A: Array) -> Array:
@@ -204,10 +200,10 @@ class NumPyBackend(Backend):
             return v.dtype.type(math.hypot(*v.tolist()))
         return super().norm(v)
 
-    def probe(self, start: int, count: int, like: Array) -> Array:
-        start %= PROBE_PERIOD
-        return self._probes(like.dtype)[start : start + count]
+    def checksum_weights(self, start: int, count: int, like: Array) -> Array:
+        start %= CHECKSUM_PERIOD
+        return self._checksum_weights(like.dtype)[start : start + count]
 
     @functools.cache  # noqa: B019 (there is one instance)
-    def _probes(self, dtype: np.dtype) -> Array:
-        return super().probe(0, PROBE_PERIOD + CACHE.most_rows, np.empty(0, dtype))
+    def _checksum_weights(self, dtype: np.dtype) -> Array:
+        return super().checksum_weights(0, CHECKSUM_PERIOD + CACHE.most_rows, np.empty(0, dtype))

@@ -31,7 +31,7 @@ class Rows(NamedTuple):
         return self.y.ndim - 1
 
 
-class Origin(NamedTuple):
+class Shift(NamedTuple):
     """What is subtracted from X (..., k) and y (...), and which columns (..., k) are used."""
 
     x: Array
@@ -39,14 +39,14 @@ class Origin(NamedTuple):
     include: Array | None = None
 
 
-class Factor(NamedTuple):
+class CholeskyFactor(NamedTuple):
     """What depends on X alone."""
 
-    root: Array
+    R: Array
     """(..., p, p): the upper triangle R with R'R = D'WD. An aliased column's row is zero."""
-    inverse: Array
+    R_inv: Array
     """(..., p, p): R⁻¹, with zeros in the rows and columns of aliased columns."""
-    spread: Array
+    unscaled_se: Array
     """(..., p): the roots of the diagonal of (X'WX)⁻¹, with the origin back at zero."""
     absent: Array
     """(..., p): the columns that are aliased or not included."""
@@ -61,9 +61,9 @@ class Projection(NamedTuple):
     """(...): the fit at the origin, less y's origin. It stands in for the intercept in D."""
     effects: Array
     """(..., p): y's coordinates in the orthonormal basis D R⁻¹."""
-    residual: Array
+    residual_norm: Array
     """(...): the length of the weighted residuals, whose square might overflow."""
-    noise: Array
+    zero_tol: Array
     """(...): for an exact fit, the length up to which a part of y is rounding error; else 0."""
 
 
@@ -83,15 +83,15 @@ class Centre(NamedTuple):
 class Solution(NamedTuple):
     """All that inference needs, short of the rows."""
 
-    origin: Origin
-    factor: Factor
+    shift: Shift
+    factor: CholeskyFactor
     projection: Projection
     centre: Centre | None = None
 
     @property
     def intercept(self) -> bool:
         """Whether D starts with a column of ones."""
-        return self.factor.root.shape[-1] > self.origin.x.shape[-1]
+        return self.factor.R.shape[-1] > self.shift.x.shape[-1]
 
     @property
     def shifted(self) -> Array:
@@ -115,25 +115,25 @@ def rounding(like: Array) -> float:
     return eps if eps > 1e-10 else 14 * eps
 
 
-def readings(rows: Rows, origin: Origin) -> tuple[Array, Array]:
+def masked(rows: Rows, shift: Shift) -> tuple[Array, Array]:
     """X and y with zeros in incomplete rows and in the columns that are not included."""
     xp, X, y = namespace(rows), rows.X, rows.y
     if rows.complete is not None:
         X, y = xp.where(rows.complete[..., None], X, 0.0), xp.where(rows.complete, y, 0.0)
-    if origin.include is not None:
-        X = xp.where(origin.include[..., None, :], X, 0.0)
+    if shift.include is not None:
+        X = xp.where(shift.include[..., None, :], X, 0.0)
     return X, y
 
 
-def left_out(origin: Origin, *, intercept: bool) -> Array:
-    """(..., p): the columns of D that `origin.include` leaves out."""
-    include: Array = origin.include
+def left_out(shift: Shift, *, intercept: bool) -> Array:
+    """(..., p): the columns of D that `shift.include` leaves out."""
+    include: Array = shift.include
     return ~(prepend(True, include) if intercept else include)
 
 
-def design(X: Array, origin: Origin, *, intercept: bool) -> Array:
-    """The rows of D for the `readings` of X."""
-    return backend_of(X).columns([(X, origin.x[..., None, :])], constant=intercept)
+def design(X: Array, shift: Shift, *, intercept: bool) -> Array:
+    """The rows of D for the `masked` of X."""
+    return backend_of(X).columns([(X, shift.x[..., None, :])], constant=intercept)
 
 
 def prepend(value: float, vector: Array) -> Array:
@@ -158,31 +158,31 @@ def slopes(vector: Array, *, intercept: bool) -> Array:
     return vector[..., 1:] if vector.shape[-1] > 1 else vector[..., :0]
 
 
-def factor_of(root: Array, inverse: Array, absent: Array, origin: Array) -> Factor:
+def factor_of(R: Array, R_inv: Array, absent: Array, shift: Array) -> CholeskyFactor:
     """Complete a factor, given X's origin."""
-    backend = backend_of(root)
+    backend = backend_of(R)
     xp = backend.xp
-    squares = backend.sum_squares(inverse)
-    if root.shape[-1] > origin.shape[-1]:
-        at_zero = inverse[..., 0, :] - backend.matvec(slopes(inverse.mT, intercept=True), origin)
+    squares = backend.sum_squares(R_inv)
+    if R.shape[-1] > shift.shape[-1]:
+        at_zero = R_inv[..., 0, :] - backend.matvec(slopes(R_inv.mT, intercept=True), shift)
         squares = with_first(backend.sum_squares(at_zero), squares, intercept=True)
-    return Factor(root, inverse, xp.sqrt(xp.where(absent, 1.0, squares)), absent)
+    return CholeskyFactor(R, R_inv, xp.sqrt(xp.where(absent, 1.0, squares)), absent)
 
 
-def projection_of(shifted: Array, effects: Array, squares: Array, origin: Origin) -> Projection:
+def projection_of(shifted: Array, effects: Array, squares: Array, shift: Shift) -> Projection:
     """Complete a projection, given its coefficients on D and its residual sum of squares."""
     backend = backend_of(shifted)
     xp = backend.xp
     zero = xp.zeros_like(squares)
     coef, level = shifted, zero
-    if shifted.shape[-1] > origin.x.shape[-1]:
+    if shifted.shape[-1] > shift.x.shape[-1]:
         level = shifted[..., 0]
-        moved = backend.matvec(origin.x[..., None, :], slopes(shifted, intercept=True))[..., 0]
-        coef = with_first(origin.y - moved + level, shifted, intercept=True)
+        moved = backend.matvec(shift.x[..., None, :], slopes(shifted, intercept=True))[..., 0]
+        coef = with_first(shift.y - moved + level, shifted, intercept=True)
     return Projection(coef, level, effects, xp.sqrt(squares), zero)
 
 
-def weigh(values: Array, weights: Array | None) -> Array:
+def times_sqrt_w(values: Array, weights: Array | None) -> Array:
     """`values` (..., n) times the roots of the weights, with a finite derivative at weight 0."""
     if weights is None:
         return values

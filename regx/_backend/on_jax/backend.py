@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .jax_algebra import FusedAlgebra
-from .jax_sharding import ShardedBlocking, call_partitioned
-from .jax_wagers import open_wagers
-from .records import Array, leaves, register_records, tree_map
+from ..records import Array, leaves, register_records, tree_map
+from .algebra import FusedAlgebra
+from .assumptions import open_assumptions
+from .blocking import ShardedBlocking, call_partitioned
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
     def device(self, array: Array) -> Any:
         return None  # An array that is not committed to a device follows the ones it meets.
 
-    def readable(self, array: Array) -> bool:
+    def is_concrete(self, array: Array) -> bool:
         return not isinstance(array, jax.core.Tracer)
 
     def convert(self, array: Array, dtype: Any, device: Any) -> Array:
@@ -75,10 +75,10 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
         return 2  # XLA vectorises a loop of short steps, and not the same steps unrolled.
 
     def is_tracked(self, arrays: Any) -> bool:
-        return not all(map(self.readable, leaves(arrays)))
+        return not all(map(self.is_concrete, leaves(arrays)))
 
-    def wagers(self) -> list[Array] | None:
-        return open_wagers()
+    def assumptions(self) -> list[Array] | None:
+        return open_assumptions()
 
     def with_derivative(
         self, function: Callable[..., T], smooth: Callable[..., T], *args: Any

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .portable import TILE
-from .records import Array
+from ..base import TILE
+from ..records import Array
 
 Parts = Sequence[tuple[Array, Array]]
 
@@ -29,12 +29,12 @@ def _batch(parts: Parts) -> tuple[int, ...]:
 
 def _fill(out: Array, parts: Parts, start: int) -> Array:
     by_rows = out.strides[-1] == out.itemsize
-    for values, origin in parts:
+    for values, shift in parts:
         target = out[..., start : start + values.shape[-1]]
         if by_rows:
-            np.subtract(values, origin, out=target)
+            np.subtract(values, shift, out=target)
         else:
-            np.subtract(values.mT, origin.mT, out=target.mT)
+            np.subtract(values.mT, shift.mT, out=target.mT)
         start += values.shape[-1]
     return out
 
@@ -51,28 +51,31 @@ def columns(parts: Parts, lead: int, width: int) -> Array:
     return _fill(out, parts, lead)
 
 
-def _by_pairs(parts: Parts, probe: Array, lead: int, width: int) -> tuple[Array, Array]:
-    batch, n, dtype = _batch(parts), len(probe), probe.dtype
+def _by_pairs(parts: Parts, checksum_weights: Array, lead: int, width: int) -> tuple[Array, Array]:
+    batch, n, dtype = _batch(parts), len(checksum_weights), checksum_weights.dtype
     A = np.empty((width, *batch, n), dtype)
     _fill(np.moveaxis(A, 0, -1), parts, 0)
     flat = A.reshape(-1, n)
-    sums, marks = ((flat @ v).reshape(width, *batch) for v in (np.ones_like(probe), probe))
+    sums, checksum = (
+        (flat @ v).reshape(width, *batch)
+        for v in (np.ones_like(checksum_weights), checksum_weights)
+    )
     G = np.empty((lead + width, lead + width, *batch), dtype)
     G[:lead, lead:], G[lead:, :lead], G[:lead, :lead] = sums, sums[:, None], n
     for i in range(width):
         G[lead + i :, lead + i] = G[lead + i, lead + i :] = np.vecdot(A[i], A[i:])
-    return np.moveaxis(G, (0, 1), (-2, -1)), np.moveaxis(marks, 0, -1)
+    return np.moveaxis(G, (0, 1), (-2, -1)), np.moveaxis(checksum, 0, -1)
 
 
-def cross_products(parts: Parts, probe: Array, lead: int) -> tuple[Array, Array]:
+def cross_products(parts: Parts, checksum_weights: Array, lead: int) -> tuple[Array, Array]:
     """Unweighted `Backend.cross_products`. The probe rides in the last tile's padding, if any."""
     first = parts[0][0]
     used = lead + sum([values.shape[-1] for values, _ in parts])
     if used - lead <= _FEW_COLUMNS and first.ndim > 2 and len(first) >= 32:
-        return _by_pairs(parts, probe, lead, used - lead)
+        return _by_pairs(parts, checksum_weights, lead, used - lead)
     A = columns(parts, lead, -(-used // TILE) * TILE)
     if used % TILE == 0:
-        return A.mT @ A, probe @ A[..., lead:]
-    A[..., used:] = probe[:, None]
+        return A.mT @ A, checksum_weights @ A[..., lead:]
+    A[..., used:] = checksum_weights[:, None]
     G = A.mT @ A
     return G[..., :used, :used], G[..., used, lead:used]

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .portable import WIDE, Backend
-from .records import Array
+from ..base import WIDE, Backend
+from ..records import Array
 
 _UNROLLED = 8
 """The largest order that is handled entry by entry."""

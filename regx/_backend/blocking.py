@@ -76,7 +76,7 @@ class Blocking:
         """What to pass as `device=` to create an array that can meet this one."""
         return array.device
 
-    def readable(self, array: Array) -> bool:
+    def is_concrete(self, array: Array) -> bool:
         """Whether the array has values now, as opposed to being traced."""
         return True
 
@@ -157,12 +157,12 @@ class Blocking:
         code, whose shapes are fixed, fixes a fraction 1 / `rounds` of the batch at a time.
         """
         xp = self.xp
-        if self.readable(failed) and not xp.any(failed):
+        if self.is_concrete(failed) and not xp.any(failed):
             return result
         if failed.ndim == 0:
             return fix(arrays)
         failed = xp.any(failed, axis=tuple(range(1, failed.ndim))) if failed.ndim > 1 else failed
-        if not self.readable(failed) or xp.all(failed):
+        if not self.is_concrete(failed) or xp.all(failed):
             return self.map_problems(fix, arrays)
         (index,) = xp.nonzero(failed)
         some = tree_map(lambda a: a if a.shape[0] == 1 else xp.take(a, index, axis=0), arrays)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .dispatch import backend_of, namespace
-from .records import Array
+from .._backend.dispatch import backend_of, namespace
+from .._backend.records import Array
 
 
 def first(flags: Array) -> Array:

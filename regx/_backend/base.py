@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .blocks import Blocking
+from .blocking import Blocking
 from .records import Array
 
 T = TypeVar("T")
 
-PROBE_PERIOD = 8191
+CHECKSUM_PERIOD = 8191
 """A prime whose square fits an int32."""
 
 _SUMMED_ROWS = 256
@@ -72,9 +72,9 @@ class Backend(Blocking):
 
     def may_keep(self, result: Array) -> bool:
         """Whether a result that was just computed will be as good later on."""
-        return self.readable(result)
+        return self.is_concrete(result)
 
-    def lend(self, array: Array) -> Array:
+    def read_only(self, array: Array) -> Array:
         """An array that we keep, in a form through which the caller cannot change it."""
         return self.xp.asarray(array, copy=True) if self.mutable else array
 
@@ -117,7 +117,7 @@ class Backend(Blocking):
         """Whether any of the arrays may be differentiated or mapped over."""
         return False
 
-    def wagers(self) -> list[Array] | None:
+    def assumptions(self) -> list[Array] | None:
         """Where tracked code may list conditions that it assumes, if its caller will check them."""
         return None
 
@@ -140,7 +140,7 @@ class Backend(Blocking):
     def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
         """Set `values - origin` side by side for each part, after a column of ones if asked."""
         xp = self.xp
-        blocks = [values - origin for values, origin in parts]
+        blocks = [values - shift for values, shift in parts]
         rows = np.broadcast_shapes(*(block.shape[:-1] for block in blocks))
         if constant:
             blocks.insert(0, self.asarray([1.0], blocks[0]))
@@ -151,26 +151,26 @@ class Backend(Blocking):
     def cross_products(
         self, parts: Sequence[tuple[Array, Array]], weights: Array, start: int, *, constant: bool
     ) -> tuple[Array, Array | None]:
-        """The weighted Gram matrix of these `columns`, and the parts' `marks` from row `start`."""
+        """The weighted Gram matrix of these `columns`, and their `checksum` from row `start`."""
         first, lead = parts[0][0], int(constant)
         used = lead + sum(values.shape[-1] for values, _ in parts)
         if weights is None and self.mutable and used % TILE:
             # The probe rides along as more columns, which fill up the last tile of the product.
-            probe = self.probe(start, first.shape[-2], first)[:, None]
+            checksum_weights = self.checksum_weights(start, first.shape[-2], first)[:, None]
             zeros = self.xp.zeros(-used % TILE, dtype=first.dtype, device=self.device(first))
-            G = self.gram(self.columns([*parts, (probe, zeros)], constant=constant))
+            G = self.gram(self.columns([*parts, (checksum_weights, zeros)], constant=constant))
             return G[..., :used, :used], G[..., used, lead:used]
         A = self.columns(parts, constant=constant)
-        marks = self.marks(A.mT, start)
+        checksum = self.checksum(A.mT, start)
         if weights is not None:
             A = A * self.xp.sqrt(weights)[..., None]
-        if marks is not None and constant:
-            marks = marks[..., 1:] if marks.shape[-1] > 1 else marks[..., :0]
-        return self.gram(A), marks
+        if checksum is not None and constant:
+            checksum = checksum[..., 1:] if checksum.shape[-1] > 1 else checksum[..., :0]
+        return self.gram(A), checksum
 
-    def marks(self, v: Array, start: int) -> Array | None:
+    def checksum(self, v: Array, start: int) -> Array | None:
         """A fingerprint of each vector along the last axis, if it could be overwritten."""
-        return v @ self.probe(start, v.shape[-1], v) if self.mutable else None
+        return v @ self.checksum_weights(start, v.shape[-1], v) if self.mutable else None
 
     def gram(self, A: Array) -> Array:
         """A'A."""
@@ -236,9 +236,9 @@ class Backend(Blocking):
         """The diagonals of matrices."""
         return self.xp.linalg.diagonal(A)
 
-    def known(self, flags: Array) -> bool:
+    def surely_all(self, flags: Array) -> bool:
         """Whether every element is true, as far as can be told now: if traced, it cannot."""
-        return self.readable(flags) and self.all(flags)
+        return self.is_concrete(flags) and self.all(flags)
 
     def all(self, flags: Array) -> bool:
         """Whether every element of a readable array is true."""
@@ -270,11 +270,11 @@ class Backend(Blocking):
         squares = self.sum_squares(v / xp.where(zero, 1.0, peak)[..., None])
         return peak * xp.sqrt(xp.where(zero, 1.0, squares))
 
-    def probe(self, start: int, count: int, like: Array) -> Array:
+    def checksum_weights(self, start: int, count: int, like: Array) -> Array:
         """Patternless numbers of size ½ to 1 that depend only on their position, from `start`."""
         xp = self.xp
-        stop = start + min(count, PROBE_PERIOD)
-        i = xp.arange(start, stop, device=self.device(like)) % PROBE_PERIOD
-        wave = xp.sin(xp.astype(i * i % PROBE_PERIOD * (i + 1234) % PROBE_PERIOD, like.dtype))
+        stop = start + min(count, CHECKSUM_PERIOD)
+        i = xp.arange(start, stop, device=self.device(like)) % CHECKSUM_PERIOD
+        wave = xp.sin(xp.astype(i * i % CHECKSUM_PERIOD * (i + 1234) % CHECKSUM_PERIOD, like.dtype))
         period = xp.where(wave < 0, wave - 1, wave + 1) / 2
-        return xp.tile(period, (-(-count // PROBE_PERIOD),))[:count]
+        return xp.tile(period, (-(-count // CHECKSUM_PERIOD),))[:count]

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from .records import Array
+from ..records import Array
 
 _BORDERED = 2**15
 """Up to about this many operations, one LAPACK call on twice the order beats several on less."""

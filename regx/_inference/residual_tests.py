@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from .._backend import Array, backend_of, kernel, namespace, record
 from .._distributions import chi2_tail
-from .._solve.problem import Rows, epsilon
-from . import variation
-from .display import one_line
+from .._solve.types import Rows, epsilon
+from . import sums_of_squares
 from .estimate import Estimate
 from .estimate import estimate as least_squares
+from .hypotheses import one_line
 from .residuals import closing_order, design_and_errors
 
 
@@ -36,7 +36,7 @@ class ChiSquareTest:
 
 def _test(statistic: Array, df: Array, estimate: Estimate) -> ChiSquareTest:
     xp = namespace(statistic)
-    defined = (estimate.solution.projection.residual > 0) & (df > 0)
+    defined = (estimate.solution.projection.residual_norm > 0) & (df > 0)
     statistic = xp.where(defined, statistic, xp.nan)
     return ChiSquareTest(statistic, estimate.for_each(df), chi2_tail(statistic, df))
 
@@ -72,15 +72,17 @@ def _squares(rows: Rows, estimate: Estimate) -> Rows:
 def _score_test(estimate: Estimate, auxiliary: Estimate, *, studentize: bool) -> ChiSquareTest:
     n = estimate.real(estimate.nobs)
     if studentize:
-        statistic = n * variation.r2(auxiliary)
+        statistic = n * sums_of_squares.r2(auxiliary)
     else:
-        statistic = (variation.explained(auxiliary) * n / estimate.real(estimate.df_resid)) ** 2 / 2
-    return _test(statistic, variation.df_model(auxiliary), estimate)
+        statistic = (
+            sums_of_squares.explained(auxiliary) * n / estimate.real(estimate.df_resid)
+        ) ** 2 / 2
+    return _test(statistic, sums_of_squares.df_model(auxiliary), estimate)
 
 
 def breusch_pagan(rows: Rows, estimate: Estimate, *, studentize: bool) -> ChiSquareTest:
     """The score test of a variance that depends on the predictors."""
-    include = estimate.solution.origin.include
+    include = estimate.solution.shift.include
     auxiliary, _ = least_squares(_squares(rows, estimate), include, intercept=True)
     return _score_test(estimate, auxiliary, studentize=studentize)
 

@@ -1,0 +1,3 @@
+"""NumPy."""
+
+from .backend import NumPyBackend as NumPyBackend

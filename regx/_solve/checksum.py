@@ -1,0 +1,112 @@
+"""Guarding against a caller who overwrites X or y: by a copy if small, else by a fingerprint.
+
+Telling from their totals whether rows that are read again are those that were fitted.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import Array, backend_of, kernel, tree_map
+from .streaming import SufficientStats, offsets
+from .types import Rows, Shift, Solution, design, epsilon, masked, rounding, slopes, times_sqrt_w
+
+Checksum = tuple[Array, Array]
+
+MOST_COPIED = 2**15
+"""Up to this many numbers, a copy takes a few microseconds, and a check over a hundred."""
+
+_LONGEST_RUN = 2**19
+"""A GPU's longer blocks of rows are narrow, and are summed in short runs."""
+
+
+def safeguard(rows: Rows, checksum: Checksum | None) -> tuple[Rows, Checksum | None]:
+    """What a fit keeps of its rows: either its own copy, or the caller's and their `checksum`."""
+    if checksum is None or math.prod(rows.X.shape) + math.prod(rows.y.shape) > MOST_COPIED:
+        return rows, checksum
+    return Rows(rows.X * 1, rows.y * 1, *rows[2:]), None
+
+
+def _shifted_vectors(block: Rows, shift: Shift) -> tuple[Array, Array]:
+    X, y = masked(block, shift)
+    return design(X, shift, intercept=False).mT, y - shift.y[..., None]
+
+
+@kernel
+def unchanged(rows: Rows, solution: Solution, checksum: Checksum) -> Array:
+    """Whether X and y still have the fingerprint that they had when they were solved."""
+    backend = backend_of(rows)
+    xp, shift = backend.xp, solution.shift
+
+    def measure(block: Rows, start: Any) -> tuple[Array, ...]:
+        return tuple(backend.checksum(v, start) for v in _shifted_vectors(block, shift))
+
+    def lengths(block: Rows, _: Any) -> tuple[Array, ...]:
+        columns, y = _shifted_vectors(block, shift)
+        w = None if block.weights is None else block.weights[..., None, :]
+        vectors = columns, y, times_sqrt_w(columns, w), times_sqrt_w(y, block.weights)
+        return tuple(map(backend.norm, vectors))
+
+    def same(now: Array, then: Array, slack: Array) -> Array:
+        return ~xp.any(((xp.abs(now - then) > slack) | ~xp.isfinite(now)) & xp.isfinite(then))
+
+    # The weighted lengths follow from the solution, short of what it took for rounding error.
+    fit, R, eps = solution.projection, solution.factor.R, epsilon(xp, rows.y.dtype)
+    x_length = slopes(backend.norm(R.mT), intercept=solution.intercept)
+    y_length = xp.hypot(backend.norm(fit.effects), fit.residual_norm)
+    x_noise = rounding(R) * R[..., :1, 0] * xp.abs(shift.x) if solution.intercept else 0.0
+    sizes, sound = (x_length + x_noise, y_length + fit.zero_tol), True
+    if rows.weights is not None or shift.include is not None:
+        found = backend.sum_rows(lengths, rows, rows.axis, lambda a, b: tree_map(xp.hypot, a, b))
+        # A wild value in a row without weight would hide any change in the others from the marks.
+        slack = 0.01 * y_length + fit.zero_tol * R.shape[-1]
+        sizes, sound = found[:2], same(found[3], y_length, slack)
+        absent = slopes(solution.factor.absent, intercept=solution.intercept)
+        sound = sound & same(found[2], xp.where(absent, xp.nan, x_length), 0.01 * x_length)
+
+    # The order of the additions may differ, and their errors grow as a random walk: between two
+    # runs of n in sequence, with a standard deviation of 0.2 √n ε times the length.
+    run = min(rows.y.shape[-1], backend.sizes(rows.y).most_rows, _LONGEST_RUN)
+    growth = 64 + 2 * math.sqrt(run)
+    now = backend.sum_rows(measure, rows, rows.axis)
+    same_x, same_y = map(same, now, checksum, (growth * eps * size for size in sizes))
+    return same_x & same_y & sound
+
+
+_HALF_DIGITS = 2.0**-26
+
+
+class PartitionChecksum(NamedTuple):
+    """A few numbers for each column, which change if the rows do, but not with their order."""
+
+    values: np.ndarray
+    slack: np.ndarray
+
+
+@kernel
+def partition_checksum(totals: SufficientStats) -> PartitionChecksum:
+    """The total weight, and each column's mean, deviation and covariation with y."""
+    (xx, xy, yy), scales, (offset, spreads) = totals.rounded, totals.scales, offsets(totals)
+
+    def with_y(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        both = np.empty_like(xy)
+        both[..., :-1], both[..., -1] = x, y
+        return both
+
+    with_response = np.nan_to_num(xy[..., 1:] / np.sqrt(yy * xx[..., 0, 0])[..., None]) * scales.x
+    mean, deviation = with_y(*tree_map(np.add, totals.shift, offset)[:2]), with_y(*spreads[:2])
+    weight = np.sqrt(xx[..., 0, 0]) * scales.weight
+    # Data that is computed again may be rounded differently. Half the digits allow for that.
+    slack = _HALF_DIGITS * deviation + _HALF_DIGITS**2 * 16 * abs(mean)
+    return PartitionChecksum(
+        np.stack([mean, deviation, with_y(with_response, weight)]),
+        np.stack([slack, slack, with_y(slack[..., :-1], _HALF_DIGITS * weight)]),
+    )
+
+
+def matches(a: PartitionChecksum, b: PartitionChecksum) -> bool:
+    """Whether two imprints are of the same rows."""
+    return a.values.shape == b.values.shape and bool((abs(a.values - b.values) <= b.slack).all())

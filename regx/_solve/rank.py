@@ -1,0 +1,275 @@
+"""What a solution says about single rows, old or new.
+
+Orthonormal bases for a few short vectors, some of which may depend on earlier ones.
+
+Whether a column lies in the span of a design that is already factorised.
+
+A short cut past the exact tier for one design whose only trouble is redundant columns.
+
+Dummy traps and empty cells are everyday things. The Gram matrix cannot decide rank, but it can
+name suspects, and two passes in ordinary precision then prove that they are dependent.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import Array, backend_of, kernel, select, tree_map
+from .guards import underflow
+from .refine import Summation, reproject
+from .types import (
+    Centre,
+    Projection,
+    Rows,
+    Shift,
+    Solution,
+    design,
+    epsilon,
+    left_out,
+    masked,
+    prepend,
+    rounding,
+    times_sqrt_w,
+)
+
+
+def design_rows(X: Array, solution: Solution) -> Array:
+    """(..., m, p): the rows of D for predictors `X` (..., m, k)."""
+    shift = solution.shift
+    return design(masked(Rows(X, None), shift)[0], shift, intercept=solution.intercept)
+
+
+def coordinates(D: Array, solution: Solution) -> Array:
+    """(..., m, p): rows of D in the orthonormal basis, of squared length x'(X'WX)⁻¹x."""
+    return backend_of(D).matmul(D, solution.factor.R_inv)
+
+
+def aliased(solution: Solution) -> Array:
+    """(..., p): the included columns that depend on earlier ones."""
+    absent = solution.factor.absent
+    if solution.shift.include is None:
+        return absent
+    return absent & ~left_out(solution.shift, intercept=solution.intercept)
+
+
+def breaches(D: Array, solution: Solution) -> tuple[Array, Array]:
+    """(..., m, p): how far rows depart from each aliased column's dependence, and by how much
+    rounding alone could make them. Both are relative to the terms of that dependence.
+    """
+    backend = backend_of(D)
+    xp, (R, R_inv, _, _) = backend.xp, solution.factor
+    Q, lengths, values = coordinates(D, solution), backend.norm(R.mT), xp.abs(D)
+    if solution.intercept:  # The data was rounded before it was shifted.
+        offset = xp.abs(prepend(0.0, solution.shift.x))
+        lengths = lengths + lengths[..., :1] * offset
+        values = values + values[..., :1] * offset[..., None, :]
+    # An aliased column is Q R: these multiples of the columns before it.
+    multiples = xp.abs(R_inv @ R)
+    terms = (lengths + backend.matvec(multiples.mT, lengths))[..., None, :]
+    # Rounding enters through the row itself, the data that gave R, and the products.
+    zero_tol = values + values @ multiples + backend.norm(Q)[..., None] * terms
+    zero_tol = 4 * rounding(D) * (zero_tol + xp.abs(D) @ (xp.abs(R_inv) @ xp.abs(R)))
+    dependent, unit = aliased(solution)[..., None, :], xp.where(terms == 0, 1.0, terms)
+    return xp.where(dependent, (D - Q @ R) / unit, 0.0), xp.where(dependent, zero_tol / unit, 0.0)
+
+
+def estimable(D: Array, solution: Solution) -> Array:
+    """(..., m): whether each row obeys the dependences among the columns of the design."""
+    backend = backend_of(D)
+    xp, dependent = backend.xp, aliased(solution)
+    if backend.is_concrete(dependent) and not xp.any(dependent):
+        return backend.asarray([True], dependent)
+
+    def obeys(arrays: tuple[Array, Solution]) -> Array:
+        breach, slack = breaches(*arrays)
+        return ~xp.any(xp.abs(breach) > slack, axis=-1)
+
+    shape = np.broadcast_shapes(D.shape[:-1], (*dependent.shape[:-1], 1))
+    every = xp.ones(shape, dtype=xp.bool, device=backend.device(D))
+    return backend.repair(xp.any(dependent), obeys, (D, solution), every)
+
+
+class Basis(NamedTuple):
+    """The result of orthonormalising q vectors of length p from first to last."""
+
+    vectors: Array
+    """(..., q, p): zero in the place of a dependent vector."""
+    recipe: Array
+    """(..., q, q): the combination of the inputs that gives each, or that vanishes if dependent."""
+    independent: Array
+    """(..., q)"""
+
+
+def orthonormalise(vectors: Array, sizes: Array | None = None) -> Basis:
+    """Gram–Schmidt, twice over, on the rows of `vectors` (..., q, p).
+
+    `sizes` (..., q) are the lengths to which the vectors' rounding errors are relative, by default
+    their own. A zero vector counts as dependent, so masking one leaves it out.
+    """
+    backend = backend_of(vectors)
+    xp, (*_, q, p) = backend.xp, vectors.shape
+    sizes = backend.norm(vectors) if sizes is None else sizes
+    position = xp.arange(q, device=backend.device(vectors))
+    identity = xp.broadcast_to(backend.eye(q, vectors), (*vectors.shape[:-1], q))
+    # Carrying the identity beside the vectors records what is done to them.
+    inputs = xp.concat([vectors, identity], axis=-1)
+
+    def step(j: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        done, independent = state
+        found = xp.where(independent[..., None], done[..., :p], 0.0)
+        v = inputs[..., j, :]
+        for _ in range(2):
+            v = v - xp.sum(xp.sum(found * v[..., None, :p], axis=-1)[..., None] * done, axis=-2)
+        length = backend.norm(v[..., :p])
+        zero_tol = 4 * rounding(v) * xp.sum(xp.abs(v[..., p:]) * sizes, axis=-1)
+        new = ~(length <= zero_tol)[..., None]
+        v = v / xp.where(new, length[..., None], 1.0)
+        own = position == j
+        return xp.where(own[:, None], v[..., None, :], done), independent | (own & new)
+
+    state = xp.zeros_like(inputs), xp.zeros_like(inputs[..., 0], dtype=xp.bool)
+    done, independent = backend.loop(q, step, state)
+    return Basis(xp.where(independent[..., None], done[..., :p], 0.0), done[..., p:], independent)
+
+
+def project(column: Array, rows: Rows, solution: Solution, total: Summation) -> Solution:
+    """Regress `column` (..., n) on the solution's design, by one pass of corrections from zero."""
+    xp = backend_of(rows).xp
+    zeros = xp.zeros_like(solution.factor.unscaled_se)
+    zero = xp.sum(zeros, axis=-1)
+    start = Solution(
+        solution.shift._replace(y=zero),
+        solution.factor,
+        Projection(zeros, zero, zeros, zero, zero),
+    )
+    return start._replace(projection=reproject(rows._replace(y=column), start, total))
+
+
+def term_lengths(coef: Array, solution: Solution) -> Array:
+    """The summed lengths of the terms of D·coef, measured from zero, where they were rounded."""
+    backend = backend_of(coef)
+    xp, lengths = backend.xp, backend.norm(solution.factor.R.mT)
+    if solution.intercept:
+        lengths = lengths + lengths[..., :1] * xp.abs(prepend(0.0, solution.shift.x))
+    return xp.sum(xp.abs(coef) * lengths, axis=-1)
+
+
+def _ones(rows: Rows) -> Array:
+    backend = backend_of(rows)
+    shape = (*[1] * rows.axis, rows.y.shape[-1])
+    return backend.xp.broadcast_to(backend.asarray(1.0, rows.y), shape)
+
+
+def locate_centre(rows: Rows, solution: Solution, total: Summation) -> tuple[Centre, Solution]:
+    """The differentiable parts of the `Centre`, and the constant's regression on the design."""
+    backend = backend_of(rows)
+    xp = backend.xp
+    constant = project(_ones(rows), rows, solution, total)
+    y = masked(rows, solution.shift._replace(include=None))[1]
+    w = _ones(rows) if rows.weights is None else rows.weights
+    share = w / xp.sum(w, axis=-1, keepdims=True)
+    mean = xp.sum(share * y, axis=-1)
+    deviations = y - mean[..., None]
+    missed = xp.sum(share * deviations, axis=-1)
+    deviation = backend.norm(times_sqrt_w(deviations - missed[..., None], rows.weights))
+    spanned = xp.zeros_like(constant.projection.residual_norm, dtype=xp.bool)
+    return Centre(spanned, constant.projection.effects, mean + missed, deviation), constant
+
+
+@kernel
+def find_centre(rows: Rows, solution: Solution) -> Centre:
+    """Relate the constant to a design that has no intercept."""
+    backend = backend_of(rows)
+    centre, constant = locate_centre(rows, solution, backend.sum_rows)
+    length = backend.norm(centre.effects)
+
+    def decide(arrays: tuple[Rows, Solution, Array]) -> tuple[Array, Array]:
+        rows, constant, possible = arrays
+        fit = reproject(rows, constant, backend.sum_rows)
+        terms = term_lengths(fit.coef, constant)
+        # The arithmetic adds as much rounding again as the data may hold. A sum of squares that
+        # rounds below zero has NaN for its root.
+        spanned = ~(fit.residual_norm > 4 * rounding(length) * terms) & (terms > 0)
+        return spanned, select(backend.xp, possible, fit.effects, constant.projection.effects)
+
+    # The first residual comes from a subtraction, so it only rules out what is far from constant.
+    possible = ~(constant.projection.residual_norm > 0.1 * length)
+    arrays = (rows._replace(y=_ones(rows)), constant, possible)
+    spanned, effects = backend.repair(possible, decide, arrays, (centre.spanned, centre.effects))
+    return centre._replace(spanned=spanned, effects=effects)
+
+
+def lies_within(inner_rows: Rows, inner: Solution, rows: Rows, solution: Solution) -> Array:
+    """Whether the columns of one design, on the same rows, lie in the span of another's."""
+    backend = backend_of(rows)
+    xp, p = backend.xp, inner.factor.R.shape[-1]
+    # They all do if a patternless combination of them does. In the orthonormal basis, each
+    # direction has a fair share of it.
+    shares = 2 + backend.checksum_weights(1, p, rows.y)
+    recipe = backend.matvec(inner.factor.R_inv, shares)
+
+    def combine(block: Rows) -> Array:
+        X = masked(block, inner.shift)[0]
+        return backend.matvec(design(X, inner.shift, intercept=inner.intercept), recipe)
+
+    column = backend.map_rows(combine, inner_rows, inner_rows.axis)
+    first = project(column, rows, solution, backend.sum_rows)
+    left = reproject(rows._replace(y=column), first, backend.sum_rows).residual_norm
+    terms = term_lengths(recipe, inner) + term_lengths(first.shifted, solution)
+    return ~(left > epsilon(xp, column.dtype) ** 0.5 + 4 * rounding(column) * terms)
+
+
+@np.errstate(all="ignore")
+def find_suspects(gram: np.ndarray) -> np.ndarray:
+    """(p,): the columns of which those before them leave only a quarter of the digits."""
+    p = len(gram)
+    R, floor = np.zeros((p, p)), np.finfo(gram.dtype).eps ** 0.75 * np.diagonal(gram)
+    for j in range(p):
+        row = gram[j, j:] - R[:j, j] @ R[:j, j:]
+        if row[0] > floor[j]:
+            R[j, j:] = row / np.sqrt(row[0])
+    return np.diagonal(R) == 0
+
+
+@kernel
+def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[Solution, Array]:
+    """Put the columns of X at `index` (m,) back into a solution that left them out.
+
+    Also say whether each is a combination of earlier columns, by the exact tier's own rule.
+    """
+    backend = backend_of(rows)
+    xp, lead = backend.xp, int(reduced.intercept)
+
+    def flat(array: Array) -> Array:
+        return xp.reshape(array, (1, *array.shape[rows.axis :]))
+
+    # The suspects become a batch of responses on the design without them.
+    X, weights, complete, factor = tree_map(
+        flat, (rows.X, rows.weights, rows.complete, reduced.factor)
+    )
+    within = tree_map(flat, reduced.shift._replace(y=None))
+    design = Solution(within, factor, reduced.projection)
+    offsets = xp.take(flat(shift.x)[0, :], index)
+    columns = xp.take(X[0, ...].mT, index, axis=0) - offsets[:, None]
+    as_responses = Rows(X, columns, weights, complete)
+    first = project(as_responses.y, as_responses, design, backend.sum_rows)
+    fit = reproject(as_responses, first, backend.sum_rows)
+
+    position = xp.arange(factor.R.shape[-1], device=backend.device(X))
+    own = position == (index + lead)[:, None]
+    effects = xp.where(position < (index + lead)[:, None], fit.effects, 0.0)
+    # A sum of squares that rounds below zero has NaN for its root.
+    left = xp.where(xp.isnan(fit.residual_norm), 0.0, fit.residual_norm) + backend.norm(
+        fit.effects - effects
+    )
+    terms = term_lengths(backend.matvec(factor.R_inv, effects), design) + backend.norm(effects)
+    if lead:
+        terms = terms + factor.R[:, 0, 0] * xp.abs(offsets)
+    zero_tol = rounding(left) * terms
+    measurable = zero_tol**2 > rows.y.shape[-1] * underflow(xp, zero_tol.dtype)
+    proven = xp.all((left <= zero_tol) & (measurable | xp.all(columns == 0, axis=-1)))
+
+    R = reduced.factor.R + effects.mT @ xp.astype(own, effects.dtype)
+    return reduced._replace(shift=shift, factor=reduced.factor._replace(R=R)), proven
