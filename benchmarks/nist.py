@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from statsmodels.regression.linear_model import OLS
 
 import regx
-from tests.core.problems import digits, nist, truth
+from tests.problems import digits, nist, truth
 
 from .peers import with_ones
 

@@ -15,7 +15,7 @@ from regx._backend import dispatch
 from regx._backend.base import Backend
 from regx._backend.on_cupy import CuPyBackend
 from tests import libraries
-from tests.core.problems import N, conditioned, ordinary, scaled_error, truth
+from tests.problems import N, conditioned, ordinary, scaled_error, truth
 
 StrictArray = type(strict.asarray(0))
 

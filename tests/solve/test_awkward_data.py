@@ -5,9 +5,8 @@ import pytest
 
 import regx
 from regx import Status
-
-from . import calls
-from .problems import K, N, conditioned, ordinary, truth
+from tests import calls
+from tests.problems import K, N, conditioned, ordinary, truth
 
 NAN = np.nan
 

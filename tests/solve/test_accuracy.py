@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 
 import regx
-from tests import libraries
-
-from . import calls
-from .problems import N, conditioned, digits, nist, ordinary, scaled_error, truth
+from tests import calls, libraries
+from tests.problems import N, conditioned, digits, nist, ordinary, scaled_error, truth
 
 
 def test_nist_linear(xp, data_dir):

@@ -8,9 +8,8 @@ import regx
 from regx import Status
 from regx._backend import backend_of
 from regx._backend.blocking import Sizes
-
-from . import calls
-from .problems import K, N, conditioned, ordinary
+from tests import calls
+from tests.problems import K, N, conditioned, ordinary
 
 ATTRIBUTES = ("coef", "std_err", "f_stat", "r2_adj", "log_lik", "df_resid", "residuals", "status")
 

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import regx
-from tests.core.problems import digits, nist, truth
+from tests.problems import digits, nist, truth
 
 from .checks import arrays, assert_close, assert_same_fit, frame
 

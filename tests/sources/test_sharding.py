@@ -15,7 +15,7 @@ SETTINGS = {
 
 def test_rows_and_batches_are_not_gathered():
     subprocess.run(
-        [sys.executable, "-m", "tests.streams.sharded"],
+        [sys.executable, "-m", "tests.sources.sharded"],
         env=os.environ | SETTINGS,
         cwd=Path(__file__).parents[2],
         check=True,

@@ -16,10 +16,8 @@ import threadpoolctl
 
 import regx
 from regx._backend.threads import reduce_in_parallel
-from tests import libraries
-
-from . import calls
-from .problems import K, N, ordinary, truth
+from tests import calls, libraries
+from tests.problems import K, N, ordinary, truth
 
 X, Y = ordinary()
 

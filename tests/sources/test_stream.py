@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import regx
 from regx._solve import streaming
-from tests.core.problems import conditioned, digits, nist, scaled_error, truth
+from tests.problems import conditioned, digits, nist, scaled_error, truth
 
 from .checks import arrays, assert_close, assert_same_fit, cut
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import regx
-
-from . import calls
+from tests import calls
 
 X10 = np.array([[*range(1, 11)], [2, 1, 4, 3, 7, 2, 6, 9, 4, 8]], float).T
 Y10 = np.array([2.4, 2.9, 4.6, 5.0, 7.1, 6.6, 8.7, 10.3, 9.9, 16.0])

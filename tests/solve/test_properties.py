@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import regx
-
-from .problems import conditioned, ordinary, scaled_error, truth
+from tests.problems import conditioned, ordinary, scaled_error, truth
 
 seeds = st.integers(0, 2**32 - 1)
 

@@ -9,8 +9,7 @@ from scipy import stats
 
 import regx
 from tests import libraries
-
-from .problems import K, N, conditioned, truth
+from tests.problems import K, N, conditioned, truth
 
 TIERS = {"gram": (2, 1), "residuals": (2, 1e-2), "correlated": (100, 1), "exact": (1e6, 1)}
 
