@@ -21,6 +21,7 @@ LAYERS = [
     "_solve",
     "_inference",
     "_inputs",
+    "_formula",
     "_report",
     "_model",
     "_select",

@@ -1,226 +1,202 @@
-"""Frames and formulas to arrays: the one way in for labelled data."""
+"""Frames of any library as named columns of one length, and which of their rows a fit used."""
 
 from __future__ import annotations
 
-import math
-import operator
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._backend import backend_of, kernel
-from . import designs, formulas, samples
-from .arrays import checked_names
-from .columns import EVERY_ROW, Column, RowIndex
-from .encoding import Encoding, learn_codings, numeric_encoding, read_columns
-from .expressions import Expression
-from .factors import to_numbers
-from .formulas import Formula, Variable
-from .layout import INTERCEPT, Layout
-from .observations import Named, Observations, gather
-from .scopes import adopt_vectors, capture
-from .tables import float_type, is_labelled
-
-__all__ = ["FrameData", "is_labelled", "read", "read_chunk"]
-
-_PIECE = 2**19
-"""The numbers that one thread checks at a time."""
+from .._stored import stored
+from .columns import Column, frame_library, to_column
+from .spelling import find, listing, suggestion
 
 
-class FrameData(NamedTuple):
-    """The complete rows of labelled data, as NumPy arrays of one floating dtype."""
-
-    X: np.ndarray
-    """(n, k), without an intercept. It may be a view of the caller's frame, as may the vectors."""
-    y: np.ndarray
-    """(n,), or (m, n) for several responses."""
-    weights: np.ndarray | None
-    extra: dict[str, np.ndarray]
-    """(n,) each: numbers as they were given, text and categories as integer codes."""
-    layout: Layout
-    kept: np.ndarray | None
-    """A mask over the input rows, or None if all were kept."""
-    n_dropped: int
+def is_labelled(obj: Any) -> bool:
+    """Whether `obj` is a pandas, polars or Arrow frame or series, or a mapping of columns."""
+    return frame_library(obj) is not None or isinstance(obj, Mapping)
 
 
-def read(
-    X: Any,
-    y: Any,
-    *,
-    intercept: bool = True,
-    weights: Any = None,
-    missing: str = "drop",
-    names: Sequence[str] | None = None,
-    extra: Mapping[str, Any] | None = None,
-    context: Mapping[str, Any] | None = None,
-    chunked: bool = False,
-) -> FrameData:
-    """Turn a formula and its data, or labelled X and y, into arrays.
+def is_frame(obj: Any) -> bool:
+    """Whether `obj` has named columns, as opposed to being one."""
+    if frame_library(obj) is None:
+        return isinstance(obj, Mapping)
+    return hasattr(type(obj), "columns")
 
-    Parameters
-    ----------
-    X, y
-        A formula and a frame; or predictors and responses, at least one of them labelled.
-    weights, extra
-        Column names or vectors. Rows in which they are missing are incomplete too.
-    missing : {"drop", "raise"}
-        What to do about incomplete rows.
-    names
-        New names for the columns of X.
-    context
-        The variables and functions that a formula may use beside the columns.
-    chunked
-        Whether more rows will follow through `read_chunk`. Declared levels are then kept even if
-        no row has them. `layout.encode.learned` says what was taken from these rows alone.
+
+def index_of(obj: Any) -> Any:
+    """The row labels of a pandas frame or series, or None."""
+    return getattr(obj, "index", None) if frame_library(obj) == "pandas" else None
+
+
+def float_type(dtypes: Iterable[np.dtype]) -> np.dtype:
+    """float32 if all the dtypes are that, otherwise float64."""
+    single = np.dtype(np.float32)
+    return single if set(dtypes) == {single} else np.dtype(np.float64)
+
+
+class Frame:
+    """The columns of a frame, a mapping or an (n, k) array, each read when it is asked for.
+
+    In a mapping, a scalar stands for that value in every row. `what` names the argument in errors.
     """
-    given = gather(X, y, weights, extra)
-    table = given.table
-    if isinstance(X, str):
-        if names is not None:
-            raise ValueError("`names` cannot be given with a formula, which names its own terms.")
-        context = {} if context is None else context
-        formula = formulas.parse(X, table.names, adopt_vectors(table, X, context))
-        formula = formula._replace(intercept=formula.intercept and intercept)
-        scope = capture(formula.free, context, table.names)
-        return _distinct(_learn(given, formula, scope, missing, chunked))
-    labels = table.names if names is None else checked_names(names, len(table.names))
-    data = _read_numbers(given, labels, intercept)
-    if data is None:
-        terms = tuple((Variable(a, (b,)),) for a, b in zip(labels, table.names, strict=True))
-        data = _learn(given, Formula(None, (), terms, intercept), {}, missing, chunked)
-    if not is_labelled(X):  # An array has no names by which new rows could be matched.
-        data = data._replace(layout=data.layout._replace(encode=None))
-    return _distinct(data)
 
+    def __init__(self, data: Any, what: str) -> None:
+        self.what = what
+        self.index = index_of(data)
+        if isinstance(data, Mapping):
+            keys = list(data)
+            self.rows = next((len(v) for v in data.values() if not _is_scalar(v)), 1)
+            self.index = next((i for i in map(index_of, data.values()) if i is not None), None)
+        elif isinstance(data, np.ndarray) and what == "X":
+            self.rows, keys = len(data), [f"x{j + 1}" for j in range(data.shape[1])]
+        elif self.index is not None and is_frame(data):
+            self.rows, keys = len(self.index), data.columns.tolist()
+        else:
+            data, keys = _collect(data, what)
+            self.rows = len(data)
+        self.names = tuple(map(str, keys))
+        self._data = data
+        self._keys = dict(zip(self.names, keys, strict=True))
+        self._added: dict[str, Any] = {}
 
-def read_chunk(
-    layout: Layout,
-    X: Any,
-    y: Any,
-    *,
-    weights: Any = None,
-    missing: str = "drop",
-    extra: Mapping[str, Any] | None = None,
-) -> FrameData:
-    """Read more rows, given as to `read`, into the layout that it found. None need be complete."""
-    given = gather(X, y, weights, extra)
-    encoding = layout.encode
-    if not isinstance(encoding, Encoding):
-        if len(given.table.names) != len(layout.names):
-            raise ValueError("In chunks, an array X must hold numbers. Pass factors in a frame.")
-        encoding = numeric_encoding(layout.names, given.table.names, np.dtype(np.float32))
-    columns = encoding.read(given.table, encoding.expressions)
-    sample = samples.for_fitting(given, encoding.expressions, columns, missing, learning=False)
-    dtype = float_type((encoding.dtype, _dtype(given, columns)))
-    design = encoding.design(sample, sample.rows, dtype)
-    responses = _responses(given, encoding, sample)
-    if layout.responses and (named := _names(responses)) != layout.responses and len(named) > 1:
-        raise ValueError(f"y has the columns {named}, but had {layout.responses} at first.")
-    return _result(given, layout, design, responses, sample.rows)
+    def add(self, name: str, values: Any) -> None:
+        """Let a vector from outside the frame be read as a column. It is not among `names`."""
+        self._added[name] = values
 
+    def column(self, name: str) -> Column:
+        what = f"Column {name!r}"
+        if name in self._added:
+            return self.beside(self._added[name], what)
+        found = name if name in self._keys else find(name, self.names)
+        if found is None:
+            raise ValueError(f"{self.what} has no column {name!r}. {suggestion(name, self.names)}")
+        if len(self._keys) < len(self.names) and self.names.count(found) > 1:
+            raise ValueError(f"{self.what} has several columns named {name!r}. Rename or drop one.")
+        if isinstance(self._data, np.ndarray):
+            return to_column(self._data[:, self.names.index(found)], what)
+        values = self._data[self._keys[found]]
+        if not isinstance(self._data, Mapping):
+            return to_column(values, what)
+        return self.beside([values] * self.rows if _is_scalar(values) else values, what)
 
-def _learn(
-    given: Observations, formula: Formula, scope: dict[str, Any], missing: str, chunked: bool
-) -> FrameData:
-    """Find the encoding that these rows call for, and apply it to them."""
-    table = given.table
-    if not table.rows and not chunked:
-        raise ValueError(f"{table.what} has no rows.")
-    predictors = tuple(Expression(variable, scope) for variable in formula.predictors)
-    written = tuple(Expression(variable, scope) for variable in formula.responses)
-    columns = read_columns(table, written + predictors)
-    sample = samples.for_fitting(given, predictors + written, columns, missing, learning=True)
-    dtype = _dtype(given, columns)
-    codings, blocks = learn_codings(formula, sample, keep_levels=chunked, dtype=dtype)
-    originals = {name: (column.kind, column.levels) for name, column in columns.items()}
-    encoding = Encoding(predictors, written, codings, blocks, originals, dtype)
-    responses = _responses(given, encoding, sample)
-    names, terms = designs.describe(blocks, codings)
-    layout = Layout(names, formula.intercept, terms, _names(responses), formula.text, encoding)
-    design = encoding.design(sample, sample.rows, dtype)
-    return _result(given, layout, design, responses, sample.rows)
-
-
-def _read_numbers(given: Observations, names: tuple[str, ...], intercept: bool) -> FrameData | None:
-    """The short way for a frame of finite numbers, which is the design as it stands."""
-    for column in given.beside.values():
-        if (column.values < 0).any() if column.is_coded else not _surely_finite(column.values):
-            return None
-    design = given.table.matrix()
-    if design is None or not design.size or not _surely_finite(design):
-        return None
-    dtype = _dtype(given, {"X": Column("number", design)})
-    encoding = numeric_encoding(names, given.table.names, dtype)
-    layout = Layout(names, intercept, None, _names(given.responses), None, encoding)
-    return _result(given, layout, design.astype(dtype, copy=False), given.responses, EVERY_ROW)
-
-
-def _surely_finite(values: np.ndarray) -> bool:
-    """A sum of squares is the quickest pass. If it overflows, the long way finds nothing wrong."""
-    return values.dtype.kind != "f" or math.isfinite(_squares(values.ravel("K")))
-
-
-@kernel
-def _squares(flat: np.ndarray) -> float:
-    def piece(i: int) -> float:
-        part = flat[i * _PIECE : (i + 1) * _PIECE]
-        return part.dot(part)
-
-    return backend_of(flat).reduce(operator.add, piece, flat.size // _PIECE + 1, flat)
-
-
-def _result(
-    given: Observations, layout: Layout, design: np.ndarray, responses: list[Named], rows: RowIndex
-) -> FrameData:
-    def floats(column: Column, name: str) -> np.ndarray:
-        return to_numbers(column, name)[rows].astype(design.dtype, copy=False)
-
-    ys = [floats(column, name or "y") for name, column in responses]
-    weights = None
-    if given.weights is not None:
-        weights = floats(given.weights, "weights")
-        if (weights < 0).any():
-            row = np.arange(given.table.rows)[rows][np.argmax(weights < 0)]
+    def beside(self, values: Any, what: str) -> Column:
+        """Read a vector that goes with this table's rows, in their order."""
+        shape = getattr(values, "shape", None)
+        if shape is None:
+            is_series = frame_library(values) and isinstance(values, Sized)
+            shape = (len(values),) if is_series else np.shape(values)
+        if tuple(shape) != (self.rows,):
             raise ValueError(
-                f"weights must not be negative; received {given.weights.values[row]} in row {row}."
+                f"{what} must have one value for each of the {self.rows} rows of {self.what}; "
+                f"received shape {tuple(shape)}."
             )
-    return FrameData(
-        X=design,
-        y=np.stack(ys) if given.stacked or len(ys) > 1 else ys[0],
-        weights=weights,
-        extra={key: column.values[rows] for key, column in given.extra.items()},
-        layout=layout,
-        kept=rows if isinstance(rows, np.ndarray) else None,
-        n_dropped=given.table.rows - len(design),
-    )
+        return to_column(self.aligned(values, what), what)
+
+    def aligned(self, values: Any, what: str) -> Any:
+        """A pandas object in the order of this table's index. The first one seen sets that."""
+        index = index_of(values)
+        if index is None:
+            return values
+        if self.index is None:
+            self.index = index
+        if index.equals(self.index):
+            return values
+        if not (index.is_unique and self.index.is_unique):
+            cause = "and labels are repeated, so the rows cannot be matched"
+        elif (absent := (order := index.get_indexer(self.index)) < 0).any():
+            cause = f"and lacks {listing(self.index[absent].tolist(), 3)}"
+        else:
+            return values.iloc[order]
+        raise ValueError(
+            f"The index of {what} differs from that of the other inputs {cause}. Take them from "
+            "one frame, or pass `.to_numpy()` to match rows by position."
+        )
+
+    def matrix(self) -> np.ndarray | None:
+        """All columns as (n, k) floats, if the frame's library can give them so in one step."""
+        data, library = self._data, frame_library(self._data)
+        if type(data) is np.ndarray:
+            return data if data.dtype in (np.float32, np.float64) else None
+        if library not in ("pandas", "polars") or not 0 < len(self._keys) == len(self.names):
+            return None
+        if library == "pandas":
+            dtypes = set(data.dtypes.tolist())
+            is_plain = all(isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
+            return data.to_numpy(float_type(dtypes)) if is_plain else None
+        import polars as pl
+
+        dtypes = set(map(type, data.dtypes))
+        is_plain = dtypes in ({pl.Float32}, {pl.Float64}, {pl.Float64, pl.Int64})
+        return data.to_numpy() if is_plain else None
 
 
-def _distinct(data: FrameData) -> FrameData:
-    """The data, provided that tables and hypotheses can tell its coefficients apart."""
-    names = data.layout.coefficients
-    if len(set(names)) < len(names):
-        twice = Counter(names).most_common(1)[0][0]
-        remedy = "Drop that column, or pass intercept=False" if twice == INTERCEPT else "Rename one"
-        raise ValueError(f"Two coefficients would be named {twice!r}. {remedy}.")
-    return data
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
-def _dtype(given: Observations, columns: Mapping[str, Column]) -> np.dtype:
-    used = (*columns.values(), *(column for _, column in given.responses))
-    return float_type(c.values.dtype for c in used if c.kind in ("number", "time"))
+def _collect(data: Any, what: str) -> tuple[Any, list[str]]:
+    """A frame that is not pandas' as a polars or Arrow one in memory, and its column names."""
+    if is_frame(data):
+        data = data.collect() if hasattr(data, "collect") else data
+        return data, data.columns if frame_library(data) == "polars" else data.column_names
+    import narwhals as nw
+
+    frame = nw.from_native(data, pass_through=True)
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            f"{what} must be a pandas, polars or Arrow frame, or a dict of columns; "
+            f"received {type(data).__name__}."
+        )
+    return frame.to_arrow(), frame.columns
 
 
-def _responses(given: Observations, encoding: Encoding, sample: samples.Sample) -> list[Named]:
-    values = sample.values[len(encoding.predictors) :]
-    written = [(e.variable.name, c) for e, c in zip(encoding.responses, values, strict=True)]
-    for name, column in written:
-        if column.values.ndim > 1:
-            raise ValueError(f"The response {name} has several columns. List each in cbind(...).")
-    return written or given.responses
+@stored("RowOrigin")
+@dataclass(frozen=True, eq=False)
+class RowOrigin:
+    """The rows that were given."""
+
+    index: Any
+    """The pandas index of all of them, or None."""
+    kept: np.ndarray | None
+    """A mask over them, or None if all were kept."""
+
+    def __eq__(self, other: object) -> bool:
+        """Fits of the same rows share a pytree structure, and so compiled code."""
+        if not isinstance(other, RowOrigin) or not np.array_equal(self.kept, other.kept):  # type: ignore[arg-type]
+            return False
+        return other.index is None if self.index is None else self.index.equals(other.index)
+
+    def __hash__(self) -> int:
+        return 0 if self.kept is None else len(self.kept)
+
+    def positions(self, n: int) -> np.ndarray:
+        """Where the n fitted rows are among those given."""
+        return np.arange(n) if self.kept is None else np.flatnonzero(self.kept)
+
+    def labels(self, n: int) -> Any:
+        """The labels of the n fitted rows or, without an index, their positions."""
+        if self.index is None:
+            return self.positions(n)
+        return self.index if self.kept is None else self.index[self.kept]
+
+    def select(self, values: Any, what: str) -> Any:
+        """A vector over all the given rows, or over the fitted ones, as one over the fitted."""
+        if self.index is not None and index_of(values) is not None:
+            import pandas
+
+            index = self.index if len(values) == len(self.index) else self.labels(len(values))
+            values = Frame(pandas.DataFrame(index=index), "the data").aligned(values, what)
+        if self.kept is None or np.shape(values) != self.kept.shape:
+            return values
+        positions = np.flatnonzero(self.kept)
+        if isinstance(values, Sequence):
+            return [values[i] for i in positions.tolist()]
+        by_take = frame_library(values) in ("pandas", "pyarrow")
+        return values.take(positions) if by_take else values[positions]
 
 
-def _names(responses: list[Named]) -> tuple[str, ...]:
-    names = tuple(name for name, _ in responses)
-    return names if any(names) else ()
+AS_GIVEN = RowOrigin(None, None)
+"""The origin of a fit to arrays, which keeps a place for every row."""

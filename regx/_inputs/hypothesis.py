@@ -44,7 +44,7 @@ def parse(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
            [ 0.,  1., -2.]]), array([1., 0.]))
     """
     with np.errstate(all="ignore"):
-        rows = np.array(_Reader(text, tuple(names)).equations())
+        rows = np.array(_Equations(text, tuple(names)).equations())
     if not np.isfinite(rows).all():
         raise ValueError(f"The hypothesis {text!r} divides by zero or holds too large a number.")
     if not rows[:, :-1].any(axis=1).all():
@@ -52,7 +52,7 @@ def parse(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     return rows[:, :-1] + 0.0, 0.0 - rows[:, -1]
 
 
-class _Reader:
+class _Equations:
     """Recursive descent. A linear form is its p multipliers followed by its constant."""
 
     def __init__(self, text: str, names: tuple[str, ...]) -> None:

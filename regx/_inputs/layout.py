@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._stored import stored
+
 INTERCEPT = "Intercept"
 
 
+@stored("Term")
 class Term(NamedTuple):
     """Columns that enter or leave a model together, such as the dummies of one factor."""
 
@@ -20,6 +23,7 @@ class Term(NamedTuple):
     """The variables multiplied in the term. It contains each term whose factors are a subset."""
 
 
+@stored("Layout")
 class Layout(NamedTuple):
     """The meaning of a design's k predictor columns. It is hashable and pickles."""
 

@@ -13,7 +13,7 @@ from .._backend import Array, on_dask
 from .._inference.estimate import Estimate
 from .._inference.prediction import Prediction
 from .._inputs.conversion import beside
-from .._inputs.tables import is_labelled
+from .._inputs.frames import is_labelled
 from .._solve.types import Rows
 from .partitions import as_block, split
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, leaves, library_name, tree_map
+from .._formula.chunks import Chunk, check_alike
 from .._inference.estimate import Estimate
 from .._inference.sums_of_squares import LogWeights, log_weights
 from .._inputs.arrays import check_width, common_batch
-from .._inputs.chunks import Chunk, check_alike
 from .._inputs.layout import Layout
 from .._solve import streaming
 from .._solve.streaming import SufficientStats, conclude

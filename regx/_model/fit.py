@@ -14,7 +14,7 @@ from .._inference.prediction import Prediction
 from .._inference.residual_tests import ChiSquareTest
 from .._inputs import arrays
 from .._inputs.covariances import Covariance, check_covariance
-from .._inputs.origins import AS_GIVEN
+from .._inputs.frames import AS_GIVEN
 from .._report import summary
 from .._report.anova import Anova
 from .._report.influence import Influence

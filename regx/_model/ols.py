@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 from .._backend import backend_of
 from .._backend.on_dask import is_dask
+from .._formula import chunks
+from .._formula.evaluate import caller_context
 from .._inference.estimate import estimate
-from .._inputs import arrays, chunks
+from .._inputs import arrays
 from .._inputs.covariances import Covariance, check_covariance
-from .._inputs.scopes import caller_context
 from .._solve.checksum import safeguard
 from .covariance import with_covariance
 from .fit import Fit

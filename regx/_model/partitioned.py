@@ -7,10 +7,9 @@ import functools
 from typing import Any
 
 from .._backend import on_dask
-from .._inputs import specimens
-from .._inputs.chunks import Reader, numbered
+from .._formula import chunks
+from .._formula.chunks import LevelSample, Reader, numbered
 from .._inputs.layout import Layout
-from .._inputs.specimens import Specimen
 from .._solve.checksum import partition_checksum
 from .digest import Digest, digest, merge, to_fit
 from .fit import Fit
@@ -19,18 +18,21 @@ from .partitions import Partitions, Visit, split
 _Found = tuple[Digest, tuple[Visit, ...]]
 
 
-def _sample(reader: Reader, number: int, X: Any, y: Any, weights: Any, _: Any) -> Specimen:
+def _sample(reader: Reader, number: int, X: Any, y: Any, weights: Any, _: Any) -> LevelSample:
     with numbered("Partition", number):
-        return specimens.sample(reader, X, y, weights)
+        return chunks.sample_levels(reader, X, y, weights)
 
 
 def _find_layout(reader: Reader, parts: list[on_dask.Part], y: Any) -> Layout:
     """The layout of a frame. Only factors call for a look at more than its first partition."""
-    sample, join = functools.partial(_sample, reader), functools.partial(specimens.join, reader)
-    specimen = on_dask.reduce(sample, join, parts[:1])
-    if len(parts) > 1 and (specimen.rows is None or specimen.has_factors):
-        specimen = join(specimen, on_dask.reduce(sample, join, parts[1:]))
-    return specimens.layout_of(reader, specimen, y)
+    sample, join = (
+        functools.partial(_sample, reader),
+        functools.partial(chunks.join_samples, reader),
+    )
+    found = on_dask.reduce(sample, join, parts[:1])
+    if len(parts) > 1 and (found.rows is None or found.has_factors):
+        found = join(found, on_dask.reduce(sample, join, parts[1:]))
+    return chunks.layout_of(reader, found, y)
 
 
 def _visit(reader: Reader, layout: Layout | None, number: int, *data: Any) -> _Found:

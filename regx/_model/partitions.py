@@ -11,10 +11,10 @@ import numpy as np
 
 from .._backend import Array, backend_of, library_name, on_dask
 from .._backend.on_dask import Part, is_dask
+from .._formula.chunks import Chunk, Reader, numbered
 from .._inputs import arrays
-from .._inputs.chunks import Chunk, Reader, numbered
+from .._inputs.frames import is_labelled
 from .._inputs.layout import Layout
-from .._inputs.tables import is_labelled
 from .._solve import streaming
 from .._solve.checksum import PartitionChecksum, matches, partition_checksum
 from .._solve.types import Rows

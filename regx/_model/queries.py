@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
+from .._formula.contrasts import to_numbers
+from .._formula.model_matrix import numeric_encoding
 from .._inputs import arrays
 from .._inputs.conversion import beside
-from .._inputs.encoding import numeric_encoding
-from .._inputs.factors import to_numbers
+from .._inputs.frames import Frame, index_of, is_frame, is_labelled
 from .._inputs.hypothesis import parse
 from .._inputs.layout import Layout
-from .._inputs.tables import Table, index_of, is_frame, is_labelled
 
 
 def _by_name(new: Any, layout: Layout) -> Any:
     """A frame as the predictors of a fit to arrays: by position only if the fit has no names."""
-    names, given = layout.names, Table(new, "new").names
+    names, given = layout.names, Frame(new, "new").names
     numbered = names == arrays.plain_layout(len(names), None, layout.intercept).names
     if numbered and not set(names) <= set(given):
         if len(given) != len(names):
@@ -50,9 +50,9 @@ def row_weights(weights: Any, new: Any) -> Any:
     if isinstance(weights, str):
         if not is_frame(new):
             raise TypeError(f"`weights` can name a column only if `new` is a frame: {weights!r}.")
-        return to_numbers(Table(new, "new").column(weights), weights)
+        return to_numbers(Frame(new, "new").column(weights), weights)
     labelled = is_frame(new) and is_labelled(weights)
-    return Table(new, "new").aligned(weights, "weights") if labelled else weights
+    return Frame(new, "new").aligned(weights, "weights") if labelled else weights
 
 
 def check_interval(interval: Any, simultaneous: Any) -> None:

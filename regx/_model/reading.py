@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .._inputs import arrays, frames
+from .._formula.design import read as read_frame
+from .._inputs import arrays
 from .._inputs.conversion import to_floats
+from .._inputs.frames import RowOrigin, index_of, is_labelled
 from .._inputs.layout import Layout
-from .._inputs.origins import RowOrigin
-from .._inputs.tables import index_of
 from .._solve.types import Rows
 
 
@@ -53,8 +53,8 @@ def read(
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))
     layout, origin, removed = None, None, 0
-    if isinstance(X, str) or frames.is_labelled(X) or frames.is_labelled(y):
-        data = frames.read(
+    if isinstance(X, str) or is_labelled(X) or is_labelled(y):
+        data = read_frame(
             X,
             y,
             intercept=bool(intercept),

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._formula.contrasts import FactorCoding
+from .._formula.model_matrix import Encoding, column_names
 from .._inputs.columns import Column
 from .._inputs.conversion import beside
-from .._inputs.encoding import Encoding, column_names
-from .._inputs.factors import Factor
+from .._inputs.frames import Frame
 from .._inputs.spelling import suggestion
-from .._inputs.tables import Table
 from .._report.frames import on_host
 from .fit import Fit
 
@@ -64,7 +64,7 @@ def _typical(column: Column, discrete: bool) -> Any:
 
 
 def _through_frame(fit: Fit, encoding: Encoding, name: str | None, data: Any) -> Slice:
-    table, used, positions = Table(data, "data"), used_rows(fit), fit.row_positions
+    table, used, positions = Frame(data, "data"), used_rows(fit), fit.row_positions
     if table.rows != len(positions) + fit._n_removed:
         raise ValueError(f"`data` must be the frame that was fitted; it has {table.rows} rows.")
     names = column_names(encoding.predictors)
@@ -72,7 +72,7 @@ def _through_frame(fit: Fit, encoding: Encoding, name: str | None, data: Any) ->
     columns = {n: table.column(n).take(positions) for n in names}
     # Numbers that stand for levels, as in C(cylinders), have no mean that the fit would accept.
     coded = zip(encoding.predictors, encoding.codings, strict=True)
-    discrete = {n for e, c in coded if isinstance(c, Factor) for n in e.variable.columns}
+    discrete = {n for e, c in coded if isinstance(c, FactorCoding) for n in e.variable.columns}
     if columns[name].kind != "number" or name in discrete:
         raise ValueError(
             f"`along` must name a numeric variable, which {name!r} is not in this fit."

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from .._backend import Array, backend_of, record, static
 from .._inference import sums_of_squares
 from .._inference.estimate import Estimate
+from .._inputs.frames import RowOrigin
 from .._inputs.layout import Layout
-from .._inputs.origins import RowOrigin
 from .._solve.checksum import Checksum, unchanged
 from .._solve.types import Rows
 from .partitions import Partitions

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from .._inputs import arrays, chunks
-from .._inputs.scopes import caller_context
-from .._inputs.tables import is_frame
+from .._formula import chunks
+from .._formula.evaluate import caller_context
+from .._inputs import arrays
+from .._inputs.frames import is_frame
 from .digest import Digest, digest, merge, to_fit
 from .fit import Fit
 from .problems import warn

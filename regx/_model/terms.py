@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from .._backend import Array, backend_of
+from .._formula.marginals import marginal_hypotheses
 from .._inference import anova, collinearity
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.layout import Layout, Term
-from .._inputs.marginals import marginal_hypotheses
 from .._report.anova import Anova
 
 _TITLES = {

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._backend import Array, record, static
+from .._inputs.frames import AS_GIVEN, RowOrigin
 from .._inputs.layout import Layout
-from .._inputs.origins import AS_GIVEN, RowOrigin
 from .frames import on_host, tidy
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ import numpy as np
 
 from .._backend import Array, backend_of, record, static
 from .._backend.on_dask import is_dask
+from .._formula.model_matrix import Encoding
 from .._inference.estimate import Estimate, estimate
 from .._inference.prediction import Prediction
 from .._inputs import arrays
-from .._inputs.encoding import Encoding
+from .._inputs.frames import Frame, is_frame, is_labelled
 from .._inputs.layout import Layout
-from .._inputs.tables import Table, is_frame, is_labelled
 from .._model.fit import Fit
 from .._model.queries import new_rows, row_weights
 from .._report import table
@@ -64,7 +64,7 @@ class SelectedFit(Fit):
         if is_labelled(new) and self._layout.encode is not None:
             return True
         if is_frame(new):
-            return bool(self._columns) and {*self._layout.names} <= {*Table(new, "new").names}
+            return bool(self._columns) and {*self._layout.names} <= {*Frame(new, "new").names}
         return np.shape(new)[-1:] == (len(self._columns),)
 
     def _rows(self) -> Rows:

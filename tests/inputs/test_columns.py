@@ -13,7 +13,7 @@ import pyarrow.csv
 import pytest
 from numpy.testing import assert_array_equal
 
-from regx._inputs.frames import read
+from regx._formula.design import read
 
 Y = [1.0, 2.0, 4.0, 8.0]
 LOADERS = {

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from regx._inputs.frames import is_labelled, read
+from regx._formula.design import read
+from regx._inputs.frames import is_labelled
 
 
 def test_what_counts_as_labelled(frame):
@@ -26,7 +27,7 @@ def test_what_counts_as_labelled(frame):
 
 def test_importing_loads_no_frame_library():
     heavy = {"pandas", "polars", "pyarrow", "formulaic", "narwhals", "scipy"}
-    code = f"import sys, regx._inputs.frames; print(sorted({heavy} & set(sys.modules)))"
+    code = f"import sys, regx._formula.design; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

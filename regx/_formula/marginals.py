@@ -15,10 +15,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .designs import Block
-from .encoding import Encoding
-from .factors import Coding, Factor
-from .layout import INTERCEPT, Layout
+from .._inputs.layout import INTERCEPT, Layout
+from .contrasts import Coding, FactorCoding
+from .model_matrix import Block, Encoding
 
 Effect = frozenset[int]
 
@@ -57,7 +56,7 @@ def _shares(block: Block, codings: Sequence[Coding]) -> Iterator[tuple[Effect, n
     choices = []
     for variable, full in block:
         coding = codings[variable]
-        if isinstance(coding, Factor):
+        if isinstance(coding, FactorCoding):
             matrix = coding.matrix(full)
             mean = matrix.mean(axis=0, keepdims=True)
             choices.append([({variable}, (matrix - mean)[:-1], True), (set(), mean, full)])

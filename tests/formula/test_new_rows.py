@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from regx._inputs.frames import read, read_chunk
+from regx._formula.design import read, read_chunk
 
 NAN = np.nan
 

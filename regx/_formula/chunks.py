@@ -10,17 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._inputs import arrays
+from .._inputs.arrays import MOST_COLUMNS
+from .._inputs.columns import EVERY_ROW
+from .._inputs.conversion import to_floats
+from .._inputs.frames import is_labelled
+from .._inputs.layout import Layout
 from .._solve.types import Rows
-from . import arrays, frames
-from .columns import EVERY_ROW
-from .conversion import to_floats
-from .encoding import Encoding, same
-from .expressions import Expression
-from .factors import LevelError
-from .layout import Layout
-from .observations import gather
-from .samples import NoCompleteRows
-from .scopes import mentioned
+from .._stored import stored
+from .contrasts import LevelError
+from .design import FrameData, read, read_chunk
+from .evaluate import Expression, capture, mentioned
+from .model_frame import NoCompleteRows, for_fitting, gather
+from .model_matrix import Encoding, read_columns, same
+from .parse import Variable, parse
 
 _DECLARE_LEVELS = (
     "To read chunks, list every level in the formula, as in C(g, levels=['a', 'b']), or give the "
@@ -47,6 +50,7 @@ class Chunk(NamedTuple):
     """A mask over a frame's rows, or None if all were kept."""
 
 
+@stored("Reader")
 @dataclasses.dataclass(frozen=True)
 class Reader:
     """The options of `ols` that say how to read data, in a form that pickles."""
@@ -65,7 +69,7 @@ class Reader:
         """Read X and y, or the formula's frame X, into the `layout` of earlier chunks."""
         if self.formula is not None:
             X, y = self.formula, X
-        if self.formula is None and not (frames.is_labelled(X) or frames.is_labelled(y)):
+        if self.formula is None and not (is_labelled(X) or is_labelled(y)):
             return self._read_arrays(layout, X, y, weights)
         table = gather(X, y, weights, None).table
         if not (count := table.rows):
@@ -83,7 +87,7 @@ class Reader:
 
     def _read_frame(
         self, layout: Layout | None, X: Any, y: Any, weights: Any, cluster: Any
-    ) -> frames.FrameData:
+    ) -> FrameData:
         options: dict[str, Any] = {
             "weights": weights,
             "missing": self.missing or "drop",
@@ -93,7 +97,7 @@ class Reader:
             return self.learn(X, y, chunked=True, **options)
         learned = layout.encode.learned if isinstance(layout.encode, Encoding) else {}
         _refuse_other_rows(learned)
-        data = frames.read_chunk(layout, X, y, **options)
+        data = read_chunk(layout, X, y, **options)
         if "state" in learned.values() and len(data.X):
             _check_state(data, X, y)
         return data
@@ -102,9 +106,9 @@ class Reader:
         """The reader for later chunks, whose layout holds what it needs of the context."""
         return dataclasses.replace(self, context={})
 
-    def learn(self, X: Any, y: Any, **options: Any) -> frames.FrameData:
-        """`frames.read`, with the names and variables that this reader holds."""
-        return frames.read(
+    def learn(self, X: Any, y: Any, **options: Any) -> FrameData:
+        """`read`, with the names and variables that this reader holds."""
+        return read(
             X, y, intercept=self.intercept, names=self.names, context=self.context, **options
         )
 
@@ -176,7 +180,7 @@ def _refuse_other_rows(learned: Mapping[str, str]) -> None:
             raise _unchunkable(name, reason)
 
 
-def _check_state(data: frames.FrameData, X: Any, y: Any) -> None:
+def _check_state(data: FrameData, X: Any, y: Any) -> None:
     """Refuse a transform that would learn something else from this chunk than from the first."""
     table, encoding = gather(X, y, None, None).table, data.layout.encode
     assert isinstance(encoding, Encoding)
@@ -206,3 +210,69 @@ def check_alike(a: Layout, b: Layout) -> None:
                 raise _unchunkable(first.variable.name, "state")
     if a.names != b.names:
         raise ValueError(f"The columns differ: {list(a.names)} against {list(b.names)}.")
+
+
+_LEADING_ROWS = 64
+"""Enough for an expression to show whether it depends on other rows."""
+
+
+class LevelSample(NamedTuple):
+    """Complete rows of a pandas frame or series, or None if it has none."""
+
+    rows: Any
+    has_factors: bool
+
+
+def sample_levels(reader: Reader, X: Any, y: Any = None, weights: Any = None) -> LevelSample:
+    """The leading complete rows of X, and the first and last that have each level."""
+    if reader.formula is None:
+        given = gather(X, np.zeros(len(X)) if y is None else y, weights, None)
+        variables = [Variable(name, (name,)) for name in given.table.names]
+        scope = {}
+    else:
+        given = gather(reader.formula, X, weights, None)
+        formula = parse(reader.formula, given.table.names)
+        variables = [*formula.predictors, *formula.responses]
+        scope = capture(formula.free, reader.context, given.table.names)
+    if not len(X):
+        return LevelSample(None, False)
+    expressions = [Expression(variable, scope) for variable in variables]
+    columns = read_columns(given.table, expressions)
+    try:
+        found = for_fitting(given, expressions, columns, reader.missing or "drop", learning=True)
+    except NoCompleteRows:
+        return LevelSample(None, False)
+    complete = np.arange(len(X))[found.rows]
+    factors = [column.values[complete] for column in found.values if column.is_coded]
+    chosen = [complete[:_LEADING_ROWS]]
+    for codes in factors:
+        for order in (slice(None), slice(None, None, -1)):
+            first = np.unique(codes[order], return_index=True)[1]
+            # More levels than this are refused, so the rest need not travel.
+            chosen.append(complete[order][first[: MOST_COLUMNS + 2]])
+    return LevelSample(X.iloc[np.unique(np.concatenate(chosen))], bool(factors))
+
+
+def join_samples(reader: Reader, a: LevelSample, b: LevelSample) -> LevelSample:
+    """The sample of two partitions together."""
+    import pandas
+
+    if a.rows is None or b.rows is None:
+        return b if a.rows is None else a
+    return sample_levels(reader, pandas.concat([a.rows, b.rows], ignore_index=True))
+
+
+def layout_of(reader: Reader, sample: LevelSample, y: Any) -> Layout:
+    """The layout that all the rows would give. Of `y`, only the names are used."""
+    import pandas
+
+    if (X := sample.rows) is None:
+        raise ValueError("No row is left to fit: the data is empty, or each row lacks a value.")
+    if reader.formula is not None:
+        return reader.learn(reader.formula, X).layout
+    zeros = pandas.Series(0, X.index, np.float32, getattr(y, "name", None))
+    if hasattr(y, "columns"):
+        zeros = pandas.DataFrame(dict.fromkeys(y.columns, zeros))
+    elif not hasattr(y, "index"):
+        zeros = zeros.to_numpy()
+    return reader.learn(X, zeros).layout

@@ -12,9 +12,9 @@ import numpy as np
 from formulaic import transforms
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
-from .columns import Column, recode, to_column, to_labels
-from .factors import used_levels
-from .spelling import listing
+from .._inputs.columns import Column, recode, to_column, to_labels
+from .._inputs.spelling import listing
+from .contrasts import used_levels
 
 
 def factor(data: Any, levels: Sequence[Any] | None = None) -> Column:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import EVERY_ROW, Column, RowIndex, recode, to_labels
-from .spelling import listing
-from .text import refuse_disguised, refuse_doubtful
+from .._inputs.columns import EVERY_ROW, Column, RowIndex, recode, to_labels
+from .._inputs.spelling import listing
+from .._inputs.text import refuse_disguised, refuse_doubtful
+from .._stored import stored
 
 
 class LevelError(ValueError):
@@ -34,7 +35,8 @@ def to_numbers(column: Column, name: str) -> np.ndarray:
     return column.values
 
 
-class Numeric(NamedTuple):
+@stored("NumericCoding")
+class NumericCoding(NamedTuple):
     """A number in each row, or `basis` of them."""
 
     name: str
@@ -55,7 +57,8 @@ class Numeric(NamedTuple):
         return values if values.ndim == 1 else values[:, j]
 
 
-class Factor(NamedTuple):
+@stored("FactorCoding")
+class FactorCoding(NamedTuple):
     """Levels, coded by a dummy each if `full`, and otherwise by contrasts."""
 
     name: str
@@ -101,10 +104,10 @@ class Factor(NamedTuple):
         return np.column_stack([self.column(codes, j, full) for j in range(self.width(full))]) * 1.0
 
 
-Coding = Numeric | Factor
+Coding = NumericCoding | FactorCoding
 
 
-def find_factor(name: str, column: Column, rows: RowIndex, *, keep_levels: bool) -> Factor:
+def find_factor(name: str, column: Column, rows: RowIndex, *, keep_levels: bool) -> FactorCoding:
     """The factor with the levels of the chosen rows, or with all that are declared."""
     labels = to_labels(column)
     # As in R, a boolean that is always true keeps its column, which is then aliased.
@@ -118,10 +121,10 @@ def find_factor(name: str, column: Column, rows: RowIndex, *, keep_levels: bool)
             f"{'only ' + listing(levels) if levels else 'none'}. "
             + ("Declare its categories." if keep_levels else "Leave it out of the model.")
         )
-    return Factor(name, tuple(levels), labels.declared)
+    return FactorCoding(name, tuple(levels), labels.declared)
 
 
-def with_contrasts(factor: Factor, contrasts: Any) -> Factor:
+def with_contrasts(factor: FactorCoding, contrasts: Any) -> FactorCoding:
     """The factor coded by one of formulaic's `Contrasts`."""
     levels = list(factor.levels)
     try:

@@ -1,27 +1,156 @@
-"""What a model learned from its data about turning rows into predictors."""
+"""The model matrix: how each term is coded, the names of its columns, and their values."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import designs, samples
-from .columns import EVERY_ROW, Column, Kind, RowIndex, recode, size_of, to_labels
-from .designs import Block
-from .expressions import Expression
-from .factors import Coding, Factor, Numeric, find_factor, with_contrasts
-from .formulas import Formula, Variable
-from .samples import Sample
-from .spelling import listing
-from .tables import Table, index_of, is_frame, is_labelled
+from .._inputs.arrays import MOST_COLUMNS
+from .._inputs.columns import EVERY_ROW, Column, Kind, RowIndex, recode, size_of, to_labels
+from .._inputs.frames import Frame, index_of, is_frame, is_labelled
+from .._inputs.layout import Term
+from .._inputs.spelling import listing
+from .._stored import stored
+from .contrasts import Coding, FactorCoding, NumericCoding, find_factor, with_contrasts
+from .evaluate import Expression
+from .model_frame import ModelFrame, for_predicting
+from .parse import Formula, Variable
+
+# A fit holds the design and at most one working copy of it, and a few k × k matrices.
+_COPIES, _SQUARES = 2, 4
+# Bytes that any machine can spare, so that small fits need not ask the system.
+_TRIFLE = 2**27
+
+
+@stored("TermPart")
+class TermPart(NamedTuple):
+    """One variable in one term."""
+
+    variable: int
+    full: bool
+    """Whether a factor has a column for each level, rather than contrasts."""
+
+
+Block = tuple[TermPart, ...]
+
+
+def plan(
+    terms: Sequence[Sequence[int]], codings: Sequence[Coding], intercept: bool
+) -> tuple[Block, ...]:
+    """Choose each factor's coding in each term by R's rule.
+
+    A factor gets contrasts where the rest of the term lies within an earlier term. Without an
+    intercept, the first factor gets a column for each level.
+    """
+    blocks = []
+    earlier: list[set[int]] = [set()]
+    lacks_constant = not intercept
+    for term in terms:
+        parts = []
+        for variable in term:
+            full = False
+            if isinstance(codings[variable], FactorCoding):
+                rest = set(term) - {variable}
+                full = lacks_constant or not any(rest <= other for other in earlier)
+                lacks_constant = False
+            parts.append(TermPart(variable, full))
+        blocks.append(tuple(parts))
+        earlier.append(set(term))
+    return tuple(blocks)
+
+
+def width(block: Block, codings: Sequence[Coding]) -> int:
+    return math.prod(codings[variable].width(full) for variable, full in block)
+
+
+def describe(
+    blocks: Sequence[Block], codings: Sequence[Coding]
+) -> tuple[tuple[str, ...], tuple[Term, ...]]:
+    """The names of the columns, and the terms that they belong to."""
+    names: list[str] = []
+    terms = []
+    for block in blocks:
+        start = len(names)
+        labels = [codings[variable].labels(full) for variable, full in block]
+        names += map(":".join, _combinations(labels))
+        factors = [codings[variable].name for variable, _ in block]
+        terms.append(Term(":".join(factors), tuple(range(start, len(names))), frozenset(factors)))
+    return tuple(names), tuple(terms)
+
+
+def fill(
+    blocks: Sequence[Block],
+    codings: Sequence[Coding],
+    values: Sequence[np.ndarray],
+    rows: RowIndex,
+    count: int,
+    dtype: np.dtype,
+) -> np.ndarray:
+    """The (n, k) design of the chosen rows among `count`, written once, a column at a time."""
+    size = size_of(rows, count)
+    refuse_oversized(blocks, codings, size, dtype)
+    design = np.empty((sum(width(block, codings) for block in blocks), size), dtype)
+    targets = iter(design)
+    with np.errstate(all="ignore"):
+        for block in blocks:
+            parts = [(codings[v], values[v][rows], full) for v, full in block]
+            for choice in _combinations([range(c.width(full)) for c, _, full in parts]):
+                first, *others = (
+                    coding.column(x, j, full)
+                    for (coding, x, full), j in zip(parts, choice, strict=True)
+                )
+                target = next(targets)
+                target[...] = first
+                for other in others:
+                    target *= other
+    return design.T
+
+
+def refuse_oversized(
+    blocks: Sequence[Block], codings: Sequence[Coding], rows: int, dtype: np.dtype
+) -> None:
+    """Raise, naming the widest term, if the fit would need too many columns or too much memory."""
+    widths = [width(block, codings) for block in blocks]
+    columns = sum(widths)
+    needed = (_COPIES * rows + _SQUARES * min(rows, columns)) * columns * dtype.itemsize
+    size = (
+        f"A design of {rows:,} rows and {columns:,} columns needs {needed / 1e9:,.1f} GB of memory"
+    )
+    if sum(count for count in widths if count > 1) > MOST_COLUMNS:
+        limit = f"a fit takes at most {MOST_COLUMNS:,} columns."
+    elif needed > _TRIFLE and needed > (free := _free_memory()):
+        limit = f"{free / 1e9:,.1f} GB are free. ols_stream can fit it in chunks."
+    else:
+        return
+    widest = ":".join(codings[part.variable].name for part in blocks[int(np.argmax(widths))])
+    cause = (
+        f" The term {widest!r} alone has {max(widths):,} columns: leave it out if it is an ID, "
+        "or merge its levels."
+    )
+    raise ValueError(f"{size}, and {limit}{cause if max(widths) > 1 else ''}")
+
+
+def _free_memory() -> int:
+    import psutil
+
+    return psutil.virtual_memory().available
+
+
+def _combinations(options: Sequence[Sequence]) -> Iterator[tuple]:
+    """Every choice of one from each, the first varying fastest, as in R."""
+    return (choice[::-1] for choice in itertools.product(*reversed(options)))
+
 
 _CONTENT = {"number": "numbers", "boolean": "numbers", "time": "dates or durations", "text": "text"}
 
 
+@stored("Encoding")
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """Levels, contrasts and transforms' state. Called on a frame, it gives (m, k) predictors."""
@@ -38,9 +167,9 @@ class Encoding:
 
     def __call__(self, new: Any) -> np.ndarray:
         """One row for each of `new`, all NaN where a value is missing or a term is not finite."""
-        table = Table(self._as_frame(new), "new")
+        table = Frame(self._as_frame(new), "new")
         columns = self.read(table, self.predictors)
-        sample = samples.for_predicting(self.predictors, columns, table.rows)
+        sample = for_predicting(self.predictors, columns, table.rows)
         design = self.design(sample, EVERY_ROW, self.dtype)
         usable = np.isfinite(design).all(axis=1)
         if isinstance(sample.rows, np.ndarray):
@@ -67,7 +196,7 @@ class Encoding:
         The reason is "levels" (found in the rows, not declared), "state" (such as the mean in
         `center(x)`) or "rows" (the value depends on other rows, as in `lag(x)`).
         """
-        factors = (coding for coding in self.codings if isinstance(coding, Factor))
+        factors = (coding for coding in self.codings if isinstance(coding, FactorCoding))
         reasons = {factor.name: "levels" for factor in factors if not factor.declared}
         for expression in self.expressions:
             if expression.uses_neighbours or not expression.portable:
@@ -76,16 +205,16 @@ class Encoding:
                 reasons[expression.variable.name] = "state"
         return reasons
 
-    def read(self, table: Table, expressions: Sequence[Expression]) -> dict[str, Column]:
+    def read(self, table: Frame, expressions: Sequence[Expression]) -> dict[str, Column]:
         """The columns that the expressions use, in the form that they had at first."""
         columns = read_columns(table, expressions)
         return {name: _like(c, name, *self.originals[name]) for name, c in columns.items()}
 
-    def design(self, sample: Sample, rows: RowIndex, dtype: np.dtype) -> np.ndarray:
+    def design(self, sample: ModelFrame, rows: RowIndex, dtype: np.dtype) -> np.ndarray:
         """The chosen rows of the design. The predictors come first among the sample's values."""
         pairs = zip(self.codings, sample.values, strict=False)
         values = [coding.prepare(column, sample.rows) for coding, column in pairs]
-        return designs.fill(self.blocks, self.codings, values, rows, sample.total, dtype)
+        return fill(self.blocks, self.codings, values, rows, sample.total, dtype)
 
     def of_terms(self, terms: Sequence[int]) -> Encoding:
         """An encoding of these terms alone, so that new data may lack the other variables."""
@@ -117,12 +246,12 @@ def column_names(expressions: Sequence[Expression]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for e in expressions for name in e.variable.columns))
 
 
-def read_columns(table: Table, expressions: Sequence[Expression]) -> dict[str, Column]:
+def read_columns(table: Frame, expressions: Sequence[Expression]) -> dict[str, Column]:
     return {name: table.column(name) for name in column_names(expressions)}
 
 
 def learn_codings(
-    formula: Formula, sample: Sample, *, keep_levels: bool, dtype: np.dtype
+    formula: Formula, sample: ModelFrame, *, keep_levels: bool, dtype: np.dtype
 ) -> tuple[tuple[Coding, ...], tuple[Block, ...]]:
     """How each predictor is coded, given its values, and the blocks that the terms make."""
     predictors = formula.predictors
@@ -132,14 +261,14 @@ def learn_codings(
         if column.is_coded or (column.kind == "boolean" and formula.text):
             codings.append(find_factor(variable.name, column, sample.rows, keep_levels=keep_levels))
         else:
-            codings.append(Numeric(variable.name, *column.values.shape[1:]))
+            codings.append(NumericCoding(variable.name, *column.values.shape[1:]))
     position = {variable: j for j, variable in enumerate(predictors)}
     terms = [[position[variable] for variable in term] for term in formula.terms]
-    blocks = designs.plan(terms, codings, formula.intercept)
+    blocks = plan(terms, codings, formula.intercept)
     # Before any matrix of contrasts or list of names, which for an ID are themselves too large.
-    designs.refuse_oversized(blocks, codings, size_of(sample.rows, sample.total), dtype)
+    refuse_oversized(blocks, codings, size_of(sample.rows, sample.total), dtype)
     for j, (coding, column) in enumerate(zip(codings, sample.values, strict=False)):
-        if isinstance(coding, Factor) and column.contrasts is not None:
+        if isinstance(coding, FactorCoding) and column.contrasts is not None:
             codings[j] = with_contrasts(coding, column.contrasts)
     return tuple(codings), blocks
 
@@ -148,9 +277,9 @@ def learn_codings(
 def numeric_encoding(names: tuple[str, ...], columns: tuple[str, ...], dtype: np.dtype) -> Encoding:
     """The encoding that takes columns of numbers as they are."""
     predictors = tuple(Expression(Variable(a, (b,))) for a, b in zip(names, columns, strict=True))
-    blocks = tuple((designs.Part(j, False),) for j in range(len(names)))
+    blocks = tuple((TermPart(j, False),) for j in range(len(names)))
     originals: dict[str, Any] = dict.fromkeys(columns, ("number", ()))
-    return Encoding(predictors, (), tuple(map(Numeric, names)), blocks, originals, dtype)
+    return Encoding(predictors, (), tuple(map(NumericCoding, names)), blocks, originals, dtype)
 
 
 def _like(column: Column, name: str, kind: Kind, levels: Sequence[Any]) -> Column:

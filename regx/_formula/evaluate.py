@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import ast
+import builtins
+import copy
 import functools
-from collections.abc import Mapping
+import importlib
+from collections import ChainMap
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .columns import EVERY_ROW, Column, RowIndex, size_of, to_column
-from .factors import to_numbers
-from .formulas import Variable
-from .programs import RAW, compiled
-from .scopes import namespace
-from .text import refuse_disguised
+from .._inputs.columns import EVERY_ROW, Column, RowIndex, size_of, to_column
+from .._inputs.frames import Frame, is_frame, is_labelled
+from .._inputs.spelling import suggestion
+from .._inputs.text import refuse_disguised
+from .._stored import stored
+from .contrasts import to_numbers
+from .parse import ALIAS, Variable, words
 
 # Calls that must see incomplete rows too: to find a row's true neighbours, or to fill its gaps.
 _NEIGHBOURS = frozenset({"lag", "shift", "diff", "pct_change", "rolling", "cumsum"})
@@ -23,6 +30,7 @@ _FILLS = frozenset({"fillna", "ffill", "isna", "isnull", "notna", "notnull", "is
 _PROBE_ROWS = 32
 
 
+@stored("Expression")
 @dataclass
 class Expression:
     """A variable, the caller's values that it uses, and what it learned from the first rows."""
@@ -188,3 +196,148 @@ def _comparable(column: Column) -> np.ndarray:
     if column.is_coded:
         return np.array([column.levels[j] if j >= 0 else None for j in column.values], object)
     return _to_float(column.values)
+
+
+RAW = "raw"
+"""Follows a column's alias where it is made a factor, which needs its codes and not a series."""
+
+
+class CompiledSource(NamedTuple):
+    code: CodeType
+    names: frozenset[str]
+    """The names that it reads."""
+    called: frozenset[str]
+    """The names of the functions and methods that it calls."""
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled(source: str) -> CompiledSource:
+    tree = ast.parse(source, mode="eval")
+    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    called = frozenset(ast.unparse(function).rpartition(".")[2] for function in calls)
+    tree = ast.fix_missing_locations(_Rewriter().visit(tree))
+    names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return CompiledSource(compile(tree, "<formula>", "eval"), names, called)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self.calls = 0
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if not ALIAS.search(ast.unparse(node)):
+            return node
+        first = node.args[0] if node.args else None
+        makes_factor = ast.unparse(node.func) in ("C", "factor", "relevel")
+        if makes_factor and isinstance(first, ast.Name) and ALIAS.fullmatch(first.id):
+            first.id += RAW
+        self.generic_visit(node)
+        self.calls += 1
+        arguments = [ast.Constant(self.calls), node.func, *node.args]
+        return ast.Call(ast.Name("_call_", ast.Load()), arguments, node.keywords)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.BitAnd | ast.BitOr):
+            node.left, node.right = _floated(node.left), _floated(node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.USub):
+            node.operand = _floated(node.operand)
+        return node
+
+    def _leave(self, node: ast.expr) -> ast.expr:
+        """A call that is made once for each value summarises nothing."""
+        return node
+
+    visit_Lambda = visit_ListComp = visit_GeneratorExp = visit_DictComp = visit_SetComp = _leave
+
+
+def _floated(operand: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name("_float_", ast.Load()), [operand], [])
+
+
+@stored("Module")
+class _Module(NamedTuple):
+    """A module by its name, since modules do not pickle."""
+
+    name: str
+
+
+def _storable(value: Any) -> Any:
+    return _Module(value.__name__) if isinstance(value, ModuleType) else value
+
+
+def caller_context(frame: FrameType, own: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The variables of the first frame, from this one outwards, whose globals are not `own`."""
+    while frame.f_globals is own and frame.f_back is not None:
+        frame = frame.f_back
+    return ChainMap(frame.f_locals, frame.f_globals)
+
+
+def mentioned(formula: str, context: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a context that a formula may use on data that has yet to arrive."""
+    return {w: _storable(context[w]) for w in words(formula, calls=True) if w in context}
+
+
+def adopt_vectors(table: Frame, formula: str, context: Mapping[str, Any]) -> tuple[str, ...]:
+    """Let the caller's variables that have a value for each row serve as columns; name them."""
+    adopted = []
+    for word in words(formula):
+        if word in table.names or word not in context or is_frame(value := context[word]):
+            continue
+        is_vector = isinstance(value, list) or getattr(value, "ndim", is_labelled(value)) == 1
+        if is_vector and len(value) == table.rows:
+            table.add(word, value)
+            adopted.append(word)
+    return tuple(adopted)
+
+
+def capture(
+    free: tuple[str, ...], context: Mapping[str, Any], columns: tuple[str, ...]
+) -> dict[str, Any]:
+    """The caller's values for a formula's free names, as they are now."""
+    from .transforms import NAMESPACE
+
+    scope = {}
+    for name in free:
+        if name not in context:
+            if name not in NAMESPACE and not hasattr(builtins, name):
+                raise ValueError(
+                    f"The formula uses {name!r}, which is not a column, a variable or a function. "
+                    f"{suggestion(name, columns)}"
+                )
+            continue
+        value = context[name]
+        # C and I are part of the notation, and math's log and sqrt cannot take a column.
+        if name in NAMESPACE and (name in ("C", "I") or _is_from_math(value)):
+            continue
+        if is_frame(value) and not isinstance(value, Mapping) and name not in NAMESPACE:
+            raise ValueError(
+                f"The formula uses the frame {name!r}, whose rows may not be those of the data. "
+                "Write the bare names of columns, and pass their frame as the data."
+            )
+        if isinstance(value, list | dict | set | np.ndarray):
+            value = copy.copy(value)
+        scope[name] = _storable(value)
+    return scope
+
+
+def namespace(scope: Mapping[str, Any], called: Container[str]) -> dict[str, Any]:
+    """The globals of an expression that calls the `called` names."""
+    from .transforms import NAMESPACE
+
+    names = dict(NAMESPACE)
+    for name, value in scope.items():
+        if isinstance(value, _Module):
+            names[name] = importlib.import_module(value.name)
+        # As in R, a variable named `scale` or `log` does not hide the function.
+        elif callable(value) or name not in called:
+            names[name] = value
+    return names
+
+
+def _is_from_math(value: Any) -> bool:
+    return getattr(value, "__module__", None) == "math"

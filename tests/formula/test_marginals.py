@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from regx._inputs.frames import read
+from regx._formula.design import read
+from regx._formula.marginals import marginal_hypotheses
 from regx._inputs.layout import Layout
-from regx._inputs.marginals import marginal_hypotheses
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from regx._inputs.frames import read
+from regx._formula.design import read
 
 DESIGNS = json.loads(Path(__file__).with_name("reference.json").read_text())["designs"]
 # R's values are written with 15 digits, and none exceeds about 2,000.

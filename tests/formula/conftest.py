@@ -1,0 +1,3 @@
+from tests.frames import data, frame, reference
+
+__all__ = ["data", "frame", "reference"]
