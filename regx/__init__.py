@@ -15,8 +15,7 @@ from ._model.problems import RegxWarning
 from ._model.stream import Accumulator, ols_stream
 from ._report.anova import Anova
 from ._report.influence import Influence
-from ._select.ranking import BestSubsets
-from ._select.selection import Selection
+from ._select.results import BestSubsets, Selection
 from ._select.stepwise import stepwise
 from ._select.subsets import best_subsets
 from ._stored import _restore as _restore

@@ -8,9 +8,7 @@ from __future__ import annotations
 import math
 
 from .._backend import Array, namespace
-from .density import log_density, log_peak
-from .fraction import near_side
-from .inversion import log_quantile
+from .beta import log_density, log_peak, log_quantile, near_side
 
 
 def _half(df: Array) -> Array:

@@ -10,19 +10,67 @@ in float32. A quantile is the exact one for a tail with that error, rounded.
 
 from __future__ import annotations
 
-from .._backend import Array
-from . import host, portable
-from .portable import chi2_slope, f_slope, t_slope
-from .routes import Routes
+from collections.abc import Callable
+from typing import NamedTuple
 
-_F_TAIL = Routes(host.f_tail, portable.f_tail, lambda f, _, *df: f_slope(f, *df))
-_F_LOG_TAIL = Routes(host.f_log_tail, portable.f_log_tail, lambda f, y, n, d: f_slope(f, n, d, y))
-_T_TAIL = Routes(host.t_tail, portable.t_tail, lambda t, _, df: t_slope(t, df))
-_CHI2_TAIL = Routes(host.chi2_tail, portable.chi2_tail, lambda x, _, df: chi2_slope(x, df))
-_F_QUANTILE = Routes(host.f_quantile, portable.f_quantile, lambda _, f, *df: 1 / f_slope(f, *df))
-_T_QUANTILE = Routes(host.t_quantile, portable.t_quantile, lambda _, t, df: 1 / t_slope(t, df))
+import numpy as np
+
+from .._backend import Array, backend_of, kernel
+from . import portable, scipy
+from .portable import chi2_slope, f_slope, t_slope
+
+
+class Routes(NamedTuple):
+    """One function y(x, *df), from SciPy and in the standard, and its slope(x, y, *df)."""
+
+    from_scipy: Callable[..., scipy.Checked]
+    portable: Callable[..., Array]
+    slope: Callable[..., Array]
+
+    def __call__(self, x: Array, *df: Array | float) -> Array:
+        if isinstance(x, (np.ndarray, np.generic)):
+            return scipy.evaluate(self.from_scipy, self.portable, x, *df)
+        return _differentiable(x, *df, routes=self)
+
+
+def _as_parameter(value: Array | float, like: Array) -> Array:
+    """A number or an array, in the dtype and on the device of `like`."""
+    backend = backend_of(like)
+    if isinstance(value, int | float):  # Filling, unlike a copy from the host, waits for nothing.
+        return backend.xp.full((), float(value), dtype=like.dtype, device=backend.device(like))
+    return backend.asarray(value, like)
+
+
+@kernel
+def _differentiable(x: Array, *df: Array | float, routes: Routes) -> Array:
+    backend = backend_of(x)
+    xp = backend.xp
+
+    def evaluate(x: Array, *df: Array) -> tuple[Array, Array]:
+        x0 = 1 * x  # A new array, which unlike x itself is a constant to `heun_step`.
+        if backend.on_host(x):
+            return x0, backend.asarray(routes(*map(backend.to_numpy, (x, *df))), x)
+        return x0, routes.portable(x, *df)
+
+    def heun_step(point: tuple[Array, Array], x: Array, *df: Array) -> tuple[Array, Array]:
+        # A step of length zero along dy/dx = slope has the first two derivatives of y.
+        finite = xp.isfinite(point[1]) & xp.isfinite(point[0])
+        x0, y0, x1 = (xp.where(finite, array, 0.5) for array in (*point, x))
+        first = (x1 - x0) * routes.slope(x0, y0, *df)
+        second = (x1 - x0) * routes.slope(x1, y0 + first, *df)
+        return x, y0 + (first + second) / 2
+
+    return backend.with_derivative(evaluate, heun_step, x, *(_as_parameter(d, x) for d in df))[1]
+
+
+_F_TAIL = Routes(scipy.f_tail, portable.f_tail, lambda f, _, *df: f_slope(f, *df))
+_F_LOG_TAIL = Routes(scipy.f_log_tail, portable.f_log_tail, lambda f, y, n, d: f_slope(f, n, d, y))
+_T_TAIL = Routes(scipy.t_tail, portable.t_tail, lambda t, _, df: t_slope(t, df))
+_CHI2_TAIL = Routes(scipy.chi2_tail, portable.chi2_tail, lambda x, _, df: chi2_slope(x, df))
+_F_QUANTILE = Routes(scipy.f_quantile, portable.f_quantile, lambda _, f, *df: 1 / f_slope(f, *df))
+_T_QUANTILE = Routes(scipy.t_quantile, portable.t_quantile, lambda _, t, df: 1 / t_slope(t, df))
 _CHI2_QUANTILE = Routes(
-    host.chi2_quantile, portable.chi2_quantile, lambda _, x, df: 1 / chi2_slope(x, df)
+    scipy.chi2_quantile, portable.chi2_quantile, lambda _, x, df: 1 / chi2_slope(x, df)
 )
 
 

@@ -1,25 +1,70 @@
-"""Forward, backward and mixed selection."""
+"""Forward, backward and mixed selection, with shapes that do not depend on the data.
+
+Each problem is searched with the cheapest scorer that is accurate for it: `SweepScorer` for single
+columns that are far from collinear, and `QRScorer` for all else. In both, `begin` gives the state
+of the first model, `score` scores the moves from a state, and `move` makes one.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import sys
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, tree_map
+from .._backend import Array, backend_of, kernel, namespace, select, tree_map
+from .._inference.estimate import Estimate
 from .._model.problems import warn
 from .._report.frames import on_host
-from .chosen import fit_of
-from .criteria import Criterion
-from .pool import gather, need_full_model, need_variance
-from .rules import Direction, rule_of
-from .search import search
-from .selection import Selection
-from .terms import size_limit, structure_of
-from .walk import Plan
+from .._solve.types import Rows
+from .candidates import (
+    Candidates,
+    from_rows,
+    from_triangle,
+    full_model,
+    need_full_model,
+    need_variance,
+)
+from .criteria import Criterion, Direction, SampleSize, StepRule, choose, rule_of
+from .hierarchy import Hierarchy, hierarchy_of, size_limit
+from .indexing import first, for_each_problem, one_hot, put
+from .qr_updates import QRScorer
+from .results import Selection, Steps
+from .selected_fit import fit_of
+from .sweep import SweepScorer, is_sweepable
+
+_MOVES_PER_TERM, _SPARE_MOVES = 4, 16
+"""The length of a mixed search's record. Real searches move a term under twice on average."""
+
+
+class SearchResult(NamedTuple):
+    """Where a search ended, and how it got there."""
+
+    mask: Array
+    """(..., T)"""
+    steps: Steps
+    finished: Array
+    """(...): whether it ended because no move was left to make."""
+
+
+class SearchSpec(NamedTuple):
+    """All that is fixed about a search."""
+
+    hierarchy: Hierarchy
+    rule: StepRule
+    max_terms: int
+
+
+class _SearchState(NamedTuple):
+    scorer: Any
+    mask: Array
+    size: Array
+    count: Array
+    live: Array
+    steps: Steps
+    visited: Array | None
 
 
 def stepwise(
@@ -88,24 +133,24 @@ def stepwise(
     """
     rule = rule_of(direction, criterion, start, alpha_enter, alpha_remove)
     options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
-    pool, messages = gather(X, y, sys._getframe(1), None, xp=xp, device=device, **options)
+    pool, messages = full_model(X, y, sys._getframe(1), None, xp=xp, device=device, **options)
     if rule.full:
         need_full_model(pool, "A search from the full model", "Use direction='forward' or 'mixed'.")
     need_variance(pool, rule.criterion)
-    structure = structure_of(pool.layout, keep)
-    plan = Plan(structure, rule, size_limit(max_terms, structure))
-    terms, steps, finished = search(pool.fit._estimate, pool.rows, plan)
+    hierarchy = hierarchy_of(pool.layout, keep)
+    spec = SearchSpec(hierarchy, rule, size_limit(max_terms, hierarchy))
+    terms, steps, finished = search(pool.fit._estimate, pool.rows, spec)
     warn(messages + _unfinished(finished))
 
     fit, backend = None, backend_of(terms)
     if pool.rows is not None and backend.mutable:
         # The caller may overwrite X, and a wide one has no fingerprint by which that would show.
         if terms.ndim == 1 and backend.is_concrete(terms):
-            fit, rows = fit_of(pool, structure.to_columns(terms)), None
+            fit, rows = fit_of(pool, hierarchy.to_columns(terms)), None
         else:
             rows = tree_map(lambda array: backend.xp.astype(array, array.dtype), pool.rows)
         pool = dataclasses.replace(pool, rows=rows)
-    return Selection(pool, terms, steps, finished, fit, structure, rule.criterion, str(direction))
+    return Selection(pool, terms, steps, finished, fit, hierarchy, rule.criterion, str(direction))
 
 
 def _unfinished(finished: Array) -> list[str]:
@@ -118,3 +163,159 @@ def _unfinished(finished: Array) -> list[str]:
     return [
         f"{count:,} searches had bad data, too few rows or too many steps: see `sel.converged`."
     ]
+
+
+def _sample(
+    estimate: Estimate, candidates: Candidates, spec: SearchSpec
+) -> tuple[SampleSize, Array]:
+    """The counts, and which problems can be searched."""
+    backend = backend_of(candidates)
+    xp, nobs = backend.xp, estimate.real(estimate.nobs)
+    df = nobs - int(estimate.solution.intercept)
+    variance = candidates.y[..., -1] ** 2 / estimate.real(estimate.df_resid)
+    sound = xp.isfinite(candidates.scale) & xp.all(xp.isfinite(candidates.noise), axis=-1)
+    enough = candidates.noise.shape[-1] if spec.rule.full or spec.rule.criterion == "cp" else -1
+    return SampleSize(nobs, df, variance), sound & (nobs > 0) & (df > enough)
+
+
+@kernel
+def _search_by_sweep(estimate: Estimate, *, spec: SearchSpec) -> tuple[SearchResult, Array]:
+    """The outcome for the problems that may be swept, and which others are left."""
+
+    def run(estimate: Estimate) -> tuple[SearchResult, Array]:
+        candidates = from_triangle(estimate.solution)
+        sample, sound = _sample(estimate, candidates, spec)
+        easy = sound & is_sweepable(estimate.solution, candidates)
+        most = most_steps(spec, candidates.y.shape[-1])
+        return walk(
+            SweepScorer(candidates, spec.hierarchy), sample, easy, spec, most
+        ), sound & ~easy
+
+    return for_each_problem(run, (estimate,))
+
+
+def _search_by_qr(
+    estimate: Estimate, rows: Rows | None, wanted: Array | None, spec: SearchSpec
+) -> SearchResult:
+    if rows is None:
+        candidates = from_triangle(estimate.solution)
+    else:
+        candidates = from_rows(rows, intercept=estimate.solution.intercept)
+    sample, sound = _sample(estimate, candidates, spec)
+    largest = spec.hierarchy.total if spec.rule.full else spec.max_terms
+    scorer = QRScorer(candidates, spec.hierarchy, largest, drops=spec.rule.drops)
+    most = most_steps(spec, candidates.y.shape[-1])
+    return walk(scorer, sample, sound if wanted is None else wanted, spec, most)
+
+
+@kernel
+def _all_by_qr(estimate: Estimate, rows: Rows | None, *, spec: SearchSpec) -> SearchResult:
+    return for_each_problem(lambda e, rows: _search_by_qr(e, rows, None, spec), (estimate, rows))
+
+
+@kernel
+def _rest_by_qr(
+    estimate: Estimate, outcome: SearchResult, hard: Array, *, spec: SearchSpec
+) -> SearchResult:
+    backend = backend_of(hard)
+
+    def fix(arrays: tuple[Estimate, SearchResult, Array]) -> SearchResult:
+        estimate, outcome, hard = arrays
+        return select(backend.xp, hard, _search_by_qr(estimate, None, hard, spec), outcome)
+
+    def run(estimate: Estimate, outcome: SearchResult, hard: Array) -> SearchResult:
+        return backend.repair(hard, fix, (estimate, outcome, hard), outcome, rounds=8)
+
+    return for_each_problem(run, (estimate, outcome, hard))
+
+
+def search(estimate: Estimate, rows: Rows | None, spec: SearchSpec) -> SearchResult:
+    """Search on the triangle of `estimate` or, given their empty model's estimate, on `rows`."""
+    if rows is not None or spec.hierarchy.groups is not None:
+        return _all_by_qr(estimate, rows, spec=spec)
+    outcome, hard = _search_by_sweep(estimate, spec=spec)
+    backend = backend_of(hard)
+    if backend.is_concrete(hard) and backend.all(~hard):
+        return outcome
+    return _rest_by_qr(estimate, outcome, hard, spec=spec)
+
+
+def most_steps(spec: SearchSpec, m: int) -> int:
+    hierarchy, rule = spec.hierarchy, spec.rule
+    terms = hierarchy.total if rule.full else max(1, min(spec.max_terms, m))
+    return _MOVES_PER_TERM * terms + _SPARE_MOVES if rule.adds and rule.drops else terms
+
+
+def _blank(like: Array, places: int, *, tested: bool) -> Steps:
+    backend = backend_of(like)
+    xp, shape = backend.xp, (*like.shape, places)
+
+    def zeros(dtype: Any) -> Array:
+        return xp.zeros(shape, dtype=dtype, device=backend.device(like))
+
+    index = first(zeros(xp.bool)).dtype
+    return Steps(
+        zeros(index), zeros(like.dtype), zeros(like.dtype), zeros(like.dtype) if tested else None
+    )
+
+
+def _trimmed(steps: Steps, searched: Array) -> Steps:
+    """The record without what a problem wrote while it waited for the rest of its batch."""
+    xp, moved = namespace(steps), steps.move != 0
+    visited = xp.concat([searched[..., None], moved[..., :-1]], axis=-1)
+    sse, rank = (xp.where(visited, values, xp.nan) for values in (steps.sse, steps.rank))
+    return Steps(
+        steps.move, sse, rank, tree_map(lambda p: xp.where(moved, p, xp.nan), steps.p_value)
+    )
+
+
+def _avoid_return(visited: Array, mask: Array, count: Array) -> tuple[Array, Array]:
+    """The `visited` models (..., S + 1, T) with this one, and the moves that lead to none."""
+    backend = backend_of(mask)
+    xp, current = backend.xp, mask[..., None, :]
+    later = xp.arange(visited.shape[-2], device=backend.device(mask))[:, None] >= count
+    visited = xp.where(later, current, visited)
+    differs = visited != current
+    return visited, ~xp.any(differs & (backend.count(differs) == 1)[..., None], axis=-2)
+
+
+def walk(
+    scorer: Any, sample: SampleSize, searched: Array, spec: SearchSpec, most: int
+) -> SearchResult:
+    """Make up to `most` moves in the problems that are `searched`."""
+    backend = backend_of(searched)
+    xp, (hierarchy, rule, max_terms) = backend.xp, spec
+    unkept, tested = backend.asarray(~hierarchy.kept, searched), rule.criterion == "p_value"
+
+    def step(state: _SearchState) -> _SearchState:
+        inner, mask, size, count, live, steps, visited = state
+        inner, model, moves = scorer.score(inner, mask)
+        free = unkept & hierarchy.movable(mask) if hierarchy.needs else unkept
+        if visited is not None:
+            visited, fresh = _avoid_return(visited, mask, count)
+            free = free & fresh
+        term, taken, p = choose(moves, mask, free, max_terms - size, model, sample, rule)
+        live = live & taken
+        own = one_hot(term, live & (count < most), hierarchy.total)
+        mask = mask ^ own
+        change = backend.count(mask) - size
+        steps = Steps(
+            put(steps.move, count, (term + 1) * change),
+            put(steps.sse, count, model.reported_sse),
+            put(steps.rank, count, model.rank),
+            put(steps.p_value, count, p) if tested else None,
+        )
+        inner = scorer.move(inner, mask, term, own)
+        return _SearchState(inner, mask, size + change, count + 1, live, steps, visited)
+
+    initial = np.ones(hierarchy.total, bool) if rule.full else hierarchy.kept
+    mask = backend.asarray(initial, searched) & searched[..., None]
+    steps = _blank(xp.broadcast_to(sample.nobs, searched.shape), most + 1, tested=tested)
+    visited = None
+    # With terms of different df, tests at fixed levels can lead back to an earlier model.
+    if tested and rule.adds and rule.drops and hierarchy.groups:
+        visited = xp.broadcast_to(mask[..., None, :], (*steps.move.shape, hierarchy.total))
+    inner, count = scorer.begin(mask, full=rule.full), backend.asarray(0, steps.move)
+    state = _SearchState(inner, mask, backend.count(mask), count, searched, steps, visited)
+    state = backend.while_any(lambda state: state.live & (state.count <= most), step, state)
+    return SearchResult(state.mask, _trimmed(state.steps, searched), searched & ~state.live)

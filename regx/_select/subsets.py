@@ -1,7 +1,8 @@
-"""Exact best subsets: which search runs, and within which limits."""
+"""Exact best subsets: by fitting every subset if there are few, and else by branch and bound."""
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Iterable
@@ -16,13 +17,14 @@ from .._inputs.layout import Layout
 from .._model.problems import warn
 from .._report.frames import on_host
 from .._solve.submodel import restrict
-from . import criteria, enumeration
-from .bounds import branch_and_bound
-from .candidates import from_triangle, full_rank
-from .pool import gather
-from .ranking import BestSubsets
-from .search import for_each_problem
-from .terms import Structure, size_limit, structure_of
+from .._solve.types import epsilon
+from . import criteria
+from .branch_and_bound import branch_and_bound
+from .candidates import from_triangle, full_model, full_rank
+from .criteria import TIE_POWER
+from .hierarchy import Hierarchy, hierarchy_of, size_limit
+from .indexing import first, for_each_problem, take
+from .results import BestSubsets
 
 _MOST_TERMS = 64
 """Each ten more terms make the search about twenty times as long, and here it takes minutes."""
@@ -89,28 +91,28 @@ def best_subsets(
     options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
 
     def check(layout: Layout) -> None:
-        structure = structure_of(layout, keep)
-        _check_size(structure, size_limit(max_terms, structure))
+        hierarchy = hierarchy_of(layout, keep)
+        _check_size(hierarchy, size_limit(max_terms, hierarchy))
 
-    pool, messages = gather(X, y, sys._getframe(1), check, xp=xp, device=device, **options)
-    structure = structure_of(pool.layout, keep)
-    estimate, size = pool.fit._estimate, size_limit(max_terms, structure)
+    pool, messages = full_model(X, y, sys._getframe(1), check, xp=xp, device=device, **options)
+    hierarchy = hierarchy_of(pool.layout, keep)
+    estimate, size = pool.fit._estimate, size_limit(max_terms, hierarchy)
     warn(messages)
     like = estimate.solution.projection.residual_norm
     backend = backend_of(like)
     # One small triangle is searched sooner on the host than it is compiled for or sent to a device.
     if alone := like.ndim == 0 and backend.is_concrete(like):
         estimate = tree_map(on_host, estimate)
-    masks, shares = _search(estimate, structure, size, bool(progress))
-    shares, rank = _measure(estimate, masks, shares, structure=structure)
+    masks, shares = _search(estimate, hierarchy, size, bool(progress))
+    shares, rank = _measure(estimate, masks, shares, hierarchy=hierarchy)
     if alone:
         masks = backend.asarray(masks, like, backend.xp.bool)
         shares, rank = backend.asarray(shares, like), backend.asarray(rank, like)
-    return BestSubsets(pool, masks, shares, rank, structure)
+    return BestSubsets(pool, masks, shares, rank, hierarchy)
 
 
-def _check_size(structure: Structure, max_terms: int) -> None:
-    free, wanted = structure.total - len(structure.keep), max_terms - len(structure.keep)
+def _check_size(hierarchy: Hierarchy, max_terms: int) -> None:
+    free, wanted = hierarchy.total - len(hierarchy.keep), max_terms - len(hierarchy.keep)
     few = free <= _MOST_FOR_FEW and math.comb(free, min(wanted, free // 2)) <= _MOST_SUBSETS
     if free > _MOST_TERMS and not few:
         raise ValueError(
@@ -121,12 +123,12 @@ def _check_size(structure: Structure, max_terms: int) -> None:
 
 
 def _search(
-    estimate: Estimate, structure: Structure, max_terms: int, progress: bool
+    estimate: Estimate, hierarchy: Hierarchy, max_terms: int, progress: bool
 ) -> tuple[Array, Array]:
     """The masks (..., max_terms + 1, T) and relative SSEs, by the search that suits."""
     like = estimate.solution.projection.residual_norm
-    backend, free = backend_of(like), structure.total - len(structure.keep)
-    most = enumeration.MOST_TERMS
+    backend, free = backend_of(like), hierarchy.total - len(hierarchy.keep)
+    most = _MOST_ENUMERATED
     if not backend.is_concrete(like):
         if free > most:
             raise ValueError(
@@ -136,20 +138,20 @@ def _search(
     elif like.ndim == 0:
         most = _QUICKER_TO_ENUMERATE
     if free <= most:
-        return enumeration.enumerate_subsets(estimate, structure=structure, max_terms=max_terms)
+        return enumerate_subsets(estimate, hierarchy=hierarchy, max_terms=max_terms)
 
     from tqdm import tqdm
 
     columns, y, noise = (on_host(array).astype(float) for array in _triangles(estimate))
     columns = np.broadcast_to(columns, (*like.shape, *columns.shape[-2:]))
-    masks = np.zeros((*like.shape, max_terms + 1, structure.total), bool)
+    masks = np.zeros((*like.shape, max_terms + 1, hierarchy.total), bool)
     shares = np.full(masks.shape[:-1], np.nan)
     style = {"desc": "Best subsets", "unit": " models", "unit_scale": True, "leave": False}
     with tqdm(delay=_QUIET_SECONDS, disable=not progress, **style) as bar:
         for i in np.ndindex(*like.shape):
             if np.isfinite(columns[i]).all() and np.isfinite(y[i]).all():
                 masks[i], shares[i] = branch_and_bound(
-                    columns[i], y[i], float(noise[i]), structure, max_terms, bar.update
+                    columns[i], y[i], float(noise[i]), hierarchy, max_terms, bar.update
                 )
     return backend.asarray(masks, like, backend.xp.bool), backend.asarray(shares, like)
 
@@ -162,7 +164,7 @@ def _triangles(estimate: Estimate) -> tuple[Array, Array, Array]:
 
 @kernel
 def _measure(
-    estimate: Estimate, masks: Array, shares: Array, *, structure: Structure
+    estimate: Estimate, masks: Array, shares: Array, *, hierarchy: Hierarchy
 ) -> tuple[Array, Array]:
     """The winners' relative SSEs and ranks. The searches only estimate them if rank is lacking."""
     backend = backend_of(masks)
@@ -178,7 +180,7 @@ def _measure(
         return xp.where(doubt, share, shares), xp.where(doubt, exact_rank, rank)
 
     def run(estimate: Estimate, masks: Array, shares: Array) -> tuple[Array, Array]:
-        solution, columns = estimate.solution, structure.to_columns(masks)
+        solution, columns = estimate.solution, hierarchy.to_columns(masks)
         singular = xp.any(solution.factor.absent, axis=-1) | (
             solution.projection.residual_norm == 0
         )
@@ -187,3 +189,69 @@ def _measure(
         return backend.repair(singular, refit, (estimate, columns, doubt, known), known)
 
     return for_each_problem(run, (estimate, masks, shares))
+
+
+_MOST_ENUMERATED = 16
+"""Each problem then holds 65,536 residual vectors at once, about 10 MB."""
+
+
+@functools.lru_cache(maxsize=8)
+def _subsets(hierarchy: Hierarchy, max_terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every subset (S, T) in the order fitted, and which (sizes, S) compete at each size."""
+    free = np.flatnonzero(~hierarchy.kept)
+    masks = np.ones((2**free.size, hierarchy.total), bool)
+    masks[:, free] = (np.arange(len(masks))[:, None] >> np.arange(free.size)[::-1]) & 1 == 0
+    sizes = np.where((masks @ hierarchy.contains & ~masks).any(axis=1), -1, masks.sum(axis=1))
+    return masks, sizes == np.arange(max_terms + 1)[:, None]
+
+
+def _every_sse(columns: Array, y: Array, hierarchy: Hierarchy) -> Array:
+    """(..., S): each term doubles the models, with and without it, so that they share the work."""
+    backend = backend_of(columns)
+    xp, groups = backend.xp, hierarchy.columns
+    # The last is taken first. That leaves subsets with early terms in front, where ties are won.
+    order = sorted(range(hierarchy.total), key=lambda term: term in hierarchy.keep)
+    rest = take(columns, [j for term in order for j in groups[term]], -2)[..., None, :, :]
+    residuals = y[..., None, :]
+    for term in reversed(order):
+        without = rest, residuals
+        for _ in groups[term]:
+            last, rest = rest[..., -1, :], rest[..., :-1, :]
+            unit = last / xp.sqrt(backend.sum_squares(last))[..., None]
+            rest = rest - xp.vecdot(rest, unit[..., None, :])[..., None] * unit[..., None, :]
+            residuals = residuals - xp.vecdot(residuals, unit)[..., None] * unit
+        if term not in hierarchy.keep:
+            rest = xp.concat([rest, without[0][..., : rest.shape[-2], :]], axis=-3)
+            residuals = xp.concat(
+                [residuals, xp.broadcast_to(without[1], residuals.shape)], axis=-2
+            )
+    return backend.sum_squares(residuals)
+
+
+@kernel
+def enumerate_subsets(
+    estimate: Estimate, *, hierarchy: Hierarchy, max_terms: int
+) -> tuple[Array, Array]:
+    """The masks (..., max_terms + 1, T) and relative SSEs of the best subsets from size 0."""
+    backend, like = backend_of(estimate), estimate.solution.projection.residual_norm
+    xp = backend.xp
+    subsets, rivals = _subsets(hierarchy, max_terms)
+
+    def run(estimate: Estimate, _: Array) -> tuple[Array, Array]:
+        candidates = from_triangle(estimate.solution)
+        # Every subset has the full model's SSE in common, which would drown their differences.
+        columns, y = full_rank(candidates)[..., :-1], candidates.y
+        excess = _every_sse(columns, y[..., :-1], hierarchy)[..., None, :]
+        excess = xp.where(backend.asarray(rivals, y, xp.bool), excess, xp.inf)
+        least = xp.min(excess, axis=-1, keepdims=True)
+        best = least + y[..., -1:, None] ** 2
+        slack = epsilon(xp, y.dtype) ** TIE_POWER * xp.sqrt(least) * xp.sqrt(best)
+        index = first(excess <= least + slack + candidates.y_noise[..., None, None] ** 2)
+        masks = xp.take(backend.asarray(subsets, y, xp.bool), xp.reshape(index, (-1,)), axis=0)
+        found = best < xp.inf
+        masks = xp.reshape(masks, (*index.shape, hierarchy.total))
+        return masks & found, xp.where(found, best, xp.nan)[..., 0]
+
+    # Chunks of a batch are cut by the size of their arrays, and this one has the size of the work.
+    work = xp.broadcast_to(like[..., None], (*like.shape, len(subsets)))
+    return for_each_problem(run, (estimate, work))

@@ -6,18 +6,22 @@ update and all moves are scored from two vectors.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace
 from .._solve.types import Solution, epsilon, slopes
 from .candidates import Candidates, from_triangle
-from .entries import pick, subtract_outer
+from .criteria import CurrentModel, Moves
+from .hierarchy import Hierarchy
+from .indexing import pick, subtract_outer
 
 _LOSS = -0.27
 """Sweeping may magnify ε by this power of it: four of float64's digits, two of float32's."""
 
 
-class Sweep(NamedTuple):
+class SweptGram(NamedTuple):
     """The Gram matrix of the candidates, with the columns of the model swept out."""
 
     gram: Array
@@ -61,22 +65,22 @@ def all_sweepable(solution: Solution) -> bool:
     return backend.is_concrete(flags) and backend.all(flags)
 
 
-def start(candidates: Candidates, batch: tuple[int, ...]) -> Sweep:
+def start(candidates: Candidates, batch: tuple[int, ...]) -> SweptGram:
     """The empty model."""
     backend = backend_of(candidates)
     xp, columns, k = backend.xp, candidates.columns, candidates.noise.shape[-1]
     cross = xp.broadcast_to(backend.matvec(columns, candidates.y), (*batch, k))
     gram = xp.broadcast_to(columns @ columns.mT, (*batch, k, k))
     one = xp.ones_like(cross[..., 0])
-    return Sweep(gram, xp.ones_like(cross), cross, one, 0 * one)
+    return SweptGram(gram, xp.ones_like(cross), cross, one, 0 * one)
 
 
-def growth(state: Sweep) -> Array:
+def growth(state: SweptGram) -> Array:
     """(..., k): the relative change in SSE if each column were moved."""
     return state.cross * state.cross / (state.pivots * (-state.sse)[..., None])
 
 
-def toggle(state: Sweep, column: Array, own: Array) -> Sweep:
+def toggle(state: SweptGram, column: Array, own: Array) -> SweptGram:
     """Move `column` (...), which `own` (..., k) marks. Where it marks none, the result is void."""
     xp = namespace(state)
     pivot, cross = pick(state.pivots, column), pick(state.cross, column)
@@ -84,10 +88,38 @@ def toggle(state: Sweep, column: Array, own: Array) -> Sweep:
     # With this entry in the pivot's place, the update also rescales the pivot's row and column.
     row = xp.where(own, (pivot - sign)[..., None], pick(state.gram, column))
     ratios = row * inverse[..., None]
-    return Sweep(
+    return SweptGram(
         subtract_outer(state.gram, ratios, row),
         xp.where(own, (-inverse)[..., None], state.pivots - ratios * row),
         state.cross - ratios * cross[..., None],
         state.sse - cross * cross * inverse,
         state.rank + sign,
     )
+
+
+class SweepScorer:
+    """Scores from the swept Gram matrix."""
+
+    def __init__(self, candidates: Candidates, hierarchy: Hierarchy) -> None:
+        self.candidates, self.hierarchy = candidates, hierarchy
+
+    def begin(self, mask: Array, *, full: bool) -> SweptGram:
+        backend, count = backend_of(mask), self.hierarchy.total
+        state = start(self.candidates, mask.shape[:-1])
+        if not (inside := range(count) if full else self.hierarchy.keep):
+            return state
+        columns = backend.asarray(np.asarray(inside), mask, backend.xp.int32)
+        position = backend.xp.arange(count, dtype=columns.dtype, device=backend.device(mask))
+
+        def enter(i: Any, state: SweptGram) -> SweptGram:
+            column = backend.xp.broadcast_to(columns[i], mask.shape[:-1])
+            return toggle(state, column, position == columns[i])
+
+        return backend.loop(len(inside), enter, state)
+
+    def score(self, state: SweptGram, mask: Array) -> tuple[SweptGram, CurrentModel, Moves]:
+        ratio = namespace(mask).log1p(growth(state))
+        return state, CurrentModel(state.sse, None, state.rank), Moves(ratio, None)
+
+    def move(self, state: SweptGram, mask: Array, term: Array, own: Array) -> SweptGram:
+        return toggle(state, term, own)

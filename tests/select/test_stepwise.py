@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import regx
 from benchmarks.harness import peak_bytes
-from regx._select import walk
-from regx._select.rules import Choice
+from regx._select import stepwise
+from regx._select.criteria import NextMove
 from tests.select.refitting import LETTERS, Refits, noisy, with_factors
 
 seeds = st.integers(0, 10**6)
@@ -168,9 +168,9 @@ def test_a_search_that_never_settles_ends_and_says_so(monkeypatch):
     """A rule that always moves the first free term stands in for data that would cycle."""
 
     def restless(moves, mask, free, *_):
-        return Choice(free.argmax(), free.any(), np.float64(0.5))
+        return NextMove(free.argmax(), free.any(), np.float64(0.5))
 
-    monkeypatch.setattr(walk, "choose", restless)
+    monkeypatch.setattr(stepwise, "choose", restless)
     with pytest.warns(regx.RegxWarning, match="limit of steps"):
         assert not regx.stepwise(*noisy(0), direction="mixed").converged
     data = with_factors(0)[1]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import regx
-from regx._select import bounds, subsets
+from regx._select import branch_and_bound, subsets
 from tests.select.refitting import Refits, noisy, with_factors
 
 seeds = st.integers(0, 10**6)
@@ -16,7 +16,7 @@ seeds = st.integers(0, 10**6)
 def _each_search(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subsets, "_QUICKER_TO_ENUMERATE", request.param)
-        patch.setattr(bounds, "_BATCH", 200)
+        patch.setattr(branch_and_bound, "_BATCH", 200)
         yield
 
 

@@ -1,14 +1,19 @@
-"""Finding and reading one entry of each problem, in loops that do so at every step.
+"""Reading and writing one entry of each problem of a batch, as a search does at every step.
 
 On one small NumPy problem, indexing is several times as fast as the standard's functions.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import numpy as np
 
 from .._backend.dispatch import backend_of, namespace
 from .._backend.records import Array
+
+T = TypeVar("T")
 
 
 def first(flags: Array) -> Array:
@@ -56,3 +61,24 @@ def subtract_outer(matrix: Array, left: Array, right: Array) -> Array:
         product = np.dot(left[:, None], right[None])
         return np.subtract(matrix, product, out=product)
     return matrix - left[..., None] * right[..., None, :]
+
+
+def take(array: Array, positions: Any, axis: int = -1) -> Array:
+    """The entries at positions that are known on the host."""
+    backend = backend_of(array)
+    index = backend.asarray(np.asarray(positions, np.int32), array, backend.xp.int32)
+    return backend.xp.take(array, index, axis=axis)
+
+
+def for_each_problem(function: Callable[..., T], arrays: tuple[Any, ...]) -> T:
+    """Call a search on chunks of the batch, `vmap`'s axes included. It has no derivative."""
+    backend = backend_of(arrays)
+
+    def chunks(arrays: tuple[Any, ...]) -> Any:
+        if arrays[0].nobs.ndim == 0:
+            return function(*arrays)
+        return backend.map_problems(lambda some: function(*some), arrays)
+
+    return backend.with_derivative(
+        lambda *arrays: backend.batched(chunks, arrays), lambda result, *_: result, *arrays
+    )

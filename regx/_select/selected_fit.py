@@ -21,9 +21,10 @@ from .._report import table
 from .._solve.checksum import safeguard
 from .._solve.submodel import extract, restrict
 from .._solve.types import Rows
-from .pool import Pool
+from .._stored import stored
+from .candidates import FullModel
+from .indexing import take
 from .sweep import all_sweepable
-from .terms import take
 
 CAVEAT = (
     "The terms were selected on these data. The p-values ignore that and are too small, "
@@ -31,6 +32,7 @@ CAVEAT = (
 )
 
 
+@stored("SelectedFit")
 @record
 class SelectedFit(Fit):
     """A `Fit` of chosen terms. It predicts from data that has the columns of all the candidates."""
@@ -57,9 +59,6 @@ class SelectedFit(Fit):
             return table.Tables([*map(_with_caveat, report.parts)])
         return _with_caveat(report)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, ({f.name: getattr(self, f.name) for f in dataclasses.fields(self)},)
-
     def _has_own_columns(self, new: Any) -> bool:
         if is_labelled(new) and self._layout.encode is not None:
             return True
@@ -73,11 +72,6 @@ class SelectedFit(Fit):
         rows = self._source._rows()
         whole = len(self._in_source) == rows.X.shape[-1]
         return rows if whole else rows._replace(X=take(rows.X, self._in_source))
-
-
-def _restore(fields: dict[str, Any]) -> SelectedFit:
-    backend_of(fields["_estimate"])  # Loading JAX's backend is what registers the records.
-    return SelectedFit(**fields)
 
 
 def _with_caveat(report: table.Table) -> table.Table:
@@ -102,7 +96,7 @@ def _cut_layout(layout: Layout, columns: tuple[int, ...]) -> Layout:
     return cut
 
 
-def fit_of(pool: Pool, mask: Array) -> SelectedFit:
+def fit_of(pool: FullModel, mask: Array) -> SelectedFit:
     """The model of the columns in `mask`: of those alone for one problem whose mask is known.
 
     A batch keeps a place for every candidate. The rows, if there are any, are fitted again where

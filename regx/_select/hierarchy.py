@@ -1,4 +1,4 @@
-"""Which columns move together, which terms need which, and which must stay."""
+"""The hierarchy of terms: which columns move together, which terms need which, and which stay."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ import numpy as np
 from .._backend import Array, backend_of
 from .._inputs.layout import Layout
 from .._report.table import listing
+from .._stored import stored
+from .indexing import take
 
 
-class Structure(NamedTuple):
+@stored("Hierarchy")
+class Hierarchy(NamedTuple):
     """The rules on T terms. It is hashable, so compiled searches are cached by it."""
 
     total: int
@@ -58,13 +61,6 @@ class Structure(NamedTuple):
         return ~xp.where(mask, needed, lacking)
 
 
-def take(array: Array, positions: Any, axis: int = -1) -> Array:
-    """The entries at positions that are known on the host."""
-    backend = backend_of(array)
-    index = backend.asarray(np.asarray(positions, np.int32), array, backend.xp.int32)
-    return backend.xp.take(array, index, axis=axis)
-
-
 def term_names(layout: Layout) -> tuple[str, ...]:
     """The names of the terms, without making a `Term` of each column of a wide array."""
     return layout.names if layout.formula_terms is None else tuple(t.name for t in layout.terms)
@@ -93,7 +89,7 @@ def _positions(keep: Any, names: tuple[str, ...]) -> set[int]:
     return set(map(position, items))
 
 
-def structure_of(layout: Layout, keep: Any) -> Structure:
+def hierarchy_of(layout: Layout, keep: Any) -> Hierarchy:
     """The rules of a layout. Keeping an interaction keeps the terms that it contains."""
     terms = layout.formula_terms or ()
     needs = tuple(
@@ -109,14 +105,14 @@ def structure_of(layout: Layout, keep: Any) -> Structure:
         raise ValueError("There are no terms to choose from: `X` has no columns.")
     kept = set() if keep is None else _positions(keep, names)
     kept |= {inner for outer, inner in needs if outer in kept}
-    return Structure(len(names), None if plain else groups, needs, tuple(sorted(kept)))
+    return Hierarchy(len(names), None if plain else groups, needs, tuple(sorted(kept)))
 
 
-def size_limit(max_terms: Any, structure: Structure) -> int:
+def size_limit(max_terms: Any, hierarchy: Hierarchy) -> int:
     """The most terms that a model may have."""
     if max_terms is None:
-        return structure.total
-    least = len(structure.keep)
+        return hierarchy.total
+    least = len(hierarchy.keep)
     whole = isinstance(max_terms, numbers.Integral) and not isinstance(max_terms, bool)
     if not whole or max_terms < least:
         reason = f", since it counts the {least} terms that `keep` forces in" if least else ""
@@ -124,4 +120,4 @@ def size_limit(max_terms: Any, structure: Structure) -> int:
             f"`max_terms` must be a whole number of at least {least}{reason}; "
             f"received {max_terms!r}."
         )
-    return min(int(max_terms), structure.total)
+    return min(int(max_terms), hierarchy.total)

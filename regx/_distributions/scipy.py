@@ -17,7 +17,7 @@ import numpy as np
 from .._backend import Array
 
 Range: TypeAlias = tuple[Array, float, float]
-Estimate: TypeAlias = tuple[Array, tuple[Range, ...]]
+Checked: TypeAlias = tuple[Array, tuple[Range, ...]]
 
 _DF_NUM = (1, 1e5)
 _DF_DEN = (2, 1e6)
@@ -33,41 +33,41 @@ def _special() -> Any:
     return importlib.import_module("scipy.special")
 
 
-def f_tail(f: Array, df_num: Array, df_den: Array) -> Estimate:
+def f_tail(f: Array, df_num: Array, df_den: Array) -> Checked:
     tail = _special().fdtrc(df_num, df_den, np.maximum(f, 0.0))
     return tail, ((df_num, *_DF_NUM), (df_den, *_DF_DEN))
 
 
-def f_log_tail(f: Array, df_num: Array, df_den: Array) -> Estimate:
+def f_log_tail(f: Array, df_num: Array, df_den: Array) -> Checked:
     tail, ranges = f_tail(f, df_num, df_den)
     return np.log(np.maximum(tail, _LOGGABLE[0])), (*ranges, (tail, *_LOGGABLE))
 
 
-def t_tail(t: Array, df: Array) -> Estimate:
+def t_tail(t: Array, df: Array) -> Checked:
     return 2 * _special().stdtr(df, -abs(t)), ((df, *_DF_T),)
 
 
-def chi2_tail(x: Array, df: Array) -> Estimate:
+def chi2_tail(x: Array, df: Array) -> Checked:
     return _special().chdtrc(df, np.maximum(x, 0.0)), ((df, *_DF_NUM),)
 
 
-def f_quantile(tail: Array, df_num: Array, df_den: Array) -> Estimate:
+def f_quantile(tail: Array, df_num: Array, df_den: Array) -> Checked:
     # SciPy takes a lower tail, and 1 - tail would round. The upper tail of F is the lower of 1 / F.
     with np.errstate(divide="ignore", over="ignore"):
         f = 1 / _special().fdtri(df_den, df_num, tail)
     return f, ((tail, *_TAIL), (df_num, *_DF_NUM), (df_den, *_DF_DEN))
 
 
-def t_quantile(tail: Array, df: Array) -> Estimate:
+def t_quantile(tail: Array, df: Array) -> Checked:
     return -_special().stdtrit(df, tail / 2), ((tail, *_TAIL), (df, *_DF_T))
 
 
-def chi2_quantile(tail: Array, df: Array) -> Estimate:
+def chi2_quantile(tail: Array, df: Array) -> Checked:
     return _special().chdtri(df, tail), ((tail, *_TAIL), (df, *_DF_NUM))
 
 
 def evaluate(
-    estimate: Callable[..., Estimate], portable: Callable[..., Array], x: Array, *df: Array
+    estimate: Callable[..., Checked], portable: Callable[..., Array], x: Array, *df: Array
 ) -> Array:
     """SciPy's values where they can be trusted and the portable ones elsewhere, in x's dtype."""
     is_double = x.dtype == np.float64
