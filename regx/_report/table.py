@@ -1,14 +1,36 @@
-"""A titled table of text cells, shown as text in a terminal and as HTML in a notebook."""
+"""A titled table of text cells, as plain text, HTML, Markdown or LaTeX.
+
+Cells hold plain text, and each format escapes them, so a name is never read as markup.
+"""
 
 from __future__ import annotations
 
 import html
 import math
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 MOST_RESPONSES = 8
 """Up to so many named responses are shown one by one. More would not fit on a few screens."""
+
+_LATEX = str.maketrans(
+    {c: f"\\{c}" for c in "&%$#_{}"}
+    # At the start of a row these would be read as options of the line break before it.
+    | {c: f"{{{c}}}" for c in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "'": r"\textquotesingle{}",
+        '"': r"\texttt{\char34}",
+    }
+)
 
 
 def number(value: float, digits: int = 5) -> str:
@@ -32,9 +54,36 @@ def _one_line(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def _width(text: str) -> int:
+    """The columns that a terminal gives to `text`: two to a Chinese character, none to an accent."""
+    if text.isascii():
+        return len(text)
+    shown = (c for c in text if not unicodedata.combining(c))
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in shown)
+
+
+def _markdown(text: str) -> str:
+    # Not every dialect of Markdown reads a backslash before "<" as an escape.
+    text = html.escape(_one_line(text), quote=False)
+    return re.sub(r"[\\`*_\[\]|~^$#]", r"\\\g<0>", text)
+
+
+def _markdown_paragraph(text: str) -> str:
+    """As `_markdown`, for text at the start of a line, where "-" or "1." would begin a list."""
+    return re.sub(r"^(\d*)([-+.)])(?=[ -]|$)", r"\1\\\2", _markdown(text.strip()))
+
+
+def _latex(text: str) -> str:
+    text = re.sub(r"([-,])(?=\1)", r"\1{}", _one_line(text).translate(_LATEX))  # No ligatures.
+    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", text)
+
+
 @dataclass(frozen=True, repr=False)
 class Table:
-    """Rows of text under a header, with lines of prose above and below."""
+    """Rows of text under a header, with lines of prose above and below.
+
+    It prints as text and shows as HTML in a notebook.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -42,31 +91,23 @@ class Table:
     notes: Sequence[str] = ()
     labels: int = 1
     """How many leading columns are labels, set flush left."""
+    rules: Sequence[int] = ()
+    """The positions of the rows that have a line above them. Markdown has no such lines."""
 
-    def __repr__(self) -> str:
-        grid = [[_one_line(cell) for cell in row] for row in (self.header, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-        lines = (
-            "  ".join(
-                cell.ljust(width) if j < self.labels else cell.rjust(width)
-                for j, (cell, width) in enumerate(zip(row, widths, strict=True))
-            ).rstrip()
-            for row in grid
-        )
-        parts = (_one_line(self.title), "\n".join(lines), "\n".join(map(_one_line, self.notes)))
-        return "\n\n".join(part for part in parts if part)
+    def to_html(self) -> str:
+        """The table as a fragment of HTML."""
 
-    def _repr_html_(self) -> str:
-        def line(tag: str, cells: Sequence[str]) -> str:
+        def line(tag: str, cells: Sequence[str], ruled: bool = False) -> str:
+            rule = ";border-top:1px solid" if ruled else ""
             return "<tr>{}</tr>".format(
                 "".join(
-                    f'<{tag} style="text-align:{"left" if j < self.labels else "right"}">'
+                    f'<{tag} style="text-align:{"left" if j < self.labels else "right"}{rule}">'
                     f"{html.escape(cell)}</{tag}>"
                     for j, cell in enumerate(cells)
                 )
             )
 
-        body = "".join(line("td", row) for row in self.rows)
+        body = "".join(line("td", row, i in self.rules) for i, row in enumerate(self.rows))
         # The classes keep MathJax from reading the text between two dollar signs as TeX.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
@@ -75,6 +116,52 @@ class Table:
             f"<p>{'<br>'.join(map(html.escape, self.notes))}</p></div>"
         )
 
+    def to_markdown(self) -> str:
+        """The table in GitHub's Markdown, with the title and each note as a paragraph."""
+        header, *rows = self._padded(_markdown, least=3)
+        dashes = ["-" * (_width(cell) - 1) for cell in header]
+        rule = [f":{d}" if j < self.labels else f"{d}:" for j, d in enumerate(dashes)]
+        body = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+        title = self.title and f"**{_markdown(self.title.strip())}**"
+        return _paragraphs(title, body, *map(_markdown_paragraph, self.notes))
+
+    def to_latex(self) -> str:
+        """The table as a LaTeX ``tabular``, between its title and notes. It needs no package."""
+        header, *rows = (" & ".join(row) + r" \\" for row in self._padded(_latex))
+        sides = "".join("l" if j < self.labels else "r" for j in range(len(self.header)))
+        lines = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", header]
+        for i, row in enumerate(rows):
+            lines += [r"\hline", row] if i == 0 or i in self.rules else [row]
+        body = "\n".join([*lines, r"\hline", r"\end{tabular}"])
+        notes = (rf"{{\footnotesize {_latex(note)}}}" for note in self.notes if note)
+        return _paragraphs(self.title and rf"\textbf{{{_latex(self.title)}}}", body, *notes)
+
+    def __repr__(self) -> str:
+        header, *rows = map("  ".join, self._padded(_one_line))
+        lines = [header]
+        for i, row in enumerate(rows):
+            lines += ["-" * _width(header), row] if i in self.rules else [row]
+        body, notes = "\n".join(map(str.rstrip, lines)), "\n".join(map(_one_line, self.notes))
+        return _paragraphs(_one_line(self.title), body, notes)
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+    def _padded(self, escape: Callable[[str], str], least: int = 0) -> list[list[str]]:
+        """The header and the rows, escaped, with the cells of a column padded to one width."""
+        grid = [[escape(cell) for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(least, *map(_width, column)) for column in zip(*grid, strict=True)]
+
+        def pad(j: int, cell: str) -> str:
+            space = " " * (widths[j] - _width(cell))
+            return cell + space if j < self.labels else space + cell
+
+        return [[pad(j, cell) for j, cell in enumerate(row)] for row in grid]
+
+
+def _paragraphs(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part)
+
 
 @dataclass(frozen=True, repr=False)
 class Tables:
@@ -82,8 +169,20 @@ class Tables:
 
     parts: Sequence[Table]
 
+    def to_html(self) -> str:
+        """The tables as a fragment of HTML."""
+        return "".join(part.to_html() for part in self.parts)
+
+    def to_markdown(self) -> str:
+        """The tables in GitHub's Markdown."""
+        return _paragraphs(*(part.to_markdown() for part in self.parts))
+
+    def to_latex(self) -> str:
+        """The tables in LaTeX."""
+        return _paragraphs(*(part.to_latex() for part in self.parts))
+
     def __repr__(self) -> str:
         return "\n\n\n".join(map(repr, self.parts))
 
     def _repr_html_(self) -> str:
-        return "".join(part._repr_html_() for part in self.parts)
+        return self.to_html()
