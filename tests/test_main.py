@@ -48,7 +48,7 @@ def test_a_bad_option_exits_with_2_and_one_line(capsys, arguments, message):
 
 
 def test_python_dash_m_lists_every_kind_of_errors():
-    from regx.mc.verifying.error_laws import NAMED
+    from regx.mc.verification.replicates import NAMED
 
     text = subprocess.check_output([sys.executable, "-m", "regx", "verify", "--help"], text=True)
     assert all(name in "".join(text.split()) for name in NAMED)

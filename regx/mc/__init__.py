@@ -1,6 +1,21 @@
 """Monte Carlo studies on JAX: samplers, `simulate`, its measures and plots, and `verify`."""
 
-from .measures import (
+from .power_analysis import Effect, Power, effect_size, f_power, power, sample_size, t_power
+from .resampling.bootstraps import bootstrap, bootstrap_test
+from .resampling.distribution import Bootstrap
+from .resampling.permutation import permutation_test
+from .resampling.significance import ResampledTest
+from .samplers.distributions import (
+    ar1,
+    chi_square,
+    contaminated_normal,
+    correlated_normal,
+    lognormal,
+    normal,
+    student_t,
+    uniform,
+)
+from .studies.measures import (
     bias,
     coverage,
     empirical_se,
@@ -12,27 +27,10 @@ from .measures import (
     rmse,
     se_ratio,
 )
-from .noncentral import f_power, t_power
-from .planning import Effect, Power, effect_size, power, sample_size
-from .plots import plot_measure, plot_p_values, plot_power
-from .resampling.bootstraps import bootstrap, bootstrap_test
-from .resampling.distribution import Bootstrap
-from .resampling.permutation import permutation_test
-from .resampling.significance import ResampledTest
-from .samplers import (
-    ar1,
-    chi_square,
-    contaminated_normal,
-    correlated_normal,
-    lognormal,
-    normal,
-    student_t,
-    uniform,
-)
-from .simulation import simulate
-from .study import Study, load
-from .verifying.report import Report
-from .verifying.verification import verify
+from .studies.plots import plot_measure, plot_p_values, plot_power
+from .studies.study import Study, load, simulate
+from .verification.report import Report
+from .verification.verify import verify
 
 __all__ = [
     "Bootstrap",

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 
 from regx import mc
-from regx.mc import storage
+from regx.mc.studies import storage
 from tests.mc.trials import run
 
 REPS = (1, 1003)  # Fewer than the devices; and several blocks, with a remainder.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from regx.mc.resampling import choices
-from regx.mc.streams import replicate_key, stream
+from regx.mc.samplers.rng import replicate_key, stream
 
 N = 30
 CLUSTERS = np.repeat(np.arange(12), [1, 2, 3, 4] * 3)

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 from regx import mc
-from regx.mc import checkpoint, engine
+from regx.mc.engine import blocks
+from regx.mc.studies import storage
 from tests.mc.trials import assert_same, run, sample
 
 REPS = 1000
@@ -26,16 +27,16 @@ def path(tmp_path):
 @pytest.fixture
 def counts(monkeypatch):
     """The sizes of the blocks that are run. Ctrl-C comes when there are `counts.limit` of them."""
-    counts, blocks = type("Counts", (list,), {"limit": None})(), engine.Engine.blocks
+    counts, original = type("Counts", (list,), {"limit": None})(), blocks.Engine.blocks
 
     def counted(*args):
-        for block in blocks(*args):
+        for block in original(*args):
             if len(counts) == counts.limit:
                 raise KeyboardInterrupt
             counts.append(block[0])
             yield block
 
-    monkeypatch.setattr(engine.Engine, "blocks", counted)
+    monkeypatch.setattr(blocks.Engine, "blocks", counted)
     return counts
 
 
@@ -56,11 +57,11 @@ def test_ctrl_c_loses_nothing(path, counts, keep, reps, precision):
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys
-from regx.mc import checkpoint
+from regx.mc.studies import storage
 from tests.mc.test_checkpoint import OPTIONS, REPS, run
 
 saves = iter(range(5))
-checkpoint._LEAST_SECONDS = checkpoint._RUN_PER_SAVE = 0
+storage._LEAST_SECONDS = storage._RUN_PER_SAVE = 0
 os.fsync = lambda file: next(saves) == 4 and os.kill(os.getpid(), signal.SIGKILL)
 run(REPS, checkpoint=sys.argv[1], **OPTIONS)
 """
@@ -84,7 +85,7 @@ def test_a_full_disk_harms_neither_the_file_nor_the_run(path, monkeypatch):
     early = run(300, checkpoint=path, **OPTIONS)
     with monkeypatch.context() as patch:
         patch.setattr(np, "savez", full)
-        patch.setattr(checkpoint, "_LEAST_SECONDS", 0)
+        patch.setattr(storage, "_LEAST_SECONDS", 0)
         with pytest.warns(RuntimeWarning, match="No space left"):
             whole = run(REPS, checkpoint=path, **OPTIONS)
         with pytest.raises(OSError, match="No space left"):

@@ -7,7 +7,7 @@ import numpy as np
 import threadpoolctl
 
 from regx import mc
-from regx.mc import lapack
+from regx.mc.engine import lapack
 
 
 def factorisations(X):

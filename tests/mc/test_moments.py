@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regx import mc
-from regx.mc.moments import MOMENTS, moments_of
+from regx.mc.studies.moments import MOMENTS, moments_of
 
 
 @given(st.lists(st.integers(-1000, 1000) | st.none(), max_size=30), st.integers(0, 30))

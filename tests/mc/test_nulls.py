@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from regx.mc.verifying import nulls
+from regx.mc.verification import nulls
 
 
 @pytest.mark.parametrize(("reps", "chance"), [(1, 0.05), (7, 0.001), (40, 0.95), (5, 1.0)])

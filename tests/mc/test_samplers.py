@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from regx import mc
-from regx.mc import bits, variates
+from regx.mc.samplers import rng, variates
 
 KEY = jax.random.key(1)
 SIZE = 1_000_000
@@ -26,7 +26,7 @@ def mixture_cdf(x):
 
 
 def test_the_bits_are_those_of_jax():
-    ours = jax.jit(lambda key: bits.joined(bits.random_words(key, 37, np.float64)))(KEY)
+    ours = jax.jit(lambda key: rng.joined(rng.random_words(key, 37, np.float64)))(KEY)
     np.testing.assert_array_equal(ours, jax.random.bits(KEY, (37,), np.uint64))
 
 

@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 
 from regx import mc
-from regx.mc import engine, plan, program, scenarios, streams
+from regx.mc.engine import blocks, schedule, tracing
+from regx.mc.samplers import rng
+from regx.mc.studies import scenarios
 from tests.mc.trials import assert_same, run, sample
 
 
@@ -32,18 +34,16 @@ def test_a_replicate_has_the_key_that_jax_folds_in():
 
 
 def test_keys_do_not_repeat_past_two_to_the_32():
-    (code,) = program.trace(key_of, [program.Call({}, {})], double=True)
+    (code,) = tracing.trace(key_of, [tracing.Call({}, {})], double=True)
 
     def keys(start, stop):
-        blocks = engine.Engine().blocks(code, streams.stream(0), start, stop)
-        return np.concatenate([words for _, words in blocks])
+        found = blocks.Engine().blocks(code, rng.stream(0), start, stop)
+        return np.concatenate([words for _, words in found])
 
     across = keys(2**32 - 500, 2**32 + 500)
     assert len(np.unique(np.vstack([keys(0, 1000), across]), axis=0)) == 2000
     np.testing.assert_array_equal(across[500:], keys(2**32, 2**32 + 500))
-    np.testing.assert_array_equal(
-        across[-1], key_of(streams.replicate_key(streams.stream(0), 2**32 + 499))
-    )
+    np.testing.assert_array_equal(across[-1], key_of(rng.replicate_key(rng.stream(0), 2**32 + 499)))
 
 
 def test_draws_depend_on_neither_chunk_nor_reps():
@@ -61,7 +61,7 @@ def test_precision_of_numbers_ignores_and_keeps_the_global_setting():
     assert run(dtype="float32").draws["x"].dtype == np.float32
 
 
-def test_a_second_call_neither_traces_nor_compiles(compilations):
+def test_a_call_traces_each_shape_once_and_a_second_compiles_nothing(compilations):
     traces = []
 
     def trial(key, shift, n):
@@ -80,7 +80,7 @@ def test_new_data_compile_nothing_in_the_internal_engine(compilations):
         return data["y"][jax.random.randint(key, (size,), 0, 3)].sum(), ()
 
     def draws(y):
-        return engine.replicate(resample, {"data": {"y": y}}, {"size": 2}, reps=100, seed=0)[0]
+        return blocks.replicate(resample, {"data": {"y": y}}, {"size": 2}, reps=100, seed=0)[0]
 
     first = draws(np.arange(3.0))
     compilations.clear()
@@ -148,12 +148,12 @@ def test_draws_that_cannot_fit_are_refused_before_compiling(compilations):
 
 
 def test_chunks_shrink_for_large_replicates_and_grow_for_accelerators():
-    (large,) = program.trace(
-        lambda key: mc.normal(key, 10**6).sum(), [program.Call({}, {})], double=True
+    (large,) = tracing.trace(
+        lambda key: mc.normal(key, 10**6).sum(), [tracing.Call({}, {})], double=True
     )
-    assert plan.plan(large.code, None, tuple(jax.devices("cpu")), None, False).chunk == 1
+    assert schedule.schedule(large.code, None, tuple(jax.devices("cpu")), None, False).chunk == 1
     cpu, gpu = (type("Device", (), {"platform": name}) for name in ("cpu", "gpu"))
-    assert plan.best_chunk(800, 0, gpu) >= 100 * plan.best_chunk(800, 0, cpu)
+    assert schedule.best_chunk(800, 0, gpu) >= 100 * schedule.best_chunk(800, 0, cpu)
 
 
 @pytest.mark.parametrize("keep", [True, False])
@@ -242,7 +242,7 @@ def test_draws_cannot_be_edited_in_place():
 def test_a_progress_bar_shows_on_long_runs_only(monkeypatch, capsys):
     run()
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(engine, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(blocks, "_QUIET_SECONDS", 0)
     run(progress=False)
     assert capsys.readouterr().err == ""
     run()

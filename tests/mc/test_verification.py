@@ -10,7 +10,7 @@ import regx
 from regx import mc
 from regx._distributions import portable
 from regx._inference import coefficients, hypotheses
-from regx.mc.verifying import error_laws, p_values, theory
+from regx.mc.verification import checks, replicates, theory
 
 REPS = 100_000
 
@@ -90,7 +90,7 @@ LAWS = ["heavy-tailed", "skewed", "heteroskedastic", "autocorrelated"]
 
 
 def chosen_errors(key, X):
-    laws = [error_laws.NAMED[name] for name in LAWS]
+    laws = [replicates.NAMED[name] for name in LAWS]
     return jax.lax.switch(jnp.sum(CHOICE), [*laws, lambda key, X: X[:, 0] * jnp.nan], key, X)
 
 
@@ -164,10 +164,10 @@ def test_mistakes_in_the_fit_are_caught(monkeypatch, mistake, caught_by):
 )
 def test_one_df_too_many_inside_a_p_value_is_caught(monkeypatch, module, function, row):
     exact = theory.theory(theory.generated_design(1000, 4, 0), None, 1.0, REPS)
-    assert list(p_values.wrong_p_values(regx.ols, exact)) == []
+    assert list(checks.wrong_p_values(regx.ols, exact)) == []
     tail = getattr(module, function)
     monkeypatch.setattr(module, function, lambda *args: tail(*args[:-1], args[-1] + 1))
-    assert [check.check for check in p_values.wrong_p_values(regx.ols, exact)] == [row]
+    assert [check.check for check in checks.wrong_p_values(regx.ols, exact)] == [row]
 
 
 def test_the_plot_shows_the_simulation_on_the_theory(report, pyplot, tmp_path):

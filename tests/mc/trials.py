@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from regx import mc
-from regx.mc.outcome import Outcome, Setup
+from regx.mc.studies.outcome import ScenarioOutcome, Setup
 
 
 def sample(key, shift=0.0, n=4):
@@ -19,7 +19,7 @@ def run(reps=1000, **options):
 def study_of(**draws):
     """A study whose draws are given."""
     draws = {name: np.array(values) for name, values in draws.items()}
-    outcome = Outcome({}, "", len(next(iter(draws.values()))), draws)
+    outcome = ScenarioOutcome({}, "", len(next(iter(draws.values()))), draws)
     return mc.Study(Setup(0, "float64", True, False), (outcome,))
 
 

@@ -1,7 +1,7 @@
-"""Leaving a costly fallback out of a traced program, on the wager that nothing will need it.
+"""Leaving a costly fallback out of a traced program, on the assumption that nothing needs it.
 
 Compiling the solver's later tiers takes several times as long as the rest of a typical trial.
-Whoever offers the wager must check its conditions, and run the whole program if one is false.
+Whoever allows assumptions must check them, and run the whole program if one is false.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from jax import Array
 from ..._inference import coefficients
 from ..._inference.sums_of_squares import sigma
 from ..._model.fit import Fit
-from ..engine import Engine, replicate
+from ..engine.blocks import Engine, replicate
 from .distribution import Bootstrap
 from .reduction import for_all_columns, null_errors, observed_test, reduce, restrict
 from .schemes import (

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..bits import random_words
-from ..samplers import normal, uniform
+from ..samplers.distributions import normal, uniform
+from ..samplers.rng import random_words
 
 _GOLDEN = (1 + math.sqrt(5)) / 2
 _WEBB = np.sqrt([0.5, 1, 1.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1]

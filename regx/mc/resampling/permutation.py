@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ..._model.fit import Fit
-from ..engine import Engine
+from ..engine.blocks import Engine
 from .reduction import null_errors, observed_test, reduce, restrict
 from .schemes import Pool, Scheme
 from .significance import ResampledTest, resampled_test

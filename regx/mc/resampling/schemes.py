@@ -13,7 +13,7 @@ from ..._backend.passes import group_sums
 from ..._inference import coefficients
 from ..._inference.residuals import leverage_error, leverage_of
 from ..._inputs.arrays import choice
-from ..engine import require_memory
+from ..engine.blocks import require_memory
 from . import choices, refits
 from .reduction import Reduced
 from .refits import Refit, Totals

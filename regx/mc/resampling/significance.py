@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from ..._model.fit import Fit
 from ..._report.table import Table, number, probability
-from ..engine import Engine, replicate
-from ..plan import Fold
+from ..engine.blocks import Engine, replicate
+from ..engine.schedule import Fold
 from .schemes import Pool, Scheme, resample
 
 if TYPE_CHECKING:

@@ -1,0 +1,74 @@
+"""Keeping a trial's batched linear algebra from deadlocking JAX's CPU threads.
+
+Given a batch with enough work, jaxlib shares it among the threads of its pool and waits for them,
+though the waiting thread belongs to that pool too. When every thread waits, nothing ever ends; on
+two cores, two such calls at once are enough. So batches are cut into slices that are too small
+to be shared. Each core has replicates of its own to work on anyway.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
+
+from ..._backend.on_jax.algebra import SHARED_LAPACK_WORK
+
+# Bounds on the operations that jaxlib counts for an m × n matrix, in units of m·n·max(m, n).
+_COSTS = dict.fromkeys(["cholesky", "lu", "triangular_solve"], 1)
+_COSTS |= dict.fromkeys(["geqp3", "geqrf", "householder_product", "ormqr", "qr"], 8)
+_COSTS |= dict.fromkeys(["eig", "eigh", "hessenberg", "schur", "svd", "tridiagonal"], 64)
+_COSTS |= {"tridiagonal_solve": 8}
+_COMPLEX = 4  # Times as many, at most.
+
+
+def call_in_slices(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, with each large batched factorisation in it turned into a loop."""
+    traced, result = jax.make_jaxpr(function, return_shape=True)(*args)
+    outputs = jaxpr_as_fun(_rewritten(traced))(*jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(result), outputs)
+
+
+def _rewritten(node: Any) -> Any:
+    """A jaxpr, an equation or a parameter of one; the same object if nothing in it changes."""
+    if isinstance(node, JaxprEqn):
+        if node.primitive.name in _COSTS:
+            return _sliced(node)
+        old = list(node.params.values())
+        new = _rewritten(old)
+        return node if new is old else node.replace(params=dict(zip(node.params, new, strict=True)))
+    if isinstance(node, Jaxpr):
+        equations = _rewritten(old := node.eqns)
+        return node if equations is old else node.replace(eqns=equations)
+    if isinstance(node, ClosedJaxpr):
+        inner = _rewritten(node.jaxpr)
+        return node if inner is node.jaxpr else node.replace(jaxpr=inner)
+    if isinstance(node, list | tuple):
+        items = [_rewritten(item) for item in node]
+        if any(new is not old for new, old in zip(items, node, strict=True)):
+            return getattr(node, "_make", type(node))(items)
+    return node
+
+
+def _sliced(equation: JaxprEqn) -> JaxprEqn:
+    operands: list[Any] = [variable.aval for variable in equation.invars]
+    widest = max(operands, key=lambda operand: (operand.ndim, operand.size))
+    batch, (m, n) = widest.shape[:-2], widest.shape[-2:]
+    cost = _COSTS[equation.primitive.name] * m * n * max(m, n, 1)
+    cost *= _COMPLEX if widest.dtype.kind == "c" else 1
+    count, most = math.prod(batch), max(1, (SHARED_LAPACK_WORK - 1) // max(cost, 1))
+    if count <= most:
+        return equation
+    size = next(size for size in range(most, 0, -1) if count % size == 0)
+
+    def loop(*arrays: Any) -> Any:
+        slices = [x.reshape(count // size, size, *x.shape[len(batch) :]) for x in arrays]
+        results = lax.map(lambda some: equation.primitive.bind(*some, **equation.params), slices)
+        return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[2:]), results)
+
+    (call,) = jax.make_jaxpr(jax.jit(loop))(*operands).jaxpr.eqns
+    return equation.replace(primitive=call.primitive, params=call.params)

@@ -1,0 +1,1 @@
+"""Random numbers: keys and bits, standard variates, and the public samplers."""

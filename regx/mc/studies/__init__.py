@@ -1,0 +1,1 @@
+"""Simulation studies: scenarios, their results and files, and the measures of performance."""

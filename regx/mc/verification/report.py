@@ -1,0 +1,160 @@
+"""The result of `verify`, as a table and as a picture."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..._report.drawing import pyplot
+from ..._report.table import Table, number, probability
+from .checks import Check, at_most
+from .theory import PROBABILITIES, Law, Theory
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+FALSE_ALARMS = 1e-3
+"""The most that a correct model may fail a whole report. It is shared equally among the rows."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """Theory beside simulation, one row a check. Print it, or take `to_frame()`."""
+
+    checks: tuple[Check, ...]
+    theory: Theory
+    bins: np.ndarray
+    reps: int
+    seed: int
+    errors: str
+    device: str
+    seconds: float
+    """Spent on the replicates, apart from compiling."""
+
+    @property
+    def threshold(self) -> float:
+        """The p-value below which a row fails."""
+        return FALSE_ALARMS / len(self.checks)
+
+    @property
+    def failures(self) -> list[str]:
+        """The names of the checks that failed."""
+        return [row.check for row in self.checks if not self._passes(row)]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every check passed."""
+        return not self.failures
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns `check`, `expected`, `estimate`, `mcse`, `p_value` and `passed`."""
+        import pandas as pd
+
+        return pd.DataFrame(self.checks).assign(passed=list(map(self._passes, self.checks)))
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Draw the simulated F, t and MSE over their densities, with QQ plots; save to `path`."""
+        picture = figure(self.theory, self.bins, self.reps, self._title())
+        if path is not None:
+            picture.savefig(path, dpi=150)
+        return picture
+
+    def _passes(self, row: Check) -> bool:
+        return row.p_value >= self.threshold  # NaN fails.
+
+    def _title(self) -> str:
+        n, k = self.theory.X.shape
+        return (
+            f"{self.reps:,} regressions: n = {n}, k = {k}, {self.errors} errors, seed {self.seed}"
+        )
+
+    def _cells(self, row: Check) -> list[str]:
+        # Enough digits to show a difference of a tenth of the standard error.
+        ratio = abs(row.estimate) / row.mcse if row.mcse > 0 else 1
+        digits = min(15, 2 + math.ceil(math.log10(ratio))) if 10 < ratio < math.inf else 3
+        figures = number(row.expected, digits), number(row.estimate, digits), number(row.mcse, 2)
+        verdict = "ok" if self._passes(row) else "FAIL"
+        return [row.check, *figures, probability(row.p_value), verdict]
+
+    def _table(self) -> Table:
+        total, failed = len(self.checks), len(self.failures)
+        notes = [
+            f"FAILED: {failed} of {total} checks." if failed else f"All {total} checks passed.",
+            f"A check fails at p < {self.threshold:.2g}, so a correct model fails at most 1 report "
+            f"in {1 / FALSE_ALARMS:,.0f}.",
+            f"Device: {self.device}; {self.reps / self.seconds:,.0f} replicates per second.",
+        ]
+        header = [*Check._fields, "verdict"]
+        return Table(header, list(map(self._cells, self.checks)), self._title(), notes)
+
+    def __repr__(self) -> str:
+        return repr(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_SHOWN = 0.999  # The densities are drawn up to this quantile...
+_SHOWN_IF_HEAVY = 0.95  # ...or this one, where the former would leave all else in one corner:
+_HEAVY = 10  # at over this many interquartile ranges.
+
+
+def figure(theory: Theory, bins: np.ndarray, reps: int, title: str) -> Figure:
+    """Densities above and QQ plots below, for F, the first slope's t, and MSE."""
+    laws = theory.laws()
+    mse_unit = theory.sigma**2 / theory.df
+    panels = [
+        (1, "overall F", laws[1].name, 1.0),
+        (4, "t of the first slope", laws[4].name, 1.0),
+        (0, "MSE", f"σ²{laws[0].name}/{theory.df}", mse_unit),
+    ]
+    picture, axes = pyplot().subplots(2, 3, figsize=(12, 7), layout="constrained")
+    for (i, statistic, exact, unit), (above, below) in zip(panels, axes.T, strict=True):
+        cdf = at_most(bins[i]) / reps
+        _density(above, laws[i], cdf, unit, exact)
+        _quantiles(below, laws[i], cdf, unit)
+        above.set(xlabel=statistic, ylabel="density")
+        below.set(xlabel=f"quantile of {exact}", ylabel=f"quantile of simulated {statistic}")
+    picture.suptitle(title)
+    return picture
+
+
+def _is_heavy(law: Law) -> bool:
+    first, median, third, far = law.quantile(np.array([0.25, 0.5, 0.75, _SHOWN]))
+    return far - median > _HEAVY * (third - first)
+
+
+def _density(axes: Axes, law: Law, cdf: np.ndarray, unit: float, label: str) -> None:
+    reach = _SHOWN_IF_HEAVY if _is_heavy(law) else _SHOWN
+    shown = np.abs(PROBABILITIES - 0.5) <= reach - 0.5 + PROBABILITIES[0]
+    edges = unit * law.quantile(PROBABILITIES[shown])
+    heights = np.diff(cdf[shown]) / np.diff(edges)
+    levels = np.linspace(1 - reach, reach, 2000)
+    x = unit * law.quantile(levels)
+    density = np.gradient(levels, x)
+    axes.stairs(heights, edges, fill=True, alpha=0.5, label="simulated")
+    axes.plot(x, density, color="black", linewidth=1, label=label)
+    # A density with a pole at 0 would flatten everything else.
+    axes.set_ylim(0, 1.3 * np.nanquantile(np.append(heights, np.median(density)), 0.8))
+    axes.legend(frameon=False, loc="upper right")
+
+
+def _quantiles(axes: Axes, law: Law, cdf: np.ndarray, unit: float) -> None:
+    """The share of replicates below each edge makes that edge a simulated quantile."""
+    inside = (cdf > 0) & (cdf < 1)
+    exact = unit * law.quantile(cdf[inside])
+    simulated = unit * law.quantile(PROBABILITIES[inside])
+    axes.plot(exact, simulated, ".", markersize=6)
+    axes.plot(exact, exact, color="black", linewidth=1)
+    if _is_heavy(law):
+        axes.set(xscale="symlog", yscale="symlog")
+        axes.locator_params(numticks=5)

@@ -1,0 +1,140 @@
+"""Checking the theory of least squares, and regx with it, by simulation."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import time
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+
+import regx
+
+from ..engine.blocks import Engine, replicate, require_memory, whole_number
+from ..engine.schedule import best_chunk
+from .checks import checks, wrong_p_values
+from .replicates import SUMS, ErrorLaw, error_law, model_of, one_replicate
+from .report import Report
+from .theory import generated_design, theory
+
+_DESIGN_COPIES = 8  # Held at once, between the exact theory and the fit.
+_SIGMA_RANGE = (1e-100, 1e100)  # Variances, and their products with X, stay well inside float64.
+
+
+def verify(
+    n: int | None = None,
+    k: int | None = None,
+    *,
+    reps: int = 1_000_000,
+    seed: int = 0,
+    X: Any = None,
+    beta: Any = None,
+    sigma: float = 1.0,
+    errors: str | ErrorLaw = "normal",
+    chunk: int | None = None,
+    devices: Sequence[jax.Device] | None = None,
+    progress: bool = True,
+) -> Report:
+    """Simulate Y = β₀ + Xβ + σε, fit it with `ols`, and compare the results with exact theory.
+
+    The report covers the means and covariances of b, Ŷ and e; E(MSE) and E(MSR); the
+    distributions of MSE, F and t; power; and the coverage of intervals. With normal errors it
+    fails for at most 1 seed in 1,000, at any `reps`. Memory does not grow with `reps`.
+
+    Parameters
+    ----------
+    n, k : int
+        Rows and predictors of a generated design, by default 100 and 4.
+    reps, seed : int
+    X : (n, k), optional
+        Your own predictors, without a column of ones.
+    beta : (k + 1,), optional
+        Intercept first. The default slopes give the F test a moderate power.
+    sigma : float
+    errors : str or callable
+        "normal", "heavy-tailed", "skewed", "heteroskedastic", "autocorrelated", or a JAX
+        function `(key, X) -> (n,)` of standardised errors.
+    chunk, devices, progress
+        As in `simulate`.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> verify(n=100, k=4, reps=20_000).passed
+    True
+    """
+    reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
+    # Compiling takes longer than a million replicates do.
+    law, engine = error_law(errors), Engine(chunk, devices, progress, fast_compile=True)
+    if not (isinstance(sigma, Real) and _SIGMA_RANGE[0] <= float(sigma) <= _SIGMA_RANGE[1]):
+        raise ValueError(
+            "sigma must be a number from {} to {}; got {!r}".format(*_SIGMA_RANGE, sigma)
+        )
+    X = _generated(n, k, seed) if X is None else _given(X, n, k)
+    if beta is not None:
+        beta = _finite("beta", beta)
+        if beta.shape != (X.shape[1] + 1,):
+            raise ValueError(
+                f"beta must hold the intercept and then {X.shape[1]} slopes; got shape {beta.shape}"
+            )
+    exact = theory(X, beta, float(sigma), reps)
+
+    # A replicate's largest array is its two responses. Knowing that saves a trace.
+    engine.chunk = engine.chunk or best_chunk(2 * exact.mean.nbytes, X.nbytes, engine.devices[0])
+    function = functools.partial(one_replicate, regx.ols, law)
+    run = functools.partial(
+        replicate, function, {"model": model_of(exact)}, {}, seed=seed, fold=SUMS, engine=engine
+    )
+    run(reps=min(reps, engine.chunk))  # Compiles, so that the time below is that of the replicates.
+    start = time.perf_counter()
+    totals = run(reps=reps)
+    seconds = time.perf_counter() - start
+
+    with np.errstate(invalid="ignore", over="ignore"):  # Errors of inf or NaN fail their checks.
+        rows = (*checks(exact, totals, reps), *wrong_p_values(regx.ols, exact))
+    name = errors if isinstance(errors, str) else getattr(errors, "__name__", "custom")
+    kinds = collections.Counter(device.device_kind for device in engine.devices)
+    device = ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items())
+    return Report(rows, exact, totals.bins, reps, seed, name, device, seconds)
+
+
+def _finite(name: str, values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biufO" or not np.isfinite(array := array.astype(float)).all():
+        raise ValueError(f"{name} must hold finite real numbers only; remove or replace the others")
+    return array
+
+
+def _require_size(n: int, k: int) -> None:
+    if k < 1 or n < k + 2:
+        raise ValueError(
+            f"n must be at least k + 2, and k at least 1, for MSE and F to exist; got n={n}, k={k}"
+        )
+    row = jax.ShapeDtypeStruct((_DESIGN_COPIES, k + 1), float)
+    require_memory(row, n, f"a design of n={n:,} by k={k:,}", "Lower n or k")
+
+
+def _generated(n: int | None, k: int | None, seed: int) -> np.ndarray:
+    n = 100 if n is None else whole_number("n", n, 1)
+    k = 4 if k is None else whole_number("k", k, 1)
+    _require_size(n, k)
+    return generated_design(n, k, seed)
+
+
+def _given(X: Any, n: int | None, k: int | None) -> np.ndarray:
+    X = _finite("X", X)
+    if X.ndim == 1:
+        X = X[:, None]
+    if X.ndim != 2:
+        raise ValueError(f"X must have the shape (n, k); got {X.shape}")
+    if n not in (None, X.shape[0]) or k not in (None, X.shape[1]):
+        raise ValueError(f"X has the shape {X.shape}, but n={n} and k={k}; leave n and k out")
+    _require_size(*X.shape)
+    return X
