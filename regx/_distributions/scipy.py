@@ -1,14 +1,15 @@
 """The same functions from SciPy, for NumPy arrays: microseconds in place of a hundred calls.
 
-Each returns its values and the ranges within which they keep the promised accuracy. Outside them
-SciPy 1.17 has faults: with one denominator df it rounds near t = 0 and overflows in t², with
-many its F tail loses a digit for each digit of the df, and far out its quantiles are wrong.
+Each returns its values and the ranges within which they keep the promised accuracy, in SciPy 1.16
+and 1.17. F is taken from the incomplete beta function, since `fdtrc` and `fdtri` are inaccurate
+in 1.16. Far out, all of SciPy's quantiles are wrong.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -20,11 +21,18 @@ Range: TypeAlias = tuple[Array, float, float]
 Checked: TypeAlias = tuple[Array, tuple[Range, ...]]
 
 _DF_NUM = (1, 1e5)
-_DF_DEN = (2, 1e6)
-_DF_T = (2, 1e12)
+_DF_DEN = (2, 1e12)
+"""With one df, the tails round near 0 and t² overflows."""
+_MANY_DF = 1e6
+"""The most denominator df of an F quantile, and of an F tail with an even numerator df."""
 _TAIL = (1e-20, 0.99)
-# Closer to underflow, a factor of SciPy's F tail underflows first.
 _LOGGABLE = (1e-200, 1)
+"""Closer to underflow, a factor of SciPy's tail underflows first."""
+
+_NEAR_ONE = 0.99
+"""Above this, rounding the argument x of the beta function costs digits, so 1 - x is passed."""
+_SUBTRACTED = 0.01
+"""Tails down to this are one minus the other tail, which SciPy finds ten times as fast."""
 
 
 @functools.cache
@@ -33,9 +41,32 @@ def _special() -> Any:
     return importlib.import_module("scipy.special")
 
 
+def _beta_tail(a: Array, b: Array, odds: Array) -> Array:
+    """I_x(a, b) at x = 1 / (1 + odds), for arrays."""
+    special, x = _special(), 1 / (1 + odds)
+    near = x > _NEAR_ONE
+    first, second, x = np.where(near, b, a), np.where(near, a, b), np.where(near, odds * x, x)
+    tail = special.betainc(first, second, x)
+    tail = np.where(near, 1 - tail, tail)
+    if (small := near & (tail < _SUBTRACTED)).any():
+        tail[small] = special.betaincc(first[small], second[small], x[small])
+    return tail
+
+
 def f_tail(f: Array, df_num: Array, df_den: Array) -> Checked:
-    tail = _special().fdtrc(df_num, df_den, np.maximum(f, 0.0))
-    return tail, ((df_num, *_DF_NUM), (df_den, *_DF_DEN))
+    a, b = df_den / 2, df_num / 2
+    if type(f) is type(a) is type(b) is float and a > 0 and b > 0:  # As in a single fit.
+        odds = max(f, 0.0) * (b / a)
+        x, special = 1 / (1 + odds), _special()
+        tail = special.betaincc(b, a, odds * x) if x > _NEAR_ONE else special.betainc(a, b, x)
+    else:
+        with np.errstate(all="ignore"):
+            tail = _beta_tail(a, b, np.maximum(f, 0.0) * np.divide(b, a))
+    # With a whole b, SciPy raises a rounded x to the power a.
+    power = (df_den > _MANY_DF) & (
+        b == np.floor(b) if isinstance(b, np.ndarray) else b.is_integer()
+    )
+    return tail, ((df_num, *_DF_NUM), (df_den, *_DF_DEN), (power, 0, 0))
 
 
 def f_log_tail(f: Array, df_num: Array, df_den: Array) -> Checked:
@@ -44,40 +75,56 @@ def f_log_tail(f: Array, df_num: Array, df_den: Array) -> Checked:
 
 
 def t_tail(t: Array, df: Array) -> Checked:
-    return 2 * _special().stdtr(df, -abs(t)), ((df, *_DF_T),)
+    return 2 * _special().stdtr(df, -abs(t)), ((df, *_DF_DEN),)
 
 
 def chi2_tail(x: Array, df: Array) -> Checked:
     return _special().chdtrc(df, np.maximum(x, 0.0)), ((df, *_DF_NUM),)
 
 
+@np.errstate(all="ignore")
 def f_quantile(tail: Array, df_num: Array, df_den: Array) -> Checked:
-    # SciPy takes a lower tail, and 1 - tail would round. The upper tail of F is the lower of 1 / F.
-    with np.errstate(divide="ignore", over="ignore"):
-        f = 1 / _special().fdtri(df_den, df_num, tail)
-    return f, ((tail, *_TAIL), (df_num, *_DF_NUM), (df_den, *_DF_DEN))
+    special, a, b = _special(), df_den / 2, df_num / 2
+    # Both x and 1 - x are asked for, since either may be too near 1 to give the other.
+    f = a * special.betainccinv(b, a, tail) / (b * special.betaincinv(a, b, tail))
+    return f, ((tail, *_TAIL), (df_num, *_DF_NUM), (df_den, _DF_DEN[0], _MANY_DF))
 
 
+@np.errstate(all="ignore")
 def t_quantile(tail: Array, df: Array) -> Checked:
-    return -_special().stdtrit(df, tail / 2), ((tail, *_TAIL), (df, *_DF_T))
+    special = _special()
+    t = special.stdtrit(df, tail / 2)
+    # SciPy 1.16 stops at eight digits. One Newton step, with the density to 1%, adds two more.
+    peak = 1 / np.sqrt(2 * math.pi * (1 + np.divide(0.5, df)))
+    density = peak * np.exp(-(df + 1) / 2 * np.log1p(t * t / df))
+    return (special.stdtr(df, t) - tail / 2) / density - t, ((tail, *_TAIL), (df, *_DF_DEN))
 
 
 def chi2_quantile(tail: Array, df: Array) -> Checked:
     return _special().chdtri(df, tail), ((tail, *_TAIL), (df, *_DF_NUM))
 
 
+def _double(value: Array) -> Array:
+    """An array in float64 or, which is several times as quick to compute with, a Python number."""
+    if type(value) is not np.ndarray:
+        return float(value)
+    return float(value.item()) if value.size == 1 else value.astype(np.float64, copy=False)
+
+
 def evaluate(
-    estimate: Callable[..., Checked], portable: Callable[..., Array], x: Array, *df: Array
+    checked: Callable[..., Checked], portable: Callable[..., Array], x: Array, *df: Array
 ) -> Array:
     """SciPy's values where they can be trusted and the portable ones elsewhere, in x's dtype."""
-    is_double = x.dtype == np.float64
-    values, ranges = estimate(x if is_double else x.astype(np.float64), *df)
+    values, ranges = checked(*map(_double, (x, *df)))
     doubtful: Array = False
     for array, low, high in ranges:
-        # One value, as in a single fit, is compared several times faster as a Python number.
-        number = array.item() if getattr(array, "size", 0) == 1 else array
-        doubtful = doubtful | (number < low) | (number > high)
-    if doubtful is False and is_double:
+        doubtful = doubtful | (array < low) | (array > high)
+    ndim = x.ndim
+    for array in df:
+        ndim = max(ndim, getattr(array, "ndim", 0))
+    if values.ndim < ndim:
+        values = values[(None,) * (ndim - values.ndim)]
+    if doubtful is False and x.dtype == values.dtype and (ndim or type(values) is np.float64):
         return values
     values = np.asarray(values)
     doubtful = np.broadcast_to(doubtful, values.shape)

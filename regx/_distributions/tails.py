@@ -6,31 +6,84 @@ give NaN. First and second derivatives are exact in the first argument, and trea
 
 The relative error of a tail is below 1e-9 down to 1e-100 in float64, and below 1e-3 down to 1e-30
 in float32. A quantile is the exact one for a tail with that error, rounded.
+
+NumPy arrays go to SciPy, and traced arrays to the portable code. Many values that share their df
+are read from a table, and a few values on a GPU are copied to the host.
 """
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._backend import Array, backend_of, kernel
-from . import portable, scipy
+from . import interpolation, portable, scipy
 from .portable import chi2_slope, f_slope, t_slope
+
+_LEAST_TABULATED = 2**11
+"""For fewer values, looking for df in common costs more than it could save."""
+
+_MOST_COPIED = 2**15
+"""Up to this many values, the host finds them sooner than a GPU launches the portable code."""
 
 
 class Routes(NamedTuple):
-    """One function y(x, *df), from SciPy and in the standard, and its slope(x, y, *df)."""
+    """The ways to evaluate one function y(x, *df), and its derivative slope(x, y, *df)."""
 
     from_scipy: Callable[..., scipy.Checked]
     portable: Callable[..., Array]
     slope: Callable[..., Array]
+    interpolated: Callable[..., Array | None] | None = None
 
     def __call__(self, x: Array, *df: Array | float) -> Array:
-        if isinstance(x, (np.ndarray, np.generic)):
+        if not isinstance(x, (np.ndarray, np.generic)):
+            return _differentiable(x, *df, routes=self)
+        if x.size + getattr(df[-1], "size", 0) < _LEAST_TABULATED:
             return scipy.evaluate(self.from_scipy, self.portable, x, *df)
-        return _differentiable(x, *df, routes=self)
+        return _many_on_host(np.asarray(x), *map(np.asarray, df), routes=self)
+
+    def tabulated(self, x: Array, *df: Array) -> Array | None:
+        """The values from a table, or None if they have too little in common."""
+        backend = backend_of(x)
+        xp, double = backend.xp, backend.widest_float(backend.device(x))
+        if xp.finfo(double).bits < 64 or 0 in np.broadcast_shapes(*(a.shape for a in (x, *df))):
+            return None
+        function = self.interpolated or functools.partial(interpolation.look_up, self)
+        values = function(*(xp.astype(array, double, copy=False) for array in (x, *df)))
+        return None if values is None else xp.astype(values, x.dtype, copy=False)
+
+
+@kernel
+def _many_on_host(*arrays: np.ndarray, routes: Routes) -> np.ndarray:
+    if (values := routes.tabulated(*arrays)) is not None:
+        return values
+
+    def block(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
+        return scipy.evaluate(routes.from_scipy, routes.portable, *arrays)
+
+    spread = np.broadcast_arrays(*arrays)
+    flat = tuple(array.ravel() for array in spread)
+    return backend_of(flat).map_rows(block, flat, 0).reshape(spread[0].shape)
+
+
+def _on_device(routes: Routes, x: Array, *df: Array) -> Array:
+    """The values for arrays of another library than NumPy, with at most one wait for a GPU."""
+    backend, arrays = backend_of(x), (x, *df)
+    if not all(map(backend.is_concrete, arrays)):
+        return routes.portable(*arrays)
+    if backend.on_host(x):
+        return backend.asarray(routes(*map(backend.to_numpy, arrays)), x)
+    if math.prod(np.broadcast_shapes(*(array.shape for array in arrays))) > _MOST_COPIED:
+        values = routes.tabulated(*arrays)
+        return routes.portable(*arrays) if values is None else values
+    joined = backend.to_numpy(backend.xp.concat([backend.xp.reshape(a, (-1,)) for a in arrays]))
+    parts = np.split(joined, np.cumsum([math.prod(array.shape) for array in arrays[:-1]]))
+    copies = (part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True))
+    return backend.asarray(routes(*copies), x)
 
 
 def _as_parameter(value: Array | float, like: Array) -> Array:
@@ -47,10 +100,8 @@ def _differentiable(x: Array, *df: Array | float, routes: Routes) -> Array:
     xp = backend.xp
 
     def evaluate(x: Array, *df: Array) -> tuple[Array, Array]:
-        x0 = 1 * x  # A new array, which unlike x itself is a constant to `heun_step`.
-        if backend.on_host(x):
-            return x0, backend.asarray(routes(*map(backend.to_numpy, (x, *df))), x)
-        return x0, routes.portable(x, *df)
+        # A new array, which unlike x itself is a constant to `heun_step`.
+        return 1 * x, _on_device(routes, x, *df)
 
     def heun_step(point: tuple[Array, Array], x: Array, *df: Array) -> tuple[Array, Array]:
         # A step of length zero along dy/dx = slope has the first two derivatives of y.
@@ -63,9 +114,13 @@ def _differentiable(x: Array, *df: Array | float, routes: Routes) -> Array:
     return backend.with_derivative(evaluate, heun_step, x, *(_as_parameter(d, x) for d in df))[1]
 
 
-_F_TAIL = Routes(scipy.f_tail, portable.f_tail, lambda f, _, *df: f_slope(f, *df))
+_F_TAIL = Routes(
+    scipy.f_tail, portable.f_tail, lambda f, _, *df: f_slope(f, *df), interpolation.f_tail
+)
 _F_LOG_TAIL = Routes(scipy.f_log_tail, portable.f_log_tail, lambda f, y, n, d: f_slope(f, n, d, y))
-_T_TAIL = Routes(scipy.t_tail, portable.t_tail, lambda t, _, df: t_slope(t, df))
+_T_TAIL = Routes(
+    scipy.t_tail, portable.t_tail, lambda t, _, df: t_slope(t, df), interpolation.t_tail
+)
 _CHI2_TAIL = Routes(scipy.chi2_tail, portable.chi2_tail, lambda x, _, df: chi2_slope(x, df))
 _F_QUANTILE = Routes(scipy.f_quantile, portable.f_quantile, lambda _, f, *df: 1 / f_slope(f, *df))
 _T_QUANTILE = Routes(scipy.t_quantile, portable.t_quantile, lambda _, t, df: 1 / t_slope(t, df))

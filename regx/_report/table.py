@@ -55,7 +55,7 @@ def _one_line(text: str) -> str:
 
 
 def _width(text: str) -> int:
-    """The columns that a terminal gives to `text`: two to a Chinese character, none to an accent."""
+    """The columns that `text` takes in a terminal: a Chinese character two, an accent none."""
     if text.isascii():
         return len(text)
     shown = (c for c in text if not unicodedata.combining(c))

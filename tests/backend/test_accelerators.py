@@ -14,7 +14,9 @@ import regx
 from regx._backend import dispatch
 from regx._backend.base import Backend
 from regx._backend.on_cupy import CuPyBackend
+from regx._distributions import t_tail
 from tests import libraries
+from tests.distributions import exact
 from tests.problems import N, conditioned, ordinary, scaled_error, truth
 
 StrictArray = type(strict.asarray(0))
@@ -105,6 +107,27 @@ def test_a_fit_waits_twice_and_launches_no_more_for_a_larger_batch(calls, shared
         counts.append(dict(calls))
     assert counts[0] == counts[1]
     assert 0 < counts[0]["wait"] <= 2
+
+
+@pytest.mark.parametrize(("size", "most"), [(10, 3), (20_000, 45)])
+def test_the_p_values_of_a_batch_take_few_launches_and_one_wait(calls, monkeypatch, size, most):
+    def counted(name, original):
+        return lambda *args: calls.update([name]) or original(*args)
+
+    for name in ("add", "sub", "mul", "rmul", "truediv", "iadd", "imul", "eq", "gt", "lt"):
+        monkeypatch.setattr(
+            StrictArray, f"__{name}__", counted(name, getattr(StrictArray, f"__{name}__"))
+        )
+    monkeypatch.setattr(StandIn, "to_numpy", counted("wait", Backend.to_numpy))
+    t, df = on_device(np.full((size, 5), 2.0), np.resize([95, 94, 96], (size, 1)))
+    calls.clear()
+    p = t_tail(t, df)
+    views = ("reshape", "broadcast_to", "asarray", "__array_namespace_info__", "wait")
+    assert sum(count for name, count in calls.items() if name not in views) <= most, calls
+    assert calls["wait"] == 1
+    np.testing.assert_allclose(
+        np.from_dlpack(p, device="cpu")[0], float(exact.t_tail(2, 95)), rtol=1e-12
+    )
 
 
 @pytest.mark.parametrize("intercept", [True, False])

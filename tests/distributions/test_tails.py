@@ -12,6 +12,7 @@ import pytest
 
 from regx import _distributions as dist
 from regx._distributions import portable
+from tests import libraries
 from tests.distributions import exact
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-3}
@@ -100,13 +101,14 @@ def test_log_tail_is_finite_past_underflow(xp, dtype):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_route_of_a_gpu_tensor(family):
-    """On a CPU, PyTorch takes SciPy's values, so its portable code needs a test of its own."""
-    torch = pytest.importorskip("torch")
-    x, *df, p = map(torch.tensor, cases(family, "float64"))
+@pytest.mark.parametrize("name", ["strict", "torch", "cupy"])
+def test_the_portable_code(name, family):
+    """Eager libraries take a few values from SciPy, so this needs a test of its own."""
+    library, (x, *df, p) = libraries.load(name), cases(family, "float64")
     tail, quantile = functions(family, portable)
-    np.testing.assert_allclose(tail(x, *df), p, rtol=1e-9)
-    np.testing.assert_allclose(quantile(p, *df), x, rtol=1e-9)
+    with np.errstate(all="ignore"):
+        library.assert_close(library.call(tail, x, *df), p, rtol=1e-9)
+        library.assert_close(library.call(quantile, p, *df), x, rtol=1e-9)
 
 
 @pytest.mark.parametrize("size", [5, 10**6])
