@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
+from ._backend.rows import times_sqrt_w
 from ._inference.influence import unexplained_column
 from ._inputs.conversion import beside
 from ._model.fit import Fit
 from ._model.slices import position, slice_along, used_rows
 from ._report import drawing
 from ._report.frames import on_host
-from ._solve.types import times_sqrt_w
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

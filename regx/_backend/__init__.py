@@ -1,8 +1,18 @@
-"""The only place below `mc` that names an array library."""
+"""What the array API lacks, and the passes over the rows."""
 
 from .base import Backend
 from .blocking import select
-from .dispatch import backend_for, backend_of, kernel, library_name, namespace
+from .dispatch import (
+    backend_for,
+    backend_of,
+    is_numpy,
+    kernel,
+    library_name,
+    namespace,
+    row_map,
+    row_reduction,
+    to_device,
+)
 from .records import Array, leaves, record, static, tree_map
 from .threads import borrow_cores
 
@@ -12,12 +22,16 @@ __all__ = [
     "backend_for",
     "backend_of",
     "borrow_cores",
+    "is_numpy",
     "kernel",
     "leaves",
     "library_name",
     "namespace",
     "record",
+    "row_map",
+    "row_reduction",
     "select",
     "static",
+    "to_device",
     "tree_map",
 ]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .blocking import Blocking
-from .records import Array
+from .records import Array, leaves, tree_map
 
 T = TypeVar("T")
 
@@ -39,6 +39,13 @@ class Backend(Blocking):
     compiles = False
     """Whether every new shape costs a compilation."""
 
+    most_host_columns = -1
+    """Up to this width, the algebra of one problem is faster in NumPy than on a device."""
+
+    def fused(self, name: str, *args: Any, **options: Any) -> Any:
+        """The result of the pass `name` by a faster kernel, or None to leave it to `passes`."""
+        return None
+
     # Arrays and devices
 
     @np.errstate(all="ignore")
@@ -63,12 +70,35 @@ class Backend(Blocking):
         return self.xp.eye(size, dtype=like.dtype, device=self.device(like))
 
     def to_numpy(self, array: Array) -> np.ndarray:
-        """Bring a readable array to the host."""
+        """Bring a concrete array to the host."""
         return np.from_dlpack(array, device="cpu")
 
+    def to_host(self, arrays: T) -> T:
+        """`to_numpy` for nested tuples of small arrays, with one transfer for each dtype."""
+        found, fetched = list(leaves(arrays)), {}
+        for dtype in {array.dtype for array in found}:
+            alike = [array for array in found if array.dtype == dtype]
+            flat = self.to_numpy(alike[0] if len(alike) == 1 else self.xp.concat(alike, axis=None))
+            ends = np.cumsum([math.prod(array.shape) for array in alike])
+            for array, part in zip(alike, np.split(flat.ravel(), ends[:-1]), strict=True):
+                fetched[id(array)] = part.reshape(array.shape)
+        return tree_map(lambda array: fetched[id(array)], arrays)
+
+    def from_host(self, array: np.ndarray, like: Array) -> Array:
+        """A NumPy array that nobody will overwrite, with its own dtype on the device of `like`."""
+        return self.convert(np.asarray(array), None, self.device(like))
+
     def on_host(self, array: Array) -> bool:
-        """Whether this is an array of another library that NumPy can read without a wait."""
+        """Whether this is an array of another library that NumPy can read in place."""
         return False
+
+    def on_one_device(self, array: Array) -> bool:
+        """Whether a concrete array is whole on one device."""
+        return True
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which concrete arrays give concrete results, even in a traced function."""
+        return contextlib.nullcontext()
 
     def may_keep(self, result: Array) -> bool:
         """Whether a result that was just computed will be as good later on."""
@@ -138,7 +168,7 @@ class Backend(Blocking):
     # Linear algebra
 
     def columns(self, parts: Sequence[tuple[Array, Array]], *, constant: bool) -> Array:
-        """Set `values - origin` side by side for each part, after a column of ones if asked."""
+        """Set `values - shift` side by side for each part, after a column of ones if asked."""
         xp = self.xp
         blocks = [values - shift for values, shift in parts]
         rows = np.broadcast_shapes(*(block.shape[:-1] for block in blocks))
@@ -148,14 +178,14 @@ class Backend(Blocking):
             return blocks[0]
         return xp.concat([xp.broadcast_to(b, (*rows, b.shape[-1])) for b in blocks], axis=-1)
 
-    def cross_products(
+    def shifted_gram(
         self, parts: Sequence[tuple[Array, Array]], weights: Array, start: int, *, constant: bool
     ) -> tuple[Array, Array | None]:
         """The weighted Gram matrix of these `columns`, and their `checksum` from row `start`."""
         first, lead = parts[0][0], int(constant)
         used = lead + sum(values.shape[-1] for values, _ in parts)
         if weights is None and self.mutable and used % TILE:
-            # The probe rides along as more columns, which fill up the last tile of the product.
+            # The checksum's weights fill up the last tile of the product.
             checksum_weights = self.checksum_weights(start, first.shape[-2], first)[:, None]
             zeros = self.xp.zeros(-used % TILE, dtype=first.dtype, device=self.device(first))
             G = self.gram(self.columns([*parts, (checksum_weights, zeros)], constant=constant))
@@ -169,7 +199,7 @@ class Backend(Blocking):
         return self.gram(A), checksum
 
     def checksum(self, v: Array, start: int) -> Array | None:
-        """A fingerprint of each vector along the last axis, if it could be overwritten."""
+        """The checksum of each vector along the last axis, if it could be overwritten."""
         return v @ self.checksum_weights(start, v.shape[-1], v) if self.mutable else None
 
     def gram(self, A: Array) -> Array:
@@ -241,7 +271,7 @@ class Backend(Blocking):
         return self.is_concrete(flags) and self.all(flags)
 
     def all(self, flags: Array) -> bool:
-        """Whether every element of a readable array is true."""
+        """Whether every element of a concrete array is true."""
         return bool(self.xp.all(flags) if flags.ndim else flags)
 
     def count(self, flags: Array) -> Array:

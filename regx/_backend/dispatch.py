@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import array_api_compat as compat
+import numpy as np
 
 from .base import Backend
-from .records import Array
+from .records import Array, first_leaf, tree_map
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -71,5 +72,45 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def run(*args: P.args, **options: P.kwargs) -> T:
         return backend_of(args[0]).run(function, args, options)
+
+    return run
+
+
+def is_numpy(array: Array) -> bool:
+    """Whether this is a NumPy array or scalar."""
+    return isinstance(array, (np.ndarray, np.generic))
+
+
+def to_device(arrays: T, like: Array) -> T:
+    """Nested tuples of arrays, with those of NumPy moved to the library and device of `like`."""
+    backend = backend_of(like)
+    return tree_map(lambda a: backend.from_host(a, like) if is_numpy(a) else a, arrays)
+
+
+def row_map(function: Callable[P, T]) -> Callable[P, T]:
+    """A `kernel` that runs where the rows (its first argument) are. Others may be on the host."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **options: P.kwargs) -> T:
+        rows = first_leaf(args)
+        there = args if is_numpy(rows) else to_device(args, rows)
+        return backend_of(rows).run(function, there, options)
+
+    return run
+
+
+def row_reduction(function: Callable[P, T]) -> Callable[P, T]:
+    """A `row_map` whose result is small, and goes to the host if the second argument is there."""
+    on_device = row_map(function)
+
+    @functools.wraps(function)
+    def run(*args: P.args, **options: P.kwargs) -> T:
+        backend = backend_of(args[0])
+        if is_numpy(first_leaf(args)):
+            return backend.run(function, args, options)
+        if not is_numpy(first_leaf(args[1])) or backend.is_tracked(args):
+            return on_device(*args, **options)
+        with backend.eagerly():
+            return backend.to_host(on_device(*args, **options))
 
     return run

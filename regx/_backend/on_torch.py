@@ -77,6 +77,9 @@ class TorchBackend(Backend):
     def to_numpy(self, array: Array) -> np.ndarray:
         return array.numpy(force=True)
 
+    def from_host(self, array: np.ndarray, like: Array) -> Array:
+        return torch.from_numpy(np.array(array, order="C")).to(like.device)
+
     def is_tracked(self, arrays: Any) -> bool:
         wanted = any(getattr(leaf, "requires_grad", False) for leaf in leaves(arrays))
         return wanted and torch.is_grad_enabled()

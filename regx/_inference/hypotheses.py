@@ -9,10 +9,11 @@ import functools
 from typing import Any
 
 from .._backend import Array, backend_of, kernel, namespace, record
+from .._backend.rows import times_sqrt_w
 from .._distributions import f_tail
 from .._solve.rank import coordinates, estimable, lies_within, orthonormalise
 from .._solve.submodel import restrict
-from .._solve.types import Rows, epsilon, left_out, prepend, rounding, times_sqrt_w
+from .._solve.types import Rows, epsilon, left_out, prepend, rounding
 from .estimate import Estimate
 from .prediction import residuals
 from .residuals import design_and_errors

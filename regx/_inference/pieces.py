@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, tree_map
+from .._backend.rows import times_sqrt_w
 from .._solve.rank import coordinates
-from .._solve.types import Rows, times_sqrt_w
+from .._solve.types import Rows
 from . import sandwiches
 from .estimate import Estimate
 from .residuals import closing_order, design_and_errors, reordered

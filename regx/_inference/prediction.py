@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from .._backend import Array, backend_of, kernel, namespace, record
+from .._backend.rows import only_weighted
 from .._solve.rank import coordinates, design_rows, estimable
-from .._solve.types import Rows, Solution, only_weighted
+from .._solve.types import Rows, Solution
 from .coefficients import multiplier
 from .estimate import Estimate
 from .sums_of_squares import sigma

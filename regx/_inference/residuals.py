@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from .._backend import Array, backend_of, namespace, tree_map
+from .._backend.rows import design, masked, only_weighted, times_sqrt_w
 from .._solve.guards import GRAM_LOSS
-from .._solve.types import Rows, Solution, design, epsilon, masked, only_weighted, times_sqrt_w
+from .._solve.types import Rows, Solution, epsilon
 from .estimate import Estimate
 from .sums_of_squares import sigma
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, kernel, namespace
 from .._backend.passes import group_sums
+from .._backend.rows import times_sqrt_w
 from .._solve.rank import coordinates
-from .._solve.types import Rows, times_sqrt_w
+from .._solve.types import Rows
 from .estimate import Estimate, Sandwich
 from .residuals import (
     closing_order,

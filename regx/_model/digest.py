@@ -13,7 +13,7 @@ from .._inference.sums_of_squares import LogWeights, log_weights
 from .._inputs.arrays import check_width, common_batch
 from .._inputs.layout import Layout
 from .._solve import streaming
-from .._solve.streaming import SufficientStats, conclude
+from .._solve.streaming import SufficientStats
 from .._solve.types import Rows
 from .fit import Fit
 from .problems import describe_problems, refuse_bad_values
@@ -84,7 +84,7 @@ def digest(chunk: Chunk, before: Digest | None = None) -> Digest:
     if before.totals is not None:
         vectors = {str(i): v.shape[:-1] for i, v in enumerate(leaves(rows[1:]))}
         _check_arrays(before, like, common_batch(X=rows.X.shape[:-2], **vectors))
-    found = streaming.total(rows, before.totals, before.counts.rows)
+    found = streaming.sufficient_stats(rows, before.totals, before.counts.rows)
     if not all(np.isfinite(part).all() for part in found.rounded):
         refuse_bad_values(rows, layout.names, in_batches=True)
         raise OverflowError("The data is too near the limits of its dtype to fit. Rescale it.")
@@ -117,7 +117,7 @@ def to_fit(whole: Digest) -> tuple[Fit, list[str]]:
     check_width(np.broadcast_to(0.0, (counts.rows, len(layout.names))))
     backend = backend_of(like)
     xp = backend.xp
-    on_host = conclude(sums, backend.to_numpy(like), n=counts.rows, intercept=layout.intercept)
+    on_host = streaming.solve(sums, backend.to_numpy(like), n=counts.rows, intercept=layout.intercept)
     solution = tree_map(
         lambda a: backend.asarray(a.copy(), like, xp.bool if a.dtype == bool else None), on_host
     )

@@ -142,7 +142,7 @@ class Fit(Statistics):
                 simultaneous=simultaneous,
             )
         if new is None:
-            X, _, own, _ = self._rows()
+            X, _, own, *_ = self._rows()
         else:
             X, own = new_rows(new, self._layout, self._like), None
         if weights is not None:

@@ -92,7 +92,7 @@ def _revisit(
         chunk = reader.read(layout, X, y, weights, cluster)
         rows = chunk.rows
         if rows is None or not matches(
-            partition_checksum(streaming.total(rows)), visit.partition_checksum
+            partition_checksum(streaming.sufficient_stats(rows)), visit.partition_checksum
         ):
             raise RuntimeError(
                 f"Partition {visit.number} has changed since the fit, and this result needs the "

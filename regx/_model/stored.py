@@ -72,7 +72,7 @@ class Stored:
         if self._data is None:
             raise RuntimeError(_why_no_rows(self._partitions))
         if self._marks is not None and backend_of(self._data).mutable:
-            same = unchanged(self._data, self._estimate.solution, self._marks)
+            same = unchanged(self._estimate.solution, self._data, self._marks)
             if backend_of(same).is_concrete(same) and not same:
                 raise RuntimeError(
                     "X or y was changed after the fit, and this result needs the original rows. "

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, namespace, record, static
 from .._backend.on_dask import is_dask
+from .._backend.rows import masked, times_sqrt_w
 from .._inference.estimate import estimate
 from .._inputs import arrays
 from .._inputs.layout import Layout
@@ -15,7 +16,7 @@ from .._model.fit import Fit
 from .._model.problems import describe_problems, refuse_bad_values
 from .._model.reading import read
 from .._solve.checksum import safeguard
-from .._solve.types import Rows, Shift, Solution, epsilon, masked, rounding, slopes, times_sqrt_w
+from .._solve.types import Rows, Shift, Solution, epsilon, rounding, slopes
 from .._stored import stored
 
 

@@ -1,6 +1,7 @@
-"""Guarding against a caller who overwrites X or y: by a copy if small, else by a fingerprint.
+"""Noticing that rows have changed since they were fitted.
 
-Telling from their totals whether rows that are read again are those that were fitted.
+Arrays in memory have a checksum, which depends on the order of the rows. A partition that Dask
+computes again may come in another order, and has one that does not.
 """
 
 from __future__ import annotations
@@ -10,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, tree_map
+from .._backend import Array, backend_of, kernel, passes, row_reduction, tree_map
+from .._backend.passes import Checksum
+from .._backend.rows import design, masked, times_sqrt_w
 from .streaming import SufficientStats, offsets
-from .types import Rows, Shift, Solution, design, epsilon, masked, rounding, slopes, times_sqrt_w
-
-Checksum = tuple[Array, Array]
+from .types import Rows, Shift, Solution, epsilon, rounding, slopes
 
 MOST_COPIED = 2**15
 """Up to this many numbers, a copy takes a few microseconds, and a check over a hundred."""
@@ -30,38 +31,39 @@ def safeguard(rows: Rows, checksum: Checksum | None) -> tuple[Rows, Checksum | N
     return Rows(rows.X * 1, rows.y * 1, *rows[2:]), None
 
 
-def _shifted_vectors(block: Rows, shift: Shift) -> tuple[Array, Array]:
-    X, y = masked(block, shift)
-    return design(X, shift, intercept=False).mT, y - shift.y[..., None]
+@row_reduction
+def _lengths(rows: Rows, shift: Shift) -> tuple[Array, ...]:
+    """The lengths of the shifted X and y, and then their weighted lengths."""
+    backend = backend_of(rows)
+
+    def block(rows: Rows, _: Any) -> tuple[Array, ...]:
+        X, y = masked(rows, shift)
+        columns, y = design(X, shift, intercept=False).mT, y - shift.y[..., None]
+        w = None if rows.weights is None else rows.weights[..., None, :]
+        vectors = columns, y, times_sqrt_w(columns, w), times_sqrt_w(y, rows.weights)
+        return tuple(map(backend.norm, vectors))
+
+    return backend.sum_rows(block, rows, rows.axis, lambda a, b: tree_map(backend.xp.hypot, a, b))
 
 
 @kernel
-def unchanged(rows: Rows, solution: Solution, checksum: Checksum) -> Array:
-    """Whether X and y still have the fingerprint that they had when they were solved."""
-    backend = backend_of(rows)
+def unchanged(solution: Solution, rows: Rows, checksum: Checksum) -> Array:
+    """Whether X and y still have the checksum that they had when they were solved."""
+    backend = backend_of(solution)
     xp, shift = backend.xp, solution.shift
-
-    def measure(block: Rows, start: Any) -> tuple[Array, ...]:
-        return tuple(backend.checksum(v, start) for v in _shifted_vectors(block, shift))
-
-    def lengths(block: Rows, _: Any) -> tuple[Array, ...]:
-        columns, y = _shifted_vectors(block, shift)
-        w = None if block.weights is None else block.weights[..., None, :]
-        vectors = columns, y, times_sqrt_w(columns, w), times_sqrt_w(y, block.weights)
-        return tuple(map(backend.norm, vectors))
 
     def same(now: Array, then: Array, slack: Array) -> Array:
         return ~xp.any(((xp.abs(now - then) > slack) | ~xp.isfinite(now)) & xp.isfinite(then))
 
     # The weighted lengths follow from the solution, short of what it took for rounding error.
-    fit, R, eps = solution.projection, solution.factor.R, epsilon(xp, rows.y.dtype)
+    fit, R, eps = solution.projection, solution.factor.R, epsilon(xp, shift.y.dtype)
     x_length = slopes(backend.norm(R.mT), intercept=solution.intercept)
     y_length = xp.hypot(backend.norm(fit.effects), fit.residual_norm)
     x_noise = rounding(R) * R[..., :1, 0] * xp.abs(shift.x) if solution.intercept else 0.0
     sizes, sound = (x_length + x_noise, y_length + fit.zero_tol), True
     if rows.weights is not None or shift.include is not None:
-        found = backend.sum_rows(lengths, rows, rows.axis, lambda a, b: tree_map(xp.hypot, a, b))
-        # A wild value in a row without weight would hide any change in the others from the marks.
+        found = _lengths(rows, shift)
+        # A wild value in a row without weight would hide other changes from the checksum.
         slack = 0.01 * y_length + fit.zero_tol * R.shape[-1]
         sizes, sound = found[:2], same(found[3], y_length, slack)
         absent = slopes(solution.factor.absent, intercept=solution.intercept)
@@ -69,9 +71,9 @@ def unchanged(rows: Rows, solution: Solution, checksum: Checksum) -> Array:
 
     # The order of the additions may differ, and their errors grow as a random walk: between two
     # runs of n in sequence, with a standard deviation of 0.2 √n ε times the length.
-    run = min(rows.y.shape[-1], backend.sizes(rows.y).most_rows, _LONGEST_RUN)
+    run = min(rows.y.shape[-1], backend_of(rows).sizes(rows.y).most_rows, _LONGEST_RUN)
     growth = 64 + 2 * math.sqrt(run)
-    now = backend.sum_rows(measure, rows, rows.axis)
+    now = passes.checksums(rows, shift)
     same_x, same_y = map(same, now, checksum, (growth * eps * size for size in sizes))
     return same_x & same_y & sound
 

@@ -13,12 +13,14 @@ import operator
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, namespace
+from .._stored import stored
 from .types import epsilon
 
 SLICES = 3
 """Three slices hold the digits of one number, so the remainder's rounding is in the second."""
 
 
+@stored("Doubled")
 class Doubled(NamedTuple):
     """The number `hi + lo`, with `lo` below the last digit of `hi`."""
 

@@ -3,8 +3,6 @@
 Squaring the condition number is harmless with twice the digits. The error is about (κε)², below
 that of a QR factorisation, and the pivots resolve dependence down to the rounding of the data.
 All the work on the rows is matrix products, which a GPU batches where it would loop over QR.
-
-Gaussian elimination of moments in doubled precision, which decides the rank.
 """
 
 from __future__ import annotations
@@ -12,10 +10,12 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from .._backend import Array, backend_of, namespace, tree_map
+from .._backend import Array, backend_of, namespace, row_reduction, tree_map
+from .._backend.passes import CrossProducts
+from .._backend.rows import masked
+from .._stored import stored
 from . import doubled as dd
 from .doubled import Doubled
-from .gram import CrossProducts
 from .types import (
     CholeskyFactor,
     Projection,
@@ -24,7 +24,7 @@ from .types import (
     Solution,
     epsilon,
     factor_of,
-    masked,
+    lengths_from_zero,
     prepend,
     rounding,
     with_first,
@@ -34,6 +34,7 @@ _BLOCK_ROWS = {24: 64, 53: 4096}
 """By digits: the most rows whose exact sums leave three slices that many digits in all."""
 
 
+@stored("Scales")
 class Scales(NamedTuple):
     """Powers of two near the largest values of X (..., k), y (...) and √w (...)."""
 
@@ -42,6 +43,7 @@ class Scales(NamedTuple):
     weight: Array
 
 
+@row_reduction
 def find_scales(rows: Rows, shift: Shift) -> Scales:
     """The scales of the rows that have weight."""
     backend = backend_of(rows)
@@ -91,6 +93,7 @@ def _block_moments(
     )
 
 
+@row_reduction
 def exact_moments(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool) -> CrossProducts:
     """The moments of the scaled rows about a scaled `shift`, as `Doubled` in its dtype."""
     # float64 products of float32 data have doubled precision as they are.
@@ -131,19 +134,20 @@ def solve_exactly(
     rows: Rows, shift: Shift, *, intercept: bool
 ) -> tuple[CholeskyFactor, Projection]:
     """Solve to the last digit, at any scale, and find the aliased columns."""
-    backend = backend_of(rows)
-    xp, narrow = backend.xp, rows.y.dtype
+    xp, narrow, device = namespace(shift), shift.y.dtype, backend_of(rows)
     scales, tolerance = find_scales(rows, shift), rounding(rows.y)
     # Residuals are what a fit is for, so only the rounding of arithmetic is discarded from them.
     fit_tolerance = min(tolerance, 2 * epsilon(xp, narrow))
-    with backend.widened(rows.y) as wide:
-        scales, shift = tree_map(
-            lambda a: a if a.dtype == xp.bool else xp.astype(a, wide), (scales, shift)
-        )
+
+    def cast(arrays: Any, dtype: Any) -> Any:
+        return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, dtype), arrays)
+
+    with device.widened(rows.y) as wide:
+        wide = getattr(xp, f"float{device.xp.finfo(wide).bits}")
+        scales, shift = cast((scales, shift), wide)
         shift = Shift(shift.x / scales.x, shift.y / scales.y, shift.include)
         moments = exact_moments(rows, shift, scales, intercept=intercept)
-        solved = unscale(eliminate(moments, shift, tolerance, fit_tolerance), scales)
-        return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, narrow), solved)
+        return cast(unscale(eliminate(moments, shift, tolerance, fit_tolerance), scales), narrow)
 
 
 _PANEL = 16
@@ -266,7 +270,7 @@ def eliminate(
     lengths, y_length = xp.sqrt(xp.linalg.diagonal(moments.xx.hi)), xp.sqrt(moments.yy.hi)
     if intercept:
         y_length = y_length + lengths[..., 0] * xp.abs(shift.y)
-        lengths = lengths + lengths[..., :1] * xp.abs(prepend(0.0, shift.x))
+    lengths = lengths_from_zero(lengths, shift)
 
     yy = tree_map(lambda part: xp.broadcast_to(part, moments.xy.hi.shape[:-1]), moments.yy)
     moments = moments._replace(yy=yy)

@@ -57,8 +57,13 @@ def _nearness(solution: Solution) -> float:
     return 8 * (R.shape[-1] + 1) * rounding(R) ** 2
 
 
-def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> Verdict:
-    """Judge the first tier, given the sums of squares of D's columns and of y."""
+def judge_gram(
+    solution: Solution, squares: Array, y_squares: Array, n: int, summed_in: Any = None
+) -> Verdict:
+    """Judge the first tier, given the sums of squares of D's columns and of y.
+
+    The sums may have been formed and solved in a wider dtype, `summed_in`.
+    """
     backend = backend_of(squares)
     xp, intercept, shift = backend.xp, solution.intercept, solution.shift
     coef, limit = solution.projection.coef, _most_inflation(solution)
@@ -80,7 +85,9 @@ def judge_gram(solution: Solution, squares: Array, y_squares: Array, n: int) -> 
     terms = backend.sum_squares(lengths * slopes(coef, intercept=intercept))
 
     loss = (y_size + terms + floor) / solution.projection.residual_norm**2
-    resolved = (_SHARE_OF_STD_ERR / epsilon(xp, squares.dtype)) ** 2 / n
+    resolved = (
+        _SHARE_OF_STD_ERR / epsilon(xp, squares.dtype if summed_in is None else summed_in)
+    ) ** 2 / n
     factor = inflation <= limit
     projection = (
         (loss <= (limit if intercept else _UNCENTRED_LOSS))

@@ -1,13 +1,7 @@
-"""What a solution says about single rows, old or new.
+"""Linear dependence: aliased columns, estimable rows, and whether a column lies in a span.
 
-Orthonormal bases for a few short vectors, some of which may depend on earlier ones.
-
-Whether a column lies in the span of a design that is already factorised.
-
-A short cut past the exact tier for one design whose only trouble is redundant columns.
-
-Dummy traps and empty cells are everyday things. The Gram matrix cannot decide rank, but it can
-name suspects, and two passes in ordinary precision then prove that they are dependent.
+Every decision compares what is left of a vector with the rounding errors of the terms that were
+subtracted from it.
 """
 
 from __future__ import annotations
@@ -16,22 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, select, tree_map
+from .._backend import Array, backend_of, kernel, passes, row_reduction, select, tree_map
+from .._backend.rows import design, masked, times_sqrt_w
 from .guards import underflow
-from .refine import Summation, reproject
+from .refine import reproject
 from .types import (
     Centre,
     Projection,
     Rows,
     Shift,
     Solution,
-    design,
     epsilon,
     left_out,
-    masked,
+    lengths_from_zero,
     prepend,
     rounding,
-    times_sqrt_w,
 )
 
 
@@ -60,10 +53,10 @@ def breaches(D: Array, solution: Solution) -> tuple[Array, Array]:
     """
     backend = backend_of(D)
     xp, (R, R_inv, _, _) = backend.xp, solution.factor
-    Q, lengths, values = coordinates(D, solution), backend.norm(R.mT), xp.abs(D)
+    Q, values = coordinates(D, solution), xp.abs(D)
+    lengths = lengths_from_zero(backend.norm(R.mT), solution.shift)
     if solution.intercept:  # The data was rounded before it was shifted.
         offset = xp.abs(prepend(0.0, solution.shift.x))
-        lengths = lengths + lengths[..., :1] * offset
         values = values + values[..., :1] * offset[..., None, :]
     # An aliased column is Q R: these multiples of the columns before it.
     multiples = xp.abs(R_inv @ R)
@@ -134,9 +127,9 @@ def orthonormalise(vectors: Array, sizes: Array | None = None) -> Basis:
     return Basis(xp.where(independent[..., None], done[..., :p], 0.0), done[..., p:], independent)
 
 
-def project(column: Array, rows: Rows, solution: Solution, total: Summation) -> Solution:
+def project(column: Array, rows: Rows, solution: Solution, *, at_once: bool = False) -> Solution:
     """Regress `column` (..., n) on the solution's design, by one pass of corrections from zero."""
-    xp = backend_of(rows).xp
+    xp = backend_of(solution).xp
     zeros = xp.zeros_like(solution.factor.unscaled_se)
     zero = xp.sum(zeros, axis=-1)
     start = Solution(
@@ -144,16 +137,14 @@ def project(column: Array, rows: Rows, solution: Solution, total: Summation) -> 
         solution.factor,
         Projection(zeros, zero, zeros, zero, zero),
     )
-    return start._replace(projection=reproject(rows._replace(y=column), start, total))
+    return start._replace(projection=reproject(rows._replace(y=column), start, at_once=at_once))
 
 
 def term_lengths(coef: Array, solution: Solution) -> Array:
     """The summed lengths of the terms of D·coef, measured from zero, where they were rounded."""
     backend = backend_of(coef)
-    xp, lengths = backend.xp, backend.norm(solution.factor.R.mT)
-    if solution.intercept:
-        lengths = lengths + lengths[..., :1] * xp.abs(prepend(0.0, solution.shift.x))
-    return xp.sum(xp.abs(coef) * lengths, axis=-1)
+    lengths = lengths_from_zero(backend.norm(solution.factor.R.mT), solution.shift)
+    return backend.xp.sum(backend.xp.abs(coef) * lengths, axis=-1)
 
 
 def _ones(rows: Rows) -> Array:
@@ -162,32 +153,41 @@ def _ones(rows: Rows) -> Array:
     return backend.xp.broadcast_to(backend.asarray(1.0, rows.y), shape)
 
 
-def locate_centre(rows: Rows, solution: Solution, total: Summation) -> tuple[Centre, Solution]:
-    """The differentiable parts of the `Centre`, and the constant's regression on the design."""
+@row_reduction
+def _mean_and_deviation(rows: Rows, shift: Shift) -> tuple[Array, Array]:
+    """The weighted mean of y, and its weighted length about that mean."""
     backend = backend_of(rows)
     xp = backend.xp
-    constant = project(_ones(rows), rows, solution, total)
-    y = masked(rows, solution.shift._replace(include=None))[1]
+    y = rows.y if rows.complete is None else xp.where(rows.complete, rows.y, 0.0)
     w = _ones(rows) if rows.weights is None else rows.weights
     share = w / xp.sum(w, axis=-1, keepdims=True)
     mean = xp.sum(share * y, axis=-1)
     deviations = y - mean[..., None]
     missed = xp.sum(share * deviations, axis=-1)
-    deviation = backend.norm(times_sqrt_w(deviations - missed[..., None], rows.weights))
+    return mean + missed, backend.norm(times_sqrt_w(deviations - missed[..., None], rows.weights))
+
+
+def locate_centre(
+    rows: Rows, solution: Solution, *, at_once: bool = False
+) -> tuple[Centre, Solution]:
+    """The differentiable parts of the `Centre`, and the constant's regression on the design."""
+    xp = backend_of(solution).xp
+    constant = project(_ones(rows), rows, solution, at_once=at_once)
     spanned = xp.zeros_like(constant.projection.residual_norm, dtype=xp.bool)
-    return Centre(spanned, constant.projection.effects, mean + missed, deviation), constant
+    moments = _mean_and_deviation(rows, solution.shift)
+    return Centre(spanned, constant.projection.effects, *moments), constant
 
 
 @kernel
-def find_centre(rows: Rows, solution: Solution) -> Centre:
+def find_centre(solution: Solution, rows: Rows) -> Centre:
     """Relate the constant to a design that has no intercept."""
-    backend = backend_of(rows)
-    centre, constant = locate_centre(rows, solution, backend.sum_rows)
+    backend = backend_of(solution)
+    centre, constant = locate_centre(rows, solution)
     length = backend.norm(centre.effects)
 
     def decide(arrays: tuple[Rows, Solution, Array]) -> tuple[Array, Array]:
         rows, constant, possible = arrays
-        fit = reproject(rows, constant, backend.sum_rows)
+        fit = reproject(rows, constant)
         terms = term_lengths(fit.coef, constant)
         # The arithmetic adds as much rounding again as the data may hold. A sum of squares that
         # rounds below zero has NaN for its root.
@@ -203,27 +203,28 @@ def find_centre(rows: Rows, solution: Solution) -> Centre:
 
 def lies_within(inner_rows: Rows, inner: Solution, rows: Rows, solution: Solution) -> Array:
     """Whether the columns of one design, on the same rows, lie in the span of another's."""
-    backend = backend_of(rows)
+    backend = backend_of(solution)
     xp, p = backend.xp, inner.factor.R.shape[-1]
     # They all do if a patternless combination of them does. In the orthonormal basis, each
     # direction has a fair share of it.
-    shares = 2 + backend.checksum_weights(1, p, rows.y)
+    shares = 2 + backend.checksum_weights(1, p, inner.factor.R)
     recipe = backend.matvec(inner.factor.R_inv, shares)
 
-    def combine(block: Rows) -> Array:
-        X = masked(block, inner.shift)[0]
-        return backend.matvec(design(X, inner.shift, intercept=inner.intercept), recipe)
-
-    column = backend.map_rows(combine, inner_rows, inner_rows.axis)
-    first = project(column, rows, solution, backend.sum_rows)
-    left = reproject(rows._replace(y=column), first, backend.sum_rows).residual_norm
+    from_zero = inner.shift._replace(y=xp.sum(xp.zeros_like(recipe), axis=-1))
+    column = passes.row_forms(inner_rows._replace(y=None), from_zero, recipe, None)[0]
+    first = project(column, rows, solution)
+    left = reproject(rows._replace(y=column), first).residual_norm
     terms = term_lengths(recipe, inner) + term_lengths(first.shifted, solution)
-    return ~(left > epsilon(xp, column.dtype) ** 0.5 + 4 * rounding(column) * terms)
+    return ~(left > epsilon(xp, left.dtype) ** 0.5 + 4 * rounding(left) * terms)
 
 
 @np.errstate(all="ignore")
 def find_suspects(gram: np.ndarray) -> np.ndarray:
-    """(p,): the columns of which those before them leave only a quarter of the digits."""
+    """(p,): the columns of which those before them leave only a quarter of the digits.
+
+    Dummy traps and empty cells are common. The Gram matrix cannot decide rank, but a fit without
+    these columns and two more passes (`restore`) confirm it, far sooner than the third tier.
+    """
     p = len(gram)
     R, floor = np.zeros((p, p)), np.finfo(gram.dtype).eps ** 0.75 * np.diagonal(gram)
     for j in range(p):
@@ -233,7 +234,7 @@ def find_suspects(gram: np.ndarray) -> np.ndarray:
     return np.diagonal(R) == 0
 
 
-@kernel
+@row_reduction
 def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[Solution, Array]:
     """Put the columns of X at `index` (m,) back into a solution that left them out.
 
@@ -254,8 +255,8 @@ def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[
     offsets = xp.take(flat(shift.x)[0, :], index)
     columns = xp.take(X[0, ...].mT, index, axis=0) - offsets[:, None]
     as_responses = Rows(X, columns, weights, complete)
-    first = project(as_responses.y, as_responses, design, backend.sum_rows)
-    fit = reproject(as_responses, first, backend.sum_rows)
+    first = project(as_responses.y, as_responses, design)
+    fit = reproject(as_responses, first)
 
     position = xp.arange(factor.R.shape[-1], device=backend.device(X))
     own = position == (index + lead)[:, None]

@@ -1,16 +1,12 @@
-"""The totals of some rows, from which their triangle follows, and how two sets of them merge.
+"""Sufficient statistics of chunks of rows: finding them, merging them and solving from them.
 
-Totals are the moments of [1, X, y] about a point among the data, in doubled precision. They hold
-what the triangle holds, but merge by addition: no digit is lost however many are merged, and no
-column is judged dependent until all the rows are in. They are small, and live on the host.
+They are the products of [1, X, y] about a point among the data, in doubled precision, on the host.
+They merge by addition, so no digit is lost however many are merged, and no column is judged
+dependent until all the rows are in.
 
-The totals of one chunk of rows, as precise as they need to be and no more.
-
-The rows will not be seen again, so rounding must be small in every direction in which the data
-varies. If that holds for each chunk it holds for their sum, whatever later chunks bring. The
-rows stay on their device, where the arithmetic is in float64.
-
-The solution from totals, once all the rows are in. This is where the rank is decided.
+A chunk's rows stay on their device, where the arithmetic is in float64. They will not be seen
+again, so rounding must be small in every direction in which the data varies. If that holds for
+each chunk it holds for their sum, whatever later chunks bring.
 """
 
 from __future__ import annotations
@@ -22,28 +18,21 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._backend import Array, backend_for, backend_of, kernel, tree_map
+from .._backend.passes import CrossProducts, block_products
+from .._backend.rows import design, masked, times_sqrt_w
+from .._stored import stored
 from . import doubled as dd
 from .doubled import Doubled
 from .extended import Scales, eliminate, exact_moments, find_scales, unscale
-from .gram import CrossProducts, block_moments, pad_absent, solve_moments
+from .gram import pad_absent, solve_normal_equations
 from .guards import judge_gram
-from .types import (
-    Centre,
-    Rows,
-    Shift,
-    Solution,
-    design,
-    epsilon,
-    masked,
-    prepend,
-    rounding,
-    times_sqrt_w,
-)
+from .types import Centre, Rows, Shift, Solution, epsilon, prepend, rounding
 
 _DRIFT = 4.0
 """An origin this many standard deviations from the mean multiplies a sum of squares by 17."""
 
 
+@stored("SufficientStats")
 class SufficientStats(NamedTuple):
     """`Doubled` float64 moments of the data over `scales`, always with a column of ones."""
 
@@ -228,7 +217,7 @@ def _weighted(block: Rows, shift: Shift) -> tuple[Array, Array]:
 @kernel
 def _plain(rows: Rows, shift: Shift) -> CrossProducts:
     def products(block: Rows, start: Any) -> CrossProducts:
-        return block_moments(_widen(block, shift), start, shift, intercept=True)[0]
+        return block_products(_widen(block, shift), start, shift, intercept=True)[0]
 
     return backend_of(rows).sum_rows(products, rows, rows.axis)
 
@@ -345,7 +334,7 @@ def _quickly(rows: Rows, before: SufficientStats | None) -> SufficientStats | No
 
 def _exactly(rows: Rows) -> SufficientStats:
     backend, shift = backend_of(rows), _typical_point(rows)
-    found = tree_map(backend.to_numpy, kernel(find_scales)(rows, Shift(None, None)))
+    found = backend.to_host(find_scales(rows, Shift(None, None)))
     found = tree_map(lambda scale: scale.astype(np.float64), found)
     # The product of a weight's scale and a column's must be safe too.
     scales = tree_map(lambda scale: np.where(abs(np.log2(scale)) < 64, 1.0, scale), found)
@@ -353,7 +342,9 @@ def _exactly(rows: Rows) -> SufficientStats:
 
 
 @np.errstate(all="ignore")
-def total(rows: Rows, before: SufficientStats | None = None, seen: int = 0) -> SufficientStats:
+def sufficient_stats(
+    rows: Rows, before: SufficientStats | None = None, seen: int = 0
+) -> SufficientStats:
     """The totals of these rows alone, to be merged with those of the `seen` rows `before` them.
 
     Bad values make them NaN.
@@ -378,7 +369,7 @@ def _solve(totals: SufficientStats, like: np.ndarray, n: int, fit_tolerance: flo
     shift, scales, moments = totals
     if moments.xx.hi.shape[-1] > _FEW_COLUMNS and totals.unscaled:
         plain, point = tree_map(lambda a: a.astype(like.dtype), (totals.rounded, shift))
-        solution = solve_moments(plain, point)
+        solution = solve_normal_equations(plain, point)
         if judge_gram(solution, plain.xx.diagonal(0, -2, -1), plain.yy, n).projection.all():
             return solution
     scaled = Shift(shift.x / scales.x, shift.y / scales.y)
@@ -416,7 +407,7 @@ def _without_intercept(
 
 
 @kernel
-def conclude(totals: SufficientStats, like: np.ndarray, *, n: int, intercept: bool) -> Solution:
+def solve(totals: SufficientStats, like: np.ndarray, *, n: int, intercept: bool) -> Solution:
     """The solution of `n` rows, in the dtype of `like`, which is that of the data."""
     mean = tree_map(
         lambda shift, offset: np.asarray(shift + offset, like.dtype).astype(np.float64),

@@ -1,9 +1,4 @@
-"""The solution on some of the columns, from the triangle of all of them and no rows.
-
-Finding the columns of one solution among another's, without the rows.
-
-Sums cannot prove that two columns are the same, but different data does not share them by chance.
-"""
+"""Submodels without the rows: their solutions, and finding their columns in a larger model."""
 
 from __future__ import annotations
 
@@ -13,7 +8,16 @@ import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, tree_map
 from .rank import Basis, orthonormalise
-from .types import Shift, Solution, epsilon, factor_of, prepend, projection_of, rounding
+from .types import (
+    Shift,
+    Solution,
+    epsilon,
+    factor_of,
+    lengths_from_zero,
+    prepend,
+    projection_of,
+    rounding,
+)
 
 
 def _by_cholesky(vectors: Array) -> Basis:
@@ -34,7 +38,7 @@ def _refit(solution: Solution, shift: Shift, columns: Array, *, regular: bool) -
     lengths = sizes[..., None]
     if solution.intercept:
         y_size = y_size + sizes[..., 0] * xp.abs(shift.y)
-        sizes = sizes + sizes[..., :1] * xp.abs(prepend(0.0, shift.x))
+    sizes = lengths_from_zero(sizes, shift)
     if regular:
         vectors, recipe, independent = _by_cholesky(columns / lengths)
         recipe = recipe / lengths.mT

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from .._backend import Array, backend_of, kernel, select
+from .._backend import Array, backend_of, is_numpy, kernel, leaves, passes, select, tree_map
+from .._backend.passes import Checksum, CrossProducts
 from . import guards
 from .extended import solve_exactly
-from .gram import block_moments, find_shift, solve_moments
+from .gram import solve_normal_equations
 from .rank import find_centre, find_suspects, locate_centre, restore
-from .refine import Summation, at_once, reorthogonalise, reproject
-from .types import Rows, Solution, slopes
+from .refine import reorthogonalise, reproject
+from .types import Rows, Shift, Solution, slopes
 
 T = TypeVar("T")
 
@@ -24,8 +25,8 @@ class Solved(NamedTuple):
     solution: Solution
     first_tier_ok: Array
     """(...): whether the first tier sufficed, which rules out every unusual status."""
-    checksum: tuple[Array, Array] | None
-    """A fingerprint of X and y, for libraries whose arrays can be overwritten."""
+    checksum: Checksum | None
+    """For libraries whose arrays can be overwritten."""
 
 
 class _Evidence(NamedTuple):
@@ -36,44 +37,61 @@ class _Evidence(NamedTuple):
     """Kept if there is a single design."""
 
 
-def _first_tier(
-    arrays: tuple[Rows, Array | None], intercept: bool, one_design: bool
+def algebra_on_host(rows: Rows) -> bool:
+    """Whether only the passes run where these rows are, and the solution is NumPy's.
+
+    On a device, each of the many small operations on one problem would cost a launch.
+    """
+    backend, X = backend_of(rows), rows.X
+    if is_numpy(X) or X.ndim > 2 or X.shape[-1] > backend.most_host_columns:
+        return False
+    whole = all(backend.is_concrete(a) and backend.on_one_device(a) for a in leaves(rows))
+    return whole and not backend.is_tracked(rows)
+
+
+def _judge(
+    shift: Shift, products: CrossProducts, checksum: Checksum | None, *, n: int, one: bool
 ) -> tuple[Solved, _Evidence]:
-    rows, include = arrays
-    backend = backend_of(rows)
-    shift = find_shift(rows, include, intercept=intercept)
-    moments, checksum = backend.sum_rows(
-        functools.partial(block_moments, shift=shift, intercept=intercept), rows, rows.axis
-    )
-    solution = solve_moments(moments, shift)
-    squares = backend.diagonal(moments.xx)
-    verdict = guards.judge_gram(solution, squares, moments.yy, rows.y.shape[-1])
-    gram = moments.xx if one_design else None
-    return Solved(solution, verdict.projection, checksum), _Evidence(
-        verdict, squares, moments.yy, gram
-    )
+    """Solve the normal equations and apply the guards. `one` says that there is one design."""
+    backend, narrow, wide = backend_of(products), shift.y.dtype, products.yy.dtype
+
+    def cast(arrays: T, dtype: Any) -> T:
+        if wide == narrow:
+            return arrays
+        xp = backend.xp
+        return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, dtype), arrays)
+
+    solution = solve_normal_equations(products, cast(shift, wide))
+    solution, (xx, _, yy) = cast((solution, products), narrow)
+    squares = backend.diagonal(xx)
+    verdict = guards.judge_gram(solution, squares, yy, n, wide)
+    evidence = _Evidence(verdict, squares, yy, xx if one else None)
+    return Solved(solution, verdict.projection, checksum), evidence
+
+
+_judged = kernel(_judge)
 
 
 def _corrected(
-    correct: Callable[[Rows, Solution, Summation], T],
+    correct: Callable[[Rows, Solution], T],
     needed: Array,
     rows: Rows,
     solution: Solution,
     part: Callable[[Solution], T],
 ) -> T:
     """One part of a solution, after a correction of the second tier where it is needed."""
-    backend = backend_of(rows)
+    backend = backend_of(solution)
 
     def fix(arrays: tuple[Rows, Solution, Array]) -> T:
         rows, solution, needed = arrays
-        return select(backend.xp, needed, correct(rows, solution, backend.sum_rows), part(solution))
+        return select(backend.xp, needed, correct(rows, solution), part(solution))
 
     return backend.repair(needed, fix, (rows, solution, needed), part(solution))
 
 
 def _third_tier(arrays: tuple[Rows, Solution, Array, Array]) -> Solution:
     rows, solution, needs_factor, needed = arrays
-    xp = backend_of(rows).xp
+    xp = backend_of(solution).xp
     factor, projection = solve_exactly(rows, solution.shift, intercept=solution.intercept)
     return solution._replace(
         factor=select(xp, needs_factor, factor, solution.factor),
@@ -83,7 +101,7 @@ def _third_tier(arrays: tuple[Rows, Solution, Array, Array]) -> Solution:
 
 def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
     rows, solution, (verdict, squares, y_squares, _) = arrays
-    backend = backend_of(rows)
+    backend = backend_of(solution)
     xp, n = backend.xp, rows.y.shape[-1]
     # NaN in the data has already reached every result, and no tier would do better.
     x_is_nan = xp.any(xp.isnan(squares), axis=-1)
@@ -112,23 +130,27 @@ def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
 def _first_pass(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Solved, _Evidence]:
     owners = (a for a in (rows.X, rows.weights, include) if a is not None)
     one_design = rows.axis == 0 or all(math.prod(a.shape[: rows.axis]) == 1 for a in owners)
-    first_tier = functools.partial(_first_tier, intercept=intercept, one_design=one_design)
+
+    def first_tier(arrays: tuple[Rows, Array | None]) -> tuple[Solved, _Evidence]:
+        sums = passes.shift_and_products(*arrays, intercept=intercept)
+        return _judge(*sums, n=rows.y.shape[-1], one=one_design)
+
     if rows.axis == 0:
         return first_tier((rows, include))
     return backend_of(rows).map_problems(first_tier, (rows, include))
 
 
 @kernel
-def _later_passes(rows: Rows, solved: Solved, evidence: _Evidence) -> Solution:
+def _later_passes(solved: Solved, rows: Rows, evidence: _Evidence) -> Solution:
     state = (rows, solved.solution, evidence)
-    return backend_of(rows).repair(
+    return backend_of(solved).repair(
         ~solved.first_tier_ok, _escalate, state, solved.solution, rounds=8
     )
 
 
 def _without_redundant(rows: Rows, solution: Solution, evidence: _Evidence) -> Solution | None:
-    """The solution by way of `redundancy`, if that applies and its guess proves right."""
-    backend, gram, shift = backend_of(rows), evidence.gram, solution.shift
+    """The solution without the third tier, if the only trouble is columns that prove redundant."""
+    backend, gram, shift = backend_of(solution), evidence.gram, solution.shift
     if gram is None or backend.compiles or not backend.is_concrete(gram):
         return None
     if backend.all(evidence.verdict.factor) or not backend.all(backend.xp.isfinite(gram)):
@@ -146,12 +168,15 @@ def _without_redundant(rows: Rows, solution: Solution, evidence: _Evidence) -> S
 
 
 def _tiers(rows: Rows, include: Array | None, intercept: bool) -> Solved:
-    backend = backend_of(rows)
-    solved, evidence = _first_pass(rows, include, intercept=intercept)
+    if algebra_on_host(rows):
+        sums = passes.shift_and_products(rows, include, intercept=intercept)
+        solved, evidence = _judged(*backend_of(rows).to_host(sums), n=rows.y.shape[-1], one=True)
+    else:
+        solved, evidence = _first_pass(rows, include, intercept=intercept)
     solution = solved.solution
-    if not backend.surely_all(solved.first_tier_ok):
+    if not backend_of(solution).surely_all(solved.first_tier_ok):
         short_cut = _without_redundant(rows, solution, evidence)
-        solution = short_cut or _later_passes(rows, solved, evidence._replace(gram=None))
+        solution = short_cut or _later_passes(solved, rows, evidence._replace(gram=None))
     return Solved(solution, solved.first_tier_ok, solved.checksum)
 
 
@@ -159,7 +184,7 @@ def _centred(rows: Rows, solved: Solved) -> Solved:
     solution = solved.solution
     if solution.intercept:
         return solved
-    return solved._replace(solution=solution._replace(centre=find_centre(rows, solution)))
+    return solved._replace(solution=solution._replace(centre=find_centre(solution, rows)))
 
 
 def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
@@ -168,10 +193,10 @@ def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
 
 def _smooth(solved: Solved, rows: Rows, include: Array | None) -> Solved:
     solution = solved.solution
-    solution = solution._replace(factor=reorthogonalise(rows, solution, at_once))
-    solution = solution._replace(projection=reproject(rows, solution, at_once))
+    solution = solution._replace(factor=reorthogonalise(rows, solution, at_once=True))
+    solution = solution._replace(projection=reproject(rows, solution, at_once=True))
     if solution.centre is not None:
-        solution = solution._replace(centre=locate_centre(rows, solution, at_once)[0])
+        solution = solution._replace(centre=locate_centre(rows, solution, at_once=True)[0])
     return solved._replace(solution=solution)
 
 
@@ -201,7 +226,8 @@ def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
     backend = backend_of(rows)
     if not backend.is_tracked((rows, include)):
         # Step by step, JAX compiles the later tiers only when it meets data that needs them.
-        return _solve(rows, include, intercept)
+        with backend.eagerly() if algebra_on_host(rows) else contextlib.nullcontext():
+            return _solve(rows, include, intercept)
     if (assumptions := backend.assumptions()) is None:
         return _transformable(rows, include, intercept=intercept)
     solved = _first_tier_only(rows, include, intercept=intercept)

@@ -1,10 +1,6 @@
-"""A batch of least-squares problems, and what solving them gives.
+"""What solving a batch of least-squares problems gives, and the tolerances of their dtype.
 
-The design is D = [1, X - origin], or X itself without an intercept, and its rows are weighted by
-W. Moving the origin among the data changes no slope, and keeps an offset from costing digits.
-
-All arrays of one problem have the same number of batch axes. What belongs to X alone has length
-1 along an axis where only y varies, so a shared design is factorised once.
+D and W are the shifted design and the weights, as in `_backend/rows.py`.
 """
 
 from __future__ import annotations
@@ -13,32 +9,12 @@ import functools
 from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, namespace
+from .._backend.rows import Rows as Rows
+from .._backend.rows import Shift as Shift
+from .._stored import stored
 
 
-class Rows(NamedTuple):
-    """The data: `X` (..., n, k), and `y` and the optional others (..., n)."""
-
-    X: Array
-    y: Array
-    weights: Array | None = None
-    """Zero for a row that is left out."""
-    complete: Array | None = None
-    """False for a row that holds NaN and is read as zeros."""
-
-    @property
-    def axis(self) -> int:
-        """The axis of the rows, which follows the batch axes."""
-        return self.y.ndim - 1
-
-
-class Shift(NamedTuple):
-    """What is subtracted from X (..., k) and y (...), and which columns (..., k) are used."""
-
-    x: Array
-    y: Array
-    include: Array | None = None
-
-
+@stored("CholeskyFactor")
 class CholeskyFactor(NamedTuple):
     """What depends on X alone."""
 
@@ -47,18 +23,19 @@ class CholeskyFactor(NamedTuple):
     R_inv: Array
     """(..., p, p): R⁻¹, with zeros in the rows and columns of aliased columns."""
     unscaled_se: Array
-    """(..., p): the roots of the diagonal of (X'WX)⁻¹, with the origin back at zero."""
+    """(..., p): the roots of the diagonal of (X'WX)⁻¹, for X as it was given."""
     absent: Array
     """(..., p): the columns that are aliased or not included."""
 
 
+@stored("Projection")
 class Projection(NamedTuple):
     """What depends on y."""
 
     coef: Array
     """(..., p): zero for an absent column."""
     level: Array
-    """(...): the fit at the origin, less y's origin. It stands in for the intercept in D."""
+    """(...): the fit at the shift of X, less that of y. It stands in for the intercept in D."""
     effects: Array
     """(..., p): y's coordinates in the orthonormal basis D R⁻¹."""
     residual_norm: Array
@@ -67,6 +44,7 @@ class Projection(NamedTuple):
     """(...): for an exact fit, the length up to which a part of y is rounding error; else 0."""
 
 
+@stored("Centre")
 class Centre(NamedTuple):
     """For a model without an intercept: how the constant column relates to X and to y."""
 
@@ -80,6 +58,7 @@ class Centre(NamedTuple):
     """(...): the weighted length of y about that mean."""
 
 
+@stored("Solution")
 class Solution(NamedTuple):
     """All that inference needs, short of the rows."""
 
@@ -115,25 +94,10 @@ def rounding(like: Array) -> float:
     return eps if eps > 1e-10 else 14 * eps
 
 
-def masked(rows: Rows, shift: Shift) -> tuple[Array, Array]:
-    """X and y with zeros in incomplete rows and in the columns that are not included."""
-    xp, X, y = namespace(rows), rows.X, rows.y
-    if rows.complete is not None:
-        X, y = xp.where(rows.complete[..., None], X, 0.0), xp.where(rows.complete, y, 0.0)
-    if shift.include is not None:
-        X = xp.where(shift.include[..., None, :], X, 0.0)
-    return X, y
-
-
 def left_out(shift: Shift, *, intercept: bool) -> Array:
     """(..., p): the columns of D that `shift.include` leaves out."""
     include: Array = shift.include
     return ~(prepend(True, include) if intercept else include)
-
-
-def design(X: Array, shift: Shift, *, intercept: bool) -> Array:
-    """The rows of D for the `masked` of X."""
-    return backend_of(X).columns([(X, shift.x[..., None, :])], constant=intercept)
 
 
 def prepend(value: float, vector: Array) -> Array:
@@ -159,7 +123,7 @@ def slopes(vector: Array, *, intercept: bool) -> Array:
 
 
 def factor_of(R: Array, R_inv: Array, absent: Array, shift: Array) -> CholeskyFactor:
-    """Complete a factor, given X's origin."""
+    """Complete a factor, given the shift of X."""
     backend = backend_of(R)
     xp = backend.xp
     squares = backend.sum_squares(R_inv)
@@ -182,14 +146,11 @@ def projection_of(shifted: Array, effects: Array, squares: Array, shift: Shift) 
     return Projection(coef, level, effects, xp.sqrt(squares), zero)
 
 
-def times_sqrt_w(values: Array, weights: Array | None) -> Array:
-    """`values` (..., n) times the roots of the weights, with a finite derivative at weight 0."""
-    if weights is None:
-        return values
-    xp = namespace(values)
-    return xp.where(weights == 0, 0.0, values * xp.sqrt(xp.where(weights == 0, 1.0, weights)))
+def lengths_from_zero(lengths: Array, shift: Shift) -> Array:
+    """(..., p): bounds on the lengths of D's columns before the shift, given those after it.
 
-
-def only_weighted(D: Array, weights: Array | None) -> Array:
-    """Rows with zeros in place of those without weight, whose products might overflow."""
-    return D if weights is None else namespace(D).where(weights[..., None] == 0, 0.0, D)
+    The data was rounded before it was shifted, so its rounding errors are relative to these.
+    """
+    if lengths.shape[-1] == shift.x.shape[-1]:
+        return lengths
+    return lengths + lengths[..., :1] * namespace(lengths).abs(prepend(0.0, shift.x))

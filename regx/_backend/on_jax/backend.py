@@ -50,6 +50,23 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
+    def to_host(self, arrays: T) -> T:
+        return jax.device_get(arrays)
+
+    def from_host(self, array: np.ndarray, like: Array) -> Array:
+        placed = self.is_concrete(like) and like.committed and self.on_one_device(like)
+        return jax.device_put(np.asarray(array), like.sharding if placed else None)
+
+    def on_host(self, array: Array) -> bool:
+        whole = self.is_concrete(array) and self.on_one_device(array)
+        return whole and array.device.platform == "cpu"
+
+    def on_one_device(self, array: Array) -> bool:
+        return isinstance(array.sharding, jax.sharding.SingleDeviceSharding)
+
+    def eagerly(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.core.eval_context()
+
     def widest_float(self, device: Any) -> Any:
         return jax.dtypes.canonicalize_dtype(jnp.float64)
 
@@ -75,7 +92,7 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
         return 2  # XLA vectorises a loop of short steps, and not the same steps unrolled.
 
     def is_tracked(self, arrays: Any) -> bool:
-        return not all(map(self.is_concrete, leaves(arrays)))
+        return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves(arrays))
 
     def assumptions(self) -> list[Array] | None:
         return open_assumptions()

@@ -74,6 +74,9 @@ class NumPyBackend(Backend):
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
+    def to_host(self, arrays: T) -> T:
+        return arrays
+
     def cast(self, array: Array, dtype: Any) -> Array:
         return dtype.type(array)
 
@@ -153,14 +156,14 @@ class NumPyBackend(Backend):
         width = constant + sum([values.shape[-1] for values, _ in parts])
         return products.columns(parts, int(constant), width)
 
-    def cross_products(
+    def shifted_gram(
         self, parts: Sequence[tuple[Array, Array]], weights: Array, start: int, *, constant: bool
     ) -> tuple[Array, Array]:
         if weights is None:
             first = parts[0][0]
             checksum_weights = self.checksum_weights(start, first.shape[-2], first)
-            return products.cross_products(parts, checksum_weights, int(constant))
-        return super().cross_products(parts, weights, start, constant=constant)
+            return products.shifted_gram(parts, checksum_weights, int(constant))
+        return super().shifted_gram(parts, weights, start, constant=constant)
 
     def gram(self, A: Array) -> Array:
         return A.mT @ A

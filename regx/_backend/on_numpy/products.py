@@ -67,8 +67,8 @@ def _by_pairs(parts: Parts, checksum_weights: Array, lead: int, width: int) -> t
     return np.moveaxis(G, (0, 1), (-2, -1)), np.moveaxis(checksum, 0, -1)
 
 
-def cross_products(parts: Parts, checksum_weights: Array, lead: int) -> tuple[Array, Array]:
-    """Unweighted `Backend.cross_products`. The probe rides in the last tile's padding, if any."""
+def shifted_gram(parts: Parts, checksum_weights: Array, lead: int) -> tuple[Array, Array]:
+    """Unweighted `Backend.shifted_gram`. The probe rides in the last tile's padding, if any."""
     first = parts[0][0]
     used = lead + sum([values.shape[-1] for values, _ in parts])
     if used - lead <= _FEW_COLUMNS and first.ndim > 2 and len(first) >= 32:

@@ -13,6 +13,7 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 
 from ..._backend import tree_map
+from ..._backend.rows import times_sqrt_w
 from ..._inference import coefficients
 from ..._inference.estimate import Estimate, estimate
 from ..._inference.hypotheses import FTest, linear_test
@@ -23,7 +24,7 @@ from ..._model.fit import Fit
 from ..._model.queries import restrictions
 from ..._report.frames import on_host
 from ..._solve.rank import coordinates, orthonormalise
-from ..._solve.types import Rows, slopes, times_sqrt_w
+from ..._solve.types import Rows, slopes
 
 
 class Reduced(NamedTuple):
