@@ -8,6 +8,7 @@ from ._inference.hypotheses import FTest
 from ._inference.prediction import Prediction
 from ._inference.residual_tests import ChiSquareTest
 from ._inference.status import Status
+from ._model.adjust import adjust
 from ._model.comparison import compare
 from ._model.fit import Fit
 from ._model.ols import ols
@@ -38,6 +39,7 @@ __all__ = [
     "RegxWarning",
     "Selection",
     "Status",
+    "adjust",
     "best_subsets",
     "compare",
     "ols",

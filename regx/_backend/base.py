@@ -262,6 +262,18 @@ class Backend(Blocking):
         starts = xp.searchsorted(xp.take(codes, order), edges)
         return xp.diff(xp.take(running, starts, axis=0), axis=0)
 
+    def cumulative_min(self, v: Array) -> Array:
+        """The least value so far along the last axis."""
+        xp, reach = self.xp, 1
+        while reach < v.shape[-1]:
+            v = xp.concat([v[..., :reach], xp.minimum(v[..., reach:], v[..., :-reach])], axis=-1)
+            reach *= 2
+        return v
+
+    def unsort(self, v: Array, order: Array) -> Array:
+        """Undo `take_along_axis(v, order, axis=-1)`, where `order` is a permutation."""
+        return self.xp.take_along_axis(v, self.xp.argsort(order, axis=-1), axis=-1)
+
     def diagonal(self, A: Array) -> Array:
         """The diagonals of matrices."""
         return self.xp.linalg.diagonal(A)

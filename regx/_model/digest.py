@@ -117,7 +117,9 @@ def to_fit(whole: Digest) -> tuple[Fit, list[str]]:
     check_width(np.broadcast_to(0.0, (counts.rows, len(layout.names))))
     backend = backend_of(like)
     xp = backend.xp
-    on_host = streaming.solve(sums, backend.to_numpy(like), n=counts.rows, intercept=layout.intercept)
+    on_host = streaming.solve(
+        sums, backend.to_numpy(like), n=counts.rows, intercept=layout.intercept
+    )
     solution = tree_map(
         lambda a: backend.asarray(a.copy(), like, xp.bool if a.dtype == bool else None), on_host
     )

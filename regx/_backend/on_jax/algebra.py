@@ -80,6 +80,9 @@ class FusedAlgebra(Backend):
             return _total(u[..., j] * v[..., j] for j in range(v.shape[-1]))
         return super().dot(u, v)
 
+    def cumulative_min(self, v: Array) -> Array:
+        return jax.lax.cummin(v, axis=v.ndim - 1)
+
     def diagonal(self, A: Array) -> Array:
         p = A.shape[-1]
         return A.reshape(*A.shape[:-2], p * p)[..., :: p + 1]

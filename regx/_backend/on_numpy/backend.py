@@ -180,6 +180,14 @@ class NumPyBackend(Backend):
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         return (across_batch if G.ndim > 2 and _is_small_batch(G) else by_lapack)(G)
 
+    def cumulative_min(self, v: Array) -> Array:
+        return np.minimum.accumulate(v, axis=-1)
+
+    def unsort(self, v: Array, order: Array) -> Array:
+        result = np.empty(v.shape, v.dtype)
+        np.put_along_axis(result, order, v, axis=-1)
+        return result
+
     def diagonal(self, A: Array) -> Array:
         return A.diagonal(0, -2, -1)
 
