@@ -1,291 +1,326 @@
 """The best subset of each size for one problem, by branch and bound on the host.
 
-A node of the tree is a model, some of whose terms are fixed and the rest free. With the free terms
-in order of falling importance, its i-th child drops the i-th and fixes those before it, so that
-every subset is reached once and the largest subtrees have the worst fits (Gatu and Kontoghiorghes,
-2006). A node holds the duals of its free columns, which are only ever projected, so the errors are
-κε. Nodes with the same number of free terms are expanded thousands at a time.
+A node of the tree is a model, some of whose terms are fixed and the rest free. Its first child
+fixes the most important free term, and its second drops it, so that the largest subtrees have the
+worst fits (Gatu and Kontoghiorghes, 2006). As in Furnival and Wilson (1974), a node scores two
+families at once: its fixed terms with any one free term, from the columns, and the whole model less
+any one free term, from their duals. Vectors are only ever projected, so the errors are κε.
+
+The search is plain loops around four primitives. Python runs it until that has cost as much as
+loading Numba would, and then Numba compiles the same functions.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import functools
+import time
 from typing import NamedTuple
 
 import numpy as np
 
+from .._backend.on_numpy.projections import (
+    compile_loop,
+    eigenvalue_bound,
+    explained,
+    project_out,
+    residual,
+)
 from .hierarchy import Hierarchy
 
-TIE = 2.0**-36
+_TIE = 2.0**-36
 """The relative difference in SSE that may be rounding error."""
 
+_MANY_FREE, _MANY_ADDED = 12, 5
+"""With fewer free terms, or room for fewer, the bound from eigenvalues costs more than it saves."""
 
-class Nodes(NamedTuple):
-    """N nodes that each have f free terms of up to q columns, among T terms in all."""
+_PYTHON_SECONDS = 0.2
+"""How long Python searches, in all the calls of a process, before Numba takes over."""
 
-    duals: np.ndarray
-    """(N, f, q, m): zero where a term has fewer than q columns."""
-    free: np.ndarray
-    """(N, f)"""
-    members: np.ndarray
-    """(N, T)"""
-    size: np.ndarray
+_PYTHON_STEPS, _COMPILED_WORK = 20, 2 * 10**7
+"""Steps between looks at the clock and at Ctrl-C; when compiled, steps times columns squared."""
+
+_MILESTONES = 1000
+"""Progress is counted in subtrees of one depth, of which there are about this many."""
+
+_python_seconds = 0.0
+
+# The columns of `SearchTree.nodes` and of `SearchTree.bounds`.
+_FREE, _DUALS, _VISITS = range(3)
+_SSE, _EIGENVALUE = range(2)
+
+
+class SearchTree(NamedTuple):
+    """A search among T terms of k columns. Level d has d fixed terms besides the kept ones."""
+
+    starts: np.ndarray
+    """(T + 1,): each term's first column."""
+    needs: np.ndarray
+    """(pairs, 2): an interaction, and a term that it contains."""
+    vectors: np.ndarray
+    """(2, levels, k, k): the columns less what the fixed terms explain, and the duals."""
+    residuals: np.ndarray
+    """(levels + 1, k): y less what the fixed terms explain. The last row is y itself."""
+    scores: np.ndarray
+    """(levels + 1, T): the rise in SSE if a term is dropped; last, the fall if it is added."""
+    order: np.ndarray
+    """(levels, T): the free terms, with the most important last."""
+    nodes: np.ndarray
+    """(levels, 3): the number of free terms, the level with their duals, and the children met."""
+    bounds: np.ndarray
+    """(levels, 2): the model's SSE, and the bound on the eigenvalues of its duals."""
+    masks: np.ndarray
+    """(sizes + 2, T): the best subsets so far; then the fixed terms, and a subset on offer."""
     sse: np.ndarray
+    """(sizes,)"""
+    work: np.ndarray
 
-    def take(self, index: np.ndarray | slice) -> Nodes:
-        return Nodes(*(array[index] for array in self))
+
+def _violates(needs: np.ndarray, demanding: np.ndarray, members: np.ndarray) -> bool:
+    """Whether a `demanding` term needs one that is not among the `members`."""
+    for i in range(len(needs)):  # noqa: SIM110, since Numba has no generator expressions.
+        if demanding[needs[i, 0]] and not members[needs[i, 1]]:
+            return True
+    return False
 
 
-class Incumbents:
-    """The best subset found so far of each size, from 0 to T."""
+def _draft(masks: np.ndarray, terms: np.ndarray, without: int) -> None:
+    """Put on offer the fixed terms with these others, less one."""
+    for term in range(masks.shape[1]):
+        masks[-1, term] = masks[-2, term]
+    for term in terms:
+        masks[-1, term] = term != without
 
-    def __init__(self, hierarchy: Hierarchy, max_terms: int, floor: float) -> None:
-        count, self.max_terms, self.floor = hierarchy.total, max_terms, floor
-        # No subset beats -inf, so the sizes that are not wanted prune their subtrees.
-        self.sse = np.where(np.arange(count + 1) <= max_terms, np.inf, -np.inf)
-        self.sse[: len(hierarchy.keep)] = -np.inf
-        self.masks = np.zeros((count + 1, count), bool)
-        self.outer, self.inner = np.array(hierarchy.needs, int).reshape(-1, 2).T
 
-    def orphans(self, demanding: np.ndarray, members: np.ndarray) -> np.ndarray:
-        """Whether a `demanding` term needs one that is not among the `members`."""
-        return (demanding[:, self.outer] & ~members[:, self.inner]).any(axis=1)
-
-    def room(self, nodes: Nodes) -> np.ndarray:
-        """(N, f - 1): the rise in SSE below which dropping 2 to f terms would give a new leader."""
-        # What could only tie does not count: in an exact fit that would be nearly everything.
-        to_beat = self.sse * (1 - TIE) - self.floor
-        return (
-            to_beat[nodes.size[:, None] - np.arange(2, nodes.free.shape[1] + 1)]
-            - nodes.sse[:, None]
-        )
-
-    def offer(self, sse: np.ndarray, size: np.ndarray, masks: Callable[..., np.ndarray]) -> None:
-        """Keep the improvements in a table of subsets, whose masks are made only on demand."""
-        index = np.nonzero(sse <= self.sse[size] * (1 + TIE))
-        if not index[0].size:
+def _offer(tree: SearchTree, size: int, sse: float) -> None:
+    """Keep the subset on offer if it is the best of its size. Earlier terms win a tie."""
+    subset, best = tree.masks[-1], tree.masks[size]
+    if sse > tree.sse[size] * (1 + _TIE) or _violates(tree.needs, subset, subset):
+        return
+    if tree.sse[size] <= sse * (1 + _TIE):
+        term = 0
+        while term + 1 < len(subset) and subset[term] == best[term]:
+            term += 1
+        if best[term]:
             return
-        sse, size, subsets = sse[index], size[index], masks(*index)
-        sse[self.orphans(subsets, subsets)] = np.inf
-        lowest = self.sse.copy()
-        np.minimum.at(lowest, size, sse)
-        for i in np.flatnonzero((sse <= lowest[size] * (1 + TIE)) & (sse < np.inf)):
-            tied = self.sse[size[i]] <= sse[i] * (1 + TIE)
-            if not tied or subsets[i].tobytes() > self.masks[size[i]].tobytes():
-                self.sse[size[i]], self.masks[size[i]] = sse[i], subsets[i]
+    tree.sse[size] = sse
+    for term in range(len(subset)):
+        best[term] = subset[term]
 
 
-def orthonormal(duals: np.ndarray) -> np.ndarray:
-    """Each term's duals made orthonormal. They still have product 0 with the other terms."""
-    basis = duals if duals.shape[2] == 1 else duals.copy()
-    for j in range(duals.shape[2]):
-        v = basis[:, :, j : j + 1]
-        for _ in range(2 if j else 0):
-            v -= v @ basis[:, :, :j].mT @ basis[:, :, :j]
-        v /= np.sqrt(np.maximum(np.vecdot(v, v), np.finfo(float).tiny))[..., None]
-    return basis
+def _score_additions(tree: SearchTree, level: int, size: int, left: float, least: float) -> None:
+    """Offer the fixed terms, whose SSE is `least + left`, with each free one: subsets of `size`."""
+    free, starts = tree.order[level, : tree.nodes[level, _FREE]], tree.starts
+    columns, y, gains = tree.vectors[0, level], tree.residuals[level], tree.scores[-1]
+    explained(columns, starts, free, y, gains)
+    for i in range(len(free) - 1, -1, -1):
+        # The subtraction can cancel, so a subset that may be best is measured afresh.
+        if least + left * (1 - _TIE) - gains[free[i]] <= tree.sse[size] * (1 + _TIE):
+            basis = columns[starts[free[i]] : starts[free[i] + 1]]
+            _draft(tree.masks, free[i : i + 1], -1)
+            _offer(tree, size, least + residual(basis, y, tree.work[0, : len(y)]))
 
 
-def without(members: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """`members` (N, T), which is overwritten, less the `terms` (N, d)."""
-    members[np.arange(len(members))[:, None], terms] = False
-    return members
+def _score_drops(tree: SearchTree, level: int, size: int) -> None:
+    """Sort the free terms, and offer the model less each of them: subsets of `size`."""
+    free, losses = tree.order[level, : tree.nodes[level, _FREE]], tree.scores[level]
+    explained(tree.vectors[1, level], tree.starts, free, tree.residuals[-1], losses)
+    for i in range(1, len(free)):  # They are nearly in order already.
+        term, j = free[i], i
+        key = losses[term] * (1 - _TIE * term)
+        while j and losses[free[j - 1]] * (1 - _TIE * free[j - 1]) > key:
+            free[j] = free[j - 1]
+            j -= 1
+        free[j] = term
+    for term in free:
+        sse = tree.bounds[level, _SSE] + losses[term]
+        if size >= len(tree.sse) or sse > tree.sse[size] * (1 + _TIE):
+            break
+        _draft(tree.masks, free, term)
+        _offer(tree, size, sse)
 
 
-MOST_ADDED = 2
-"""A node is completed at once if no more of its free terms can be in a subset that is wanted."""
+def _is_open(tree: SearchTree, level: int, fixed: int, forced: float, noise: float) -> bool:
+    """Whether a subset that is still to be scored could be the best of its size.
 
-_PAIRS = 2**17
-"""The elements in the residuals of one batch of pairs."""
-
-
-def _triangle(vectors: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The R factor of each node's `vectors` (N, d, m), followed by y."""
-    both = np.concat([vectors, np.tile(y, (len(vectors), 1, 1))], axis=1)
-    return np.asarray(np.linalg.qr(both.mT, mode="r"))
-
-
-def dive(nodes: Nodes, y: np.ndarray, incumbents: Incumbents) -> None:
-    """Offer the nested models that dropping each node's terms from the least important gives."""
-    count, f, q, m = nodes.duals.shape
-    vectors = nodes.duals[:, ::-1].reshape(count, f * q, m)
-    real = vectors.any(axis=2)
-    # Padding goes last, where it cannot disturb the factorisation.
-    order = np.argsort(~real, axis=1, kind="stable")[:, :m, None]
-    losses = np.cumsum(_triangle(np.take_along_axis(vectors, order, 1), y)[..., -1] ** 2, axis=1)
-    ends = np.cumsum(real, axis=1)[:, q - 1 :: q] - 1
-    steps = np.arange(f)
-
-    def masks(node: np.ndarray, step: np.ndarray) -> np.ndarray:
-        terms = nodes.free[node, ::-1]
-        return without(nodes.members[node], np.where(steps <= step[:, None], terms, terms[:, :1]))
-
-    sse = nodes.sse[:, None] + np.take_along_axis(losses, ends, 1)
-    incumbents.offer(sse, nodes.size[:, None] - 1 - steps, masks)
-
-
-def _columns(nodes: Nodes, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The free terms (N, f, q, d) and y (N, 1, 1, d), less what the fixed terms explain."""
-    count, f, q, m = nodes.duals.shape
-    duals, d = nodes.duals.reshape(count, f * q, m), f * q
-    if q > 1:  # Padding gets directions of its own, in which y has no part.
-        duals = np.concat([duals, np.eye(d) * ~duals.any(axis=2, keepdims=True)], axis=2)
-        y = np.pad(y, (0, d))
-    triangle = _triangle(duals, y)
-    columns = np.linalg.inv(triangle[:, :d, :d]).reshape(count, f, q, d)
-    return columns, triangle[:, None, None, :d, d]
-
-
-def _less(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """`vectors` (..., r, d) less their projections on the orthonormal `basis` (..., q, d)."""
-    for j in range(basis.shape[-2]):
-        unit = basis[..., j : j + 1, :]
-        vectors = vectors - np.vecdot(vectors, unit)[..., None] * unit
-    return vectors
-
-
-def _offer_with(
-    nodes: Nodes, places: np.ndarray, residuals: np.ndarray, incumbents: Incumbents
-) -> None:
-    """Offer each node's fixed terms together with the free ones in each row of `places`."""
-
-    def masks(node: np.ndarray, row: np.ndarray) -> np.ndarray:
-        members = without(nodes.members[node], nodes.free[node])
-        members[np.arange(len(node))[:, None], nodes.free[node[:, None], places[row]]] = True
-        return members
-
-    sse = nodes.sse[:, None] + np.vecdot(residuals, residuals)[..., 0]
-    size = nodes.size[:, None] - nodes.free.shape[1] + places.shape[1]
-    incumbents.offer(sse, np.broadcast_to(size, sse.shape), masks)
-
-
-def complete(nodes: Nodes, y: np.ndarray, incumbents: Incumbents) -> None:
-    """Offer the subsets with none, one or two of each node's free terms."""
-    columns, response = _columns(nodes, y)
-    basis, (_, f, q, d) = orthonormal(columns), columns.shape
-    residuals = _less(response, basis)
-    _offer_with(nodes, np.empty((1, 0), int), response, incumbents)
-    _offer_with(nodes, np.arange(f)[:, None], residuals, incumbents)
-
-    (roomy,) = np.nonzero(nodes.size - f + 2 <= incumbents.max_terms)
-    pairs = np.transpose(np.triu_indices(f, 1))
-    step = max(1, _PAIRS // (len(pairs) * q * d))
-    for start in range(0, len(roomy), step):
-        some = roomy[start : start + step]
-        one, other = ((some[:, None], place) for place in pairs.T)
-        second = orthonormal(_less(basis[other], basis[one]))
-        _offer_with(nodes.take(some), pairs, _less(residuals[one], second), incumbents)
-
-
-_BATCH = 2**18
-"""The elements in the duals of one batch of nodes, which then stay in cache."""
-
-_DIVES = 64
-"""How many nodes of each batch are followed to the bottom, to find good subsets early."""
-
-
-def _overlap(basis: np.ndarray) -> np.ndarray:
-    """(N, 1): a bound λ on the eigenvalues of the Gram matrix I + E of each node's duals.
-
-    Dropping several terms raises SSE by at least the sum of their separate losses over λ.
+    Those have two free terms or more, and lack two or more. Dropping several terms raises SSE by at
+    least the largest of their losses, and at least their sum over the largest eigenvalue. `forced`
+    is the loss of the most important term if that must be among them, and otherwise negative.
     """
-    count, f, q, m = basis.shape
-    vectors = basis.reshape(count, f * q, m)
-    cosines = vectors @ vectors.mT
-    cosines.reshape(count, -1)[:, :: f * q + 1] = 0
-    square = cosines @ cosines
-    fourth = (square @ square).reshape(count, -1)
-    return 1 + np.vecdot(fourth, fourth)[:, None] ** (1 / 8)
+    count, losses = tree.nodes[level, _FREE], tree.scores[tree.nodes[level, _DUALS]]
+    total = forced if forced >= 0 else losses[tree.order[level, 0]]
+    for dropped in range(2, count - 1):
+        loss = losses[tree.order[level, dropped - 1 - (forced >= 0)]]
+        total += loss
+        size = fixed + count - dropped
+        if size < len(tree.sse):
+            rise = max(loss, forced, total / tree.bounds[level, _EIGENVALUE])
+            # What could only tie does not count: in an exact fit that would be nearly everything.
+            if tree.bounds[level, _SSE] + rise < tree.sse[size] * (1 - _TIE) - noise:
+                return True
+    return False
 
 
-def _open_children(room: np.ndarray, loss: np.ndarray, overlap: np.ndarray | None) -> np.ndarray:
-    """(N, f - 1): the children below which a subset could be best, given the sorted losses."""
-    if overlap is not None:
-        room = np.minimum(room, overlap * room - np.cumsum(loss[:, :0:-1], axis=1))
-    return loss[:, :-1] < np.maximum.accumulate(room, axis=1)[:, ::-1]
+def _plant(tree: SearchTree, kept: int, least: float) -> None:
+    """Score the root, given the columns, the duals and y."""
+    starts, free = tree.starts, tree.order[0, : tree.nodes[0, _FREE]]
+    columns, duals, y = tree.vectors[0, 0], tree.vectors[1, 0], tree.residuals[0]
+    project_out(duals, duals, starts, free, -1)
+    project_out(columns, columns, starts, tree.order[0], -1)
+    left = residual(columns[:0], tree.residuals[-1], y)
+    for i in range(len(starts) - 2, len(free) - 1, -1):
+        term = tree.order[0, i]
+        left = residual(columns[starts[term] : starts[term + 1]], y, y)
+        project_out(columns, columns, starts, tree.order[0, :i], term)
+    _draft(tree.masks, free[:0], -1)
+    _offer(tree, kept, least + left)
+    if kept + 1 < len(tree.sse):
+        _score_additions(tree, 0, kept + 1, left, least)
+    if kept + len(free) < len(tree.sse):
+        _draft(tree.masks, free, -1)
+        _offer(tree, kept + len(free), least)
+    _score_drops(tree, 0, kept + len(free) - 1)
 
 
-def _child(
-    nodes: Nodes, parent: np.ndarray, i: int, loss: np.ndarray, incumbents: Incumbents
-) -> Nodes:
-    """The i-th children of these parents, whose duals are orthonormal and sorted."""
-    _, f, q, m = nodes.duals.shape
-    members = without(nodes.members[parent], nodes.free[parent, i, None])
-    free = nodes.free[parent, i + 1 :]
-    if incumbents.outer.size:
-        viable = ~incumbents.orphans(without(members.copy(), free), members)
-        parent, members, free = parent[viable], members[viable], free[viable]
-    dropped, rest = nodes.duals[parent, i], nodes.duals[parent, i + 1 :]
-    flat = rest.reshape(len(parent), (f - 1 - i) * q, m)
-    shares = flat @ dropped.mT
-    flat -= shares * dropped if q == 1 else shares @ dropped
-    return Nodes(rest, free, members, nodes.size[parent] - 1, nodes.sse[parent] + loss[parent, i])
-
-
-def _expand(nodes: Nodes, y: np.ndarray, incumbents: Incumbents) -> list[Nodes]:
-    """Offer the subsets that drop one free term, and return the children worth expanding."""
-    basis = orthonormal(nodes.duals)
-    count, f, q, m = basis.shape
-    loss = ((basis.reshape(-1, m) @ y) ** 2).reshape(count, f, q).sum(axis=2)
-    incumbents.offer(
-        nodes.sse[:, None] + loss,
-        np.broadcast_to(nodes.size[:, None] - 1, loss.shape),
-        lambda node, i: without(nodes.members[node], nodes.free[node, i, None]),
-    )
-    order = np.argsort(loss * (TIE * nodes.free - 1), axis=1, kind="stable")
-    loss = loss[np.arange(count)[:, None], order]
-    (alive,) = np.nonzero(_open_children(incumbents.room(nodes), loss, None).any(axis=1))
-    if not alive.size:
-        return []
-    ranked, loss = (alive[:, None], order[alive]), loss[alive]
-    nodes = Nodes(basis[ranked], nodes.free[ranked], *(array[alive] for array in nodes[2:]))
-    promise = nodes.sse - incumbents.sse[nodes.size].clip(0, 1)
-    dive(nodes.take(np.argsort(promise)[:_DIVES]), y, incumbents)
-
-    is_open = _open_children(incumbents.room(nodes), loss, _overlap(nodes.duals))
-    # With few terms wanted, the way down is long and the bounds along it are weak.
-    narrow = (incumbents.max_terms - nodes.size + f <= min(MOST_ADDED, f - 3)) & is_open.any(axis=1)
-    if narrow.any():
-        complete(nodes.take(narrow), y, incumbents)
-        is_open[narrow] = False
-    places = np.flatnonzero(is_open.any(axis=0)).tolist()
-    return [_child(nodes, np.flatnonzero(is_open[:, i]), i, loss, incumbents) for i in places]
-
-
-def branch_and_bound(
-    columns: np.ndarray,
-    y: np.ndarray,
+def _advance(
+    arrays: tuple,
+    level: int,
+    steps: int,
+    kept: int,
+    least: float,
     noise: float,
-    hierarchy: Hierarchy,
-    max_terms: int,
-    report: Callable[[int], object],
-) -> tuple[np.ndarray, np.ndarray]:
-    """The masks (max_terms + 1, T) and SSEs of the best subsets from size 0, given a triangle.
+    mark: int,
+    skip: bool,
+) -> tuple[int, int]:
+    """Take some steps from `level`, which is -2 at the start and -1 at the end.
 
-    A size that `keep` rules out has an SSE of NaN. `report` is told the subsets in each batch.
+    Returns the new level, and the number of open nodes met with `mark` free terms. With `skip`,
+    their subtrees are not searched.
     """
-    groups, k = hierarchy.columns, len(columns)
-    inverse = np.linalg.inv(columns[:, :k].T)
-    free = np.flatnonzero(~hierarchy.kept)
-    duals = np.zeros((1, len(free), max(map(len, groups), default=1), k))
-    for place, term in enumerate(free):
-        duals[0, place, : len(groups[term])] = inverse[list(groups[term])]
-    everything = np.ones((1, hierarchy.total), bool)
-    root = Nodes(duals, free[None], everything, np.array([hierarchy.total]), y[k:] ** 2)
-    incumbents = Incumbents(hierarchy, max_terms, noise**2)
-    incumbents.offer(root.sse, root.size, everything.__getitem__)
+    tree = SearchTree(*arrays)
+    starts, nodes, bounds, fixed = tree.starts, tree.nodes, tree.bounds, tree.masks[-2]
+    marked = 0
+    if level == -2:
+        level = 0
+        _plant(tree, kept, least)
+    while level >= 0 and steps > 0:
+        steps -= 1
+        count, size = nodes[level, _FREE], kept + level
+        term, rest = tree.order[level, count - 1], tree.order[level, : max(count - 1, 0)]
+        if nodes[level, _VISITS] == 0:
+            is_open = _is_open(tree, level, size, -1.0, noise)
+            large = count >= _MANY_FREE and size + _MANY_ADDED < len(tree.sse)
+            if is_open and large and nodes[level, _DUALS] == level:
+                free, duals = tree.order[level, :count], tree.vectors[1, level]
+                bounds[level, _EIGENVALUE] = eigenvalue_bound(duals, starts, free, tree.work)
+                is_open = _is_open(tree, level, size, -1.0, noise)
+            marked += is_open and count == mark
+            if not is_open or (skip and count == mark):
+                level -= 1
+                continue
+            nodes[level, _VISITS], fixed[term] = 1, True
+            _draft(tree.masks, rest, -1)
+            if _violates(tree.needs, fixed, tree.masks[-1]):
+                continue
+            columns, child = tree.vectors[0, level], level + 1
+            basis = columns[starts[term] : starts[term + 1]]
+            left = residual(basis, tree.residuals[level], tree.residuals[child])
+            project_out(columns, tree.vectors[0, child], starts, rest, term)
+            for i in range(count - 1):
+                tree.order[child, i] = rest[i]
+            nodes[child, _FREE], nodes[child, _VISITS] = count - 1, 0
+            nodes[child, _DUALS] = nodes[level, _DUALS]
+            for i in range(2):
+                bounds[child, i] = bounds[level, i]
+            _score_additions(tree, child, size + 2, left, least)
+            level = child
+        else:
+            # The second child takes its parent's place.
+            source, fixed[term] = nodes[level, _DUALS], False
+            loss = tree.scores[source, term]
+            if not _is_open(tree, level, size, loss, noise):
+                level -= 1
+                continue
+            _draft(tree.masks, rest, -1)
+            if _violates(tree.needs, fixed, tree.masks[-1]):
+                level -= 1
+                continue
+            project_out(tree.vectors[1, source], tree.vectors[1, level], starts, rest, term)
+            nodes[level, _FREE], nodes[level, _DUALS], nodes[level, _VISITS] = count - 1, level, 0
+            bounds[level, _SSE] += loss
+            bounds[level, _EIGENVALUE] = np.inf
+            _score_drops(tree, level, size + count - 2)
+    return level, marked
 
-    waiting: dict[int, list[Nodes]] = {len(free): [root]} if free.size else {}
-    load = dict.fromkeys(range(len(free) + 1), 0)
-    while waiting:
-        # Working from the top fills the batches; emptying the lowest full one bounds the memory.
-        f = min((f for f in waiting if load[f] >= _BATCH), default=max(waiting))
-        nodes = Nodes(*map(np.concat, zip(*waiting.pop(f), strict=True)))
-        load[f] = 0
-        for child in _expand(nodes, y[:k], incumbents):
-            if len(child.sse):
-                waiting.setdefault(child.free.shape[1], []).append(child)
-                load[child.free.shape[1]] += child.duals.size
-        report(nodes.free.size)
-    sse = incumbents.sse[: max_terms + 1]
-    return incumbents.masks[: max_terms + 1], np.where(np.isfinite(sse), sse, np.nan)
+
+_HELPERS = _violates, _draft, _offer, _score_additions, _score_drops, _is_open, _plant
+
+
+@functools.lru_cache(maxsize=16)
+def _arranged(hierarchy: Hierarchy) -> tuple[np.ndarray, ...]:
+    """The columns in the order of their terms, `starts`, `needs`, the first `order`, `kept`."""
+    groups, kept = hierarchy.columns, hierarchy.kept
+    starts = np.cumsum([0, *map(len, groups)])
+    needs = np.array(hierarchy.needs, int).reshape(-1, 2)
+    return np.concat(groups), starts, needs, np.argsort(kept, kind="stable"), kept
+
+
+class SubsetSearch:
+    """The search of one triangle: `columns` (k, k + 1), and a y that has this `noise`."""
+
+    def __init__(
+        self, columns: np.ndarray, y: np.ndarray, noise: float, hierarchy: Hierarchy, most: int
+    ) -> None:
+        positions, starts, needs, order, kept = _arranged(hierarchy)
+        k, total, levels = len(columns), hierarchy.total, max(most - len(hierarchy.keep), 1)
+        self.level, self.least, self.noise = -2, float(y[k]) ** 2, noise**2
+        self.kept = len(hierarchy.keep)
+        self.tree = tree = SearchTree(
+            starts,
+            needs,
+            np.empty((2, levels, k, k)),
+            np.empty((levels + 1, k)),
+            np.empty((levels + 1, total)),
+            np.empty((levels, total), int),
+            np.empty((levels, 3), int),
+            np.empty((levels, 2)),
+            np.zeros((most + 3, total), bool),
+            np.full(most + 1, np.inf),
+            np.empty((2, k * k)),
+        )
+        tree.vectors[0, 0] = columns[positions, :k]
+        tree.vectors[1, 0] = np.linalg.inv(columns[:, :k].T)[positions]
+        tree.residuals[-1], tree.order[0], tree.masks[-2] = y[:k], order, kept
+        tree.nodes[0], tree.bounds[0] = (total - len(hierarchy.keep), 0, 0), (self.least, np.inf)
+
+    def advance(self, mark: int = -1, *, skip: bool = False) -> int:
+        """Search for a moment. Returns the number of nodes met that have `mark` free terms."""
+        global _python_seconds
+        function, steps, start = _advance, _PYTHON_STEPS, time.perf_counter()
+        if compiled := _python_seconds >= _PYTHON_SECONDS:
+            function = compile_loop(_advance, *_HELPERS)
+            steps += _COMPILED_WORK // self.tree.work.shape[1]
+        state = tuple(self.tree), self.level, steps, self.kept, self.least, self.noise
+        self.level, marked = function(*state, mark, skip)
+        _python_seconds += 0 if compiled else time.perf_counter() - start
+        return marked
+
+    @property
+    def finished(self) -> bool:
+        return self.level == -1
+
+    def milestones(self) -> tuple[int, int]:
+        """A number of free terms, and at most how many nodes with that many are still to come."""
+        found = 0, 0
+        for mark in range(self.tree.nodes[0, _FREE] - 1, 3, -1):
+            probe, count = copy.deepcopy(self), 0
+            while not probe.finished:
+                count += probe.advance(mark, skip=True)
+            found = max(found, (count, mark))
+            if count >= _MILESTONES:
+                break
+        return found[1], found[0]
+
+    def result(self) -> tuple[np.ndarray, np.ndarray]:
+        """The masks (most + 1, T) and SSEs from size 0, with NaN where `keep` rules a size out."""
+        return self.tree.masks[:-2], np.where(self.tree.sse < np.inf, self.tree.sse, np.nan)

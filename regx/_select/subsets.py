@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import math
 import sys
+import time
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -19,7 +22,7 @@ from .._report.frames import on_host
 from .._solve.submodel import restrict
 from .._solve.types import epsilon
 from . import criteria
-from .branch_and_bound import branch_and_bound
+from .branch_and_bound import SubsetSearch
 from .candidates import from_triangle, full_model, full_rank
 from .criteria import TIE_POWER
 from .hierarchy import Hierarchy, hierarchy_of, size_limit
@@ -27,13 +30,16 @@ from .indexing import first, for_each_problem, take
 from .results import BestSubsets
 
 _MOST_TERMS = 64
-"""Each ten more terms make the search about twenty times as long, and here it takes minutes."""
+"""Each ten more terms make the search about twenty times as long, and here it can take minutes."""
 
 _MOST_FOR_FEW, _MOST_SUBSETS = 200, 2 * 10**6
 """More terms than `_MOST_TERMS` are searched if so few are wanted that pruning is not needed."""
 
-_QUICKER_TO_ENUMERATE = 13
-"""Up to this many terms, fitting every subset of one problem takes fewer calls than pruning."""
+_QUICKER_TO_ENUMERATE = 9
+"""Up to this many terms, the host fits every subset of a batch sooner than it prunes each tree."""
+
+_MOST_ENUMERATED = 16
+"""Each problem then holds 65,536 residual vectors at once, about 10 MB."""
 
 _QUIET_SECONDS = 2
 
@@ -122,38 +128,70 @@ def _check_size(hierarchy: Hierarchy, max_terms: int) -> None:
         )
 
 
+def _enumerates(like: Array, free: int) -> bool:
+    """Whether to fit every subset, for the problems that `like` has an element for."""
+    backend = backend_of(like)
+    if backend.is_concrete(like):
+        host = isinstance(like, np.ndarray) or backend.on_host(like)
+        return like.ndim > 0 and free <= (_QUICKER_TO_ENUMERATE if host else _MOST_ENUMERATED)
+    if free > _MOST_ENUMERATED:
+        raise ValueError(
+            f"Under jit or vmap, best subsets searches at most {_MOST_ENUMERATED} terms; received "
+            f"{free}. Call it outside them, where it takes a batch too, or use regx.stepwise."
+        )
+    return True
+
+
 def _search(
     estimate: Estimate, hierarchy: Hierarchy, max_terms: int, progress: bool
 ) -> tuple[Array, Array]:
     """The masks (..., max_terms + 1, T) and relative SSEs, by the search that suits."""
     like = estimate.solution.projection.residual_norm
-    backend, free = backend_of(like), hierarchy.total - len(hierarchy.keep)
-    most = _MOST_ENUMERATED
-    if not backend.is_concrete(like):
-        if free > most:
-            raise ValueError(
-                f"Under jit or vmap, best subsets searches at most {most} terms; received {free}. "
-                "Call it outside them, where it takes a batch too, or use regx.stepwise."
-            )
-    elif like.ndim == 0:
-        most = _QUICKER_TO_ENUMERATE
-    if free <= most:
+    if _enumerates(like, hierarchy.total - len(hierarchy.keep)):
         return enumerate_subsets(estimate, hierarchy=hierarchy, max_terms=max_terms)
-
-    from tqdm import tqdm
-
-    columns, y, noise = (on_host(array).astype(float) for array in _triangles(estimate))
-    columns = np.broadcast_to(columns, (*like.shape, *columns.shape[-2:]))
+    columns, y, noise = (np.asarray(on_host(array), float) for array in _triangles(estimate))
+    sound = np.isfinite(columns.sum(axis=(-2, -1)) + y.sum(axis=-1))
+    if like.ndim:
+        columns = np.broadcast_to(columns, (*like.shape, *columns.shape[-2:]))
     masks = np.zeros((*like.shape, max_terms + 1, hierarchy.total), bool)
     shares = np.full(masks.shape[:-1], np.nan)
-    style = {"desc": "Best subsets", "unit": " models", "unit_scale": True, "leave": False}
-    with tqdm(delay=_QUIET_SECONDS, disable=not progress, **style) as bar:
-        for i in np.ndindex(*like.shape):
-            if np.isfinite(columns[i]).all() and np.isfinite(y[i]).all():
-                masks[i], shares[i] = branch_and_bound(
-                    columns[i], y[i], float(noise[i]), hierarchy, max_terms, bar.update
-                )
+    with contextlib.closing(_Progress(sound.size, progress)) as bar:
+        for done, i in enumerate(itertools.product(*map(range, like.shape))):
+            if sound[i]:
+                search = SubsetSearch(columns[i], y[i], float(noise[i]), hierarchy, max_terms)
+                bar.follow(search, done)
+                masks[i], shares[i] = search.result()
+    backend = backend_of(like)
     return backend.asarray(masks, like, backend.xp.bool), backend.asarray(shares, like)
+
+
+class _Progress:
+    """Runs the searches of some problems, with a bar that appears once they have taken a while."""
+
+    def __init__(self, problems: int, wanted: bool) -> None:
+        self.problems, self.quiet = problems, _QUIET_SECONDS if wanted else math.inf
+        self.start, self.bar = time.perf_counter(), cast(Any, None)
+
+    def follow(self, search: SubsetSearch, done: int) -> None:
+        """Finish a search, before which so many problems are `done`."""
+        start, mark, total, met = time.perf_counter(), -1, 0, 0
+        while not search.finished:
+            met += search.advance(mark)
+            now = time.perf_counter()
+            if now - self.start < self.quiet:
+                continue
+            if self.bar is None:
+                from tqdm import tqdm
+
+                shown = "Best subsets: {percentage:3.0f}%|{bar}| {elapsed}"
+                self.bar = tqdm(total=self.problems, bar_format=shown, leave=False, miniters=0)
+            if mark < 0 and now - start >= self.quiet:
+                mark, total = search.milestones()
+            self.bar.update(done + met / (total + 1) - self.bar.n)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
 
 
 @kernel
@@ -189,10 +227,6 @@ def _measure(
         return backend.repair(singular, refit, (estimate, columns, doubt, known), known)
 
     return for_each_problem(run, (estimate, masks, shares))
-
-
-_MOST_ENUMERATED = 16
-"""Each problem then holds 65,536 residual vectors at once, about 10 MB."""
 
 
 @functools.lru_cache(maxsize=8)

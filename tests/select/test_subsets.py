@@ -1,5 +1,8 @@
 """Best subsets against trying them all."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,11 +15,17 @@ from tests.select.refitting import Refits, noisy, with_factors
 seeds = st.integers(0, 10**6)
 
 
-@pytest.fixture(params=[-1, 16], ids=["pruning", "enumeration"], scope="module")
+@pytest.fixture(params=["in Python", "compiled", "enumeration"], scope="class")
 def _each_search(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(subsets, "_QUICKER_TO_ENUMERATE", request.param)
-        patch.setattr(branch_and_bound, "_BATCH", 200)
+        patch.setattr(subsets, "_enumerates", lambda *_: request.param == "enumeration")
+        patch.setattr(
+            branch_and_bound, "_PYTHON_SECONDS", 0 if request.param == "compiled" else np.inf
+        )
+        # Small problems then use every bound, and stop and resume at every step.
+        small = {"_MANY_FREE": 0, "_MANY_ADDED": 0} if request.param == "in Python" else {}
+        for name, value in {**small, "_PYTHON_STEPS": 1, "_COMPILED_WORK": 0}.items():
+            patch.setattr(branch_and_bound, name, value)
         yield
 
 
@@ -87,11 +96,27 @@ def test_fifty_candidates_of_known_order():
     np.testing.assert_array_equal(masks, places < np.arange(1, 51)[:, None])
 
 
-def test_pruning_agrees_with_enumeration_on_a_batch():
-    X, y = noisy(7, k=16, batch=(3,))
-    together = regx.best_subsets(X, y)
-    for i in range(3):
-        np.testing.assert_array_equal(regx.best_subsets(X[i], y[i]).masks, together.masks[i])
+@pytest.mark.parametrize("correlation", [0, 0.9, -0.7])
+def test_pruning_agrees_with_enumeration_on_a_batch(monkeypatch, correlation):
+    """Compiled, and with enough terms for the bound from eigenvalues."""
+    monkeypatch.setattr(branch_and_bound, "_PYTHON_SECONDS", 0)
+    X, y = noisy(7, k=16, batch=(6,))
+    X = X + correlation * np.roll(X, 1, axis=-1)
+    pruned = regx.best_subsets(X, y)
+    np.testing.assert_array_equal(regx.best_subsets(X[1], y[1]).masks, pruned.masks[1])
+    monkeypatch.setattr(subsets, "_QUICKER_TO_ENUMERATE", 16)
+    enumerated = regx.best_subsets(X, y)
+    np.testing.assert_array_equal(pruned.masks, enumerated.masks)
+    np.testing.assert_allclose(pruned.ss_residual, enumerated.ss_residual, 1e-12, equal_nan=False)
+
+
+def test_one_small_search_does_not_load_numba():
+    code = """import sys, numpy as np, regx
+X = np.random.default_rng(0).normal(size=(200, 13))
+regx.best_subsets(X[:, 1:], X[:, 0])
+assert "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_exact_fits_end_and_choose_the_smallest_model():
@@ -115,3 +140,15 @@ def test_a_long_search_shows_progress(monkeypatch, capsys):
     assert not capsys.readouterr().err
     regx.best_subsets(*noisy(0, k=17))
     assert "Best subsets" in capsys.readouterr().err
+
+
+def test_progress_is_the_share_of_the_subtrees_that_are_done(monkeypatch):
+    shares, (X, y) = [], noisy(0, n=100, k=24)
+    expected = regx.best_subsets(X, y).masks
+    monkeypatch.setattr(subsets, "_QUIET_SECONDS", 0)
+    for name, value in {"_COMPILED_WORK": 0, "_PYTHON_SECONDS": 0, "_MILESTONES": 10}.items():
+        monkeypatch.setattr(branch_and_bound, name, value)
+    monkeypatch.setattr("tqdm.tqdm.update", lambda _, share: shares.append(share))
+    np.testing.assert_array_equal(regx.best_subsets(X, y).masks, expected)
+    assert shares == sorted(shares)
+    assert 0 == shares[0] < shares[-1] < 1
