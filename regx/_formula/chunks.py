@@ -12,19 +12,23 @@ import numpy as np
 
 from .._inputs import arrays
 from .._inputs.arrays import MOST_COLUMNS
-from .._inputs.columns import EVERY_ROW
 from .._inputs.conversion import to_floats
 from .._inputs.frames import is_labelled
 from .._inputs.layout import Layout
 from .._solve.types import Rows
 from .._stored import stored
+from .arguments import gather
 from .contrasts import LevelError
-from .design import FrameData, read, read_chunk
-from .evaluate import Expression, capture, mentioned
-from .model_frame import NoCompleteRows, for_fitting, gather
-from .model_matrix import Encoding, read_columns, same
-from .parse import Variable, parse
+from .design import FrameData, parse_with_scope, read, read_chunk
+from .encoding import Encoding, same
+from .evaluate import Expression
+from .methods import Reach
+from .model_frame import NoCompleteRows, for_fitting, read_columns
+from .parse import Variable, variables_of
+from .scope import mentioned
 
+_ALLOWED: tuple[str, ...] = ()
+"""The parts of a formula that chunks can have."""
 _DECLARE_LEVELS = (
     "To read chunks, list every level in the formula, as in C(g, levels=['a', 'b']), or give the "
     "column a categorical dtype that has them all."
@@ -48,6 +52,10 @@ class Chunk(NamedTuple):
     """The number of a frame's rows that were incomplete."""
     kept: np.ndarray | None = None
     """A mask over a frame's rows, or None if all were kept."""
+    offset: Any = None
+    """(n,): the sum of a frame's offsets in the kept rows. It has not been subtracted from y."""
+    messages: tuple[str, ...] = ()
+    """Warnings about a frame's text."""
 
 
 @stored("Reader")
@@ -64,41 +72,48 @@ class Reader:
     context: Mapping[str, Any]
 
     def read(
-        self, layout: Layout | None, X: Any, y: Any, weights: Any, cluster: Any = None
+        self,
+        layout: Layout | None,
+        X: Any,
+        y: Any,
+        weights: Any,
+        cluster: Any = None,
+        offset: Any = None,
     ) -> Chunk:
         """Read X and y, or the formula's frame X, into the `layout` of earlier chunks."""
         if self.formula is not None:
             X, y = self.formula, X
         if self.formula is None and not (is_labelled(X) or is_labelled(y)):
             return self._read_arrays(layout, X, y, weights)
-        table = gather(X, y, weights, None).table
-        if not (count := table.rows):
+        frame = gather(X, y).frame
+        if not (count := frame.rows):
             return Chunk(None, layout)
         if self.formula is None and layout is not None:
-            _check_width(len(table.names), len(layout.terms))
+            _check_width(len(frame.names), len(layout.terms))
         try:
-            data = self._read_frame(layout, X, y, weights, cluster)
-        except NoCompleteRows:
+            data = self._read_frame(
+                layout, X, y, weights=weights, offset=offset, extra={"cluster": cluster}
+            )
+        except NoCompleteRows as error:
+            for e in error.expressions:  # Later rows would need these, incomplete as they are.
+                if e.reach != Reach.ROW or (e.memory and e.sees_every_row):
+                    raise _unchunkable(e.variable.name, "rows") from None
             return Chunk(None, layout, count)
         except LevelError as error:
             raise ValueError(f"{error} {_DECLARE_LEVELS}") from None
-        rows = self._arrange(data.X, data.y, data.weights) if len(data.X) else None
-        return Chunk(rows, data.layout, data.n_dropped, data.kept)
+        rows = self._arrange(data.X, data.y, data.weights) if data.X.shape[0] else None
+        if rows is not None and self.missing == "drop" and data.y.ndim > 1:
+            rows = arrays.drop_incomplete(rows)
+        return Chunk(rows, data.layout, data.n_dropped, data.kept, data.offset, data.messages)
 
-    def _read_frame(
-        self, layout: Layout | None, X: Any, y: Any, weights: Any, cluster: Any
-    ) -> FrameData:
-        options: dict[str, Any] = {
-            "weights": weights,
-            "missing": self.missing or "drop",
-            "extra": {"cluster": cluster},
-        }
+    def _read_frame(self, layout: Layout | None, X: Any, y: Any, **options: Any) -> FrameData:
+        options["missing"] = self.missing
         if layout is None:
             return self.learn(X, y, chunked=True, **options)
         learned = layout.encode.learned if isinstance(layout.encode, Encoding) else {}
         _refuse_other_rows(learned)
         data = read_chunk(layout, X, y, **options)
-        if "state" in learned.values() and len(data.X):
+        if "state" in learned.values():
             _check_state(data, X, y)
         return data
 
@@ -109,7 +124,13 @@ class Reader:
     def learn(self, X: Any, y: Any, **options: Any) -> FrameData:
         """`read`, with the names and variables that this reader holds."""
         return read(
-            X, y, intercept=self.intercept, names=self.names, context=self.context, **options
+            X,
+            y,
+            intercept=self.intercept,
+            names=self.names,
+            allow=_ALLOWED,
+            context=self.context,
+            **options,
         )
 
     def _read_arrays(self, layout: Layout | None, X: Any, y: Any, weights: Any) -> Chunk:
@@ -181,15 +202,22 @@ def _refuse_other_rows(learned: Mapping[str, str]) -> None:
 
 
 def _check_state(data: FrameData, X: Any, y: Any) -> None:
-    """Refuse a transform that would learn something else from this chunk than from the first."""
-    table, encoding = gather(X, y, None, None).table, data.layout.encode
-    assert isinstance(encoding, Encoding)
+    """Refuse a transform that would learn something else from this chunk than from the first.
+
+    The chunk is also taken twice over, since equal sums or counts in each chunk are not the whole's.
+    """
+    frame, encoding = gather(X, y).frame, data.layout.encode
     for first in encoding.expressions:
-        if first.memory:
+        every = first.sees_every_row or data.kept is None
+        rows = np.arange(frame.rows) if every else np.flatnonzero(data.kept)  # type: ignore[arg-type]
+        if not first.memory or not len(rows):
+            continue
+        columns = encoding.as_fitted(read_columns(frame, [first]))
+        for chosen in (rows, np.repeat(rows, 2)):
             fresh = Expression(first.variable, first.scope)
             with contextlib.suppress(ValueError):  # Too few rows to learn from leave it empty.
-                rows = EVERY_ROW if data.kept is None else data.kept
-                fresh.learn(encoding.read(table, [first]), rows, table.rows)
+                taken = {name: column.take(chosen) for name, column in columns.items()}
+                fresh.evaluate(taken, None, len(chosen), learning=True)
             if not same(fresh.memory, first.memory):
                 raise _unchunkable(first.variable.name, "state")
 
@@ -226,24 +254,31 @@ class LevelSample(NamedTuple):
 def sample_levels(reader: Reader, X: Any, y: Any = None, weights: Any = None) -> LevelSample:
     """The leading complete rows of X, and the first and last that have each level."""
     if reader.formula is None:
-        given = gather(X, np.zeros(len(X)) if y is None else y, weights, None)
-        variables = [Variable(name, (name,)) for name in given.table.names]
-        scope = {}
+        given = gather(X, np.zeros(len(X)) if y is None else y, weights)
+        variables, scope = tuple(Variable(name, (name,)) for name in given.frame.names), {}
     else:
-        given = gather(reader.formula, X, weights, None)
-        formula = parse(reader.formula, given.table.names)
-        variables = [*formula.predictors, *formula.responses]
-        scope = capture(formula.free, reader.context, given.table.names)
+        given = gather(reader.formula, X, weights)
+        formula, scope = parse_with_scope(given, reader.formula, reader.context, _ALLOWED)
+        variables = variables_of((*formula.terms, formula.responses, formula.offsets))
     if not len(X):
         return LevelSample(None, False)
     expressions = [Expression(variable, scope) for variable in variables]
-    columns = read_columns(given.table, expressions)
+    columns = read_columns(given.frame, expressions)
+    responses = given.response_keys if reader.formula is None else formula.responses
     try:
-        found = for_fitting(given, expressions, columns, reader.missing or "drop", learning=True)
+        found = for_fitting(
+            given.frame,
+            expressions,
+            columns,
+            given.beside,
+            reader.missing,
+            learning=True,
+            responses=responses,
+        )
     except NoCompleteRows:
         return LevelSample(None, False)
     complete = np.arange(len(X))[found.rows]
-    factors = [column.values[complete] for column in found.values if column.is_coded]
+    factors = [column.values[complete] for column in found.values.values() if column.is_coded]
     chosen = [complete[:_LEADING_ROWS]]
     for codes in factors:
         for order in (slice(None), slice(None, None, -1)):
@@ -259,7 +294,7 @@ def join_samples(reader: Reader, a: LevelSample, b: LevelSample) -> LevelSample:
 
     if a.rows is None or b.rows is None:
         return b if a.rows is None else a
-    return sample_levels(reader, pandas.concat([a.rows, b.rows], ignore_index=True))
+    return sample_levels(reader, pandas.concat([a.rows, b.rows]))
 
 
 def layout_of(reader: Reader, sample: LevelSample, y: Any) -> Layout:
@@ -269,7 +304,7 @@ def layout_of(reader: Reader, sample: LevelSample, y: Any) -> Layout:
     if (X := sample.rows) is None:
         raise ValueError("No row is left to fit: the data is empty, or each row lacks a value.")
     if reader.formula is not None:
-        return reader.learn(reader.formula, X).layout
+        return reader.learn(reader.formula, X, missing=reader.missing).layout
     zeros = pandas.Series(0, X.index, np.float32, getattr(y, "name", None))
     if hasattr(y, "columns"):
         zeros = pandas.DataFrame(dict.fromkeys(y.columns, zeros))

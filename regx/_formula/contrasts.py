@@ -2,18 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs.columns import EVERY_ROW, Column, RowIndex, recode, to_labels
+from .._backend import Array, backend_of
+from .._inputs.columns import EVERY_ROW, Column, RowIndex, narrow, recode, size_of, to_float
+from .._inputs.labels import to_factor
 from .._inputs.spelling import listing
-from .._inputs.text import refuse_disguised, refuse_doubtful
+from .._inputs.text import refuse_disguised, refuse_ids
 from .._stored import stored
+from .operators import as_number, find_level, ifelse, is_in, is_na, to_numbers
+from .tokens import R_CONTRASTS
 
 
 class LevelError(ValueError):
     """A factor has a level that the model lacks, or too few levels."""
+
+
+class Contrasts(NamedTuple):
+    """The coding that a formula asks for, before the factor's levels are known."""
+
+    scheme: Any = None
+    """A name such as "Sum" or R's "sum", a matrix, or contrasts of patsy or formulaic."""
+    args: tuple[Any, ...] = ()
+    options: Mapping[str, Any] = {}
+    how_many: int | None = None
+    first: tuple[tuple[Any, bool], ...] = ()
+    """For each `relevel`: its `ref`, and whether R could take that for a position."""
+
+    def __call__(self, *args: Any, **options: Any) -> Contrasts:
+        return self._replace(args=args, options=options)
 
 
 def used_levels(column: Column, rows: RowIndex = EVERY_ROW) -> list[Any]:
@@ -23,16 +43,99 @@ def used_levels(column: Column, rows: RowIndex = EVERY_ROW) -> list[Any]:
     return [column.levels[j] for j in np.flatnonzero(used[:-1]).tolist()]
 
 
-def to_numbers(column: Column, name: str) -> np.ndarray:
-    """The values of a column that must not be a factor."""
-    if column.is_coded:
-        refuse_disguised(column, name)
-        content = "text" if column.kind == "text" else "categories"
-        raise ValueError(
-            f"{name!r} must hold numbers, but holds {content}: {listing(column.levels, 3)}. "
-            "Convert it to numbers."
+def factor(
+    x: Column,
+    levels: Any = None,
+    labels: Any = None,
+    exclude: Any = np.nan,
+    ordered: bool = False,
+    *,
+    state: dict[str, Any],
+) -> Column:
+    """R's `factor`, except that a value which `levels` lacks is an error, and not missing."""
+    if x.is_traced and x.kind == "number":
+        return _traced_factor(x, levels, labels)
+    column = to_factor(x, "The factor")
+    if exclude is None and column.gaps() is not None:
+        column = ifelse(is_na(column), "<NA>", column)
+        column = _with_levels(column, sorted(column.levels, key=lambda level: level == "<NA>"))
+    elif exclude is not None and exclude is not np.nan:
+        column = column.without(is_in(column, exclude).values)
+    if levels is None and labels is not None:
+        levels = state.setdefault("levels", used_levels(column))
+    if levels is not None:
+        column = _with_levels(column, _listed(levels))._replace(declared=True)
+    if labels is not None:
+        names = _level_names(labels, len(column.levels))
+        distinct = list(dict.fromkeys(names))
+        column = column._replace(values=recode(column.values, names, distinct), levels=distinct)
+    return column._replace(contrasts=Contrasts("poly")) if ordered else column
+
+
+def _listed(values: Any) -> list[Any]:
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(
+        dict.fromkeys(values if np.iterable(values) and type(values) is not str else [values])
+    )
+
+
+def _level_names(labels: Any, count: int) -> list[Any]:
+    names = [f"{labels}{j + 1}" for j in range(count)] if isinstance(labels, str) else list(labels)
+    if len(names) != count:
+        raise ValueError(f"it has {len(names)} labels for {count} levels")
+    return names
+
+
+def _with_levels(column: Column, levels: list[Any]) -> Column:
+    if column.is_traced:
+        return _traced_factor(Column("number", column.values, known_gaps=column.known_gaps), levels)
+    known = {level: j for j, level in enumerate(levels)}
+    places = {v: known[v] if v in known else find_level(v, levels) for v in used_levels(column)}
+    if unlisted := [level for level, place in places.items() if place is None]:
+        raise ValueError(f"`levels` lacks {listing(unlisted)}")
+    lookup = np.array([*(places.get(level, -1) for level in column.levels), -1])
+    return column._replace(values=narrow(lookup, len(levels))[column.values], levels=levels)
+
+
+def _traced_factor(x: Column, levels: Any, labels: Any = None) -> Column:
+    """A factor whose codes are traced floats. A value that `levels` lacks gives NaN."""
+    if levels is None:
+        raise ValueError("the levels of a traced array are unknown; list them, as in levels=[0, 1]")
+    levels, codes = _listed(levels), to_float(x.values) * np.nan
+    names = levels if labels is None else _level_names(labels, len(levels))
+    distinct = list(dict.fromkeys(names))
+    for level, name in zip(levels, names, strict=True):
+        codes = backend_of(codes).xp.where(
+            x.values == as_number(level), distinct.index(name), codes
         )
-    return column.values
+    return Column("category", codes, distinct, declared=True, known_gaps=x.known_gaps)
+
+
+def coded(
+    x: Column, contrasts: Any = None, how_many: Any = None, *, levels: Any = None, **options: Any
+) -> Column:
+    """A factor with its contrasts: `C` in a formula. `options` go to the contrasts, as in R."""
+    contrasts = options.pop("contr", options.pop("contrast", contrasts))
+    if np.ndim(how_many):  # patsy's third argument.
+        levels, how_many = how_many, None
+    column = factor(x, levels, state={})
+    if contrasts is None and how_many is None and not options:
+        return column
+    if isinstance(contrasts, str | None):
+        contrasts = Contrasts((contrasts or "treatment").removeprefix("contr."))
+    elif not isinstance(contrasts, Contrasts):
+        contrasts = Contrasts(contrasts)
+    if options:  # R gives the number of levels first.
+        contrasts = contrasts(*([None] if contrasts.scheme in R_CONTRASTS else []), **options)
+    first = column.contrasts.first if column.contrasts else ()
+    return column._replace(contrasts=contrasts._replace(how_many=how_many, first=first))
+
+
+def relevel(x: Column, ref: Any) -> Column:
+    """A factor whose first level is `ref`."""
+    column = factor(x, state={})
+    earlier = column.contrasts.first if column.contrasts else ()
+    return column._replace(contrasts=Contrasts(first=(*earlier, (ref, x.is_coded))))
 
 
 @stored("NumericCoding")
@@ -50,10 +153,15 @@ class NumericCoding(NamedTuple):
             return [self.name]
         return [f"{self.name}[{j + 1}]" for j in range(self.basis)]
 
-    def prepare(self, column: Column, rows: RowIndex) -> np.ndarray:
-        return to_numbers(column, self.name)
+    def prepare(self, column: Column, rows: RowIndex) -> Array:
+        values = to_numbers(column, self.name)
+        if (width := 1 if values.ndim == 1 else values.shape[1]) == self.width(True):
+            return values
+        if column.gaps() is not None and column.gaps().all():  # type: ignore[union-attr]
+            return np.full((values.shape[0], self.width(True)), np.nan)
+        raise ValueError(f"{self.name} has {width} columns, but had {self.width(True)} at first.")
 
-    def column(self, values: np.ndarray, j: int, full: bool) -> np.ndarray:
+    def column(self, values: Array, j: int, full: bool) -> Array:
         return values if values.ndim == 1 else values[:, j]
 
 
@@ -80,11 +188,16 @@ class FactorCoding(NamedTuple):
             return [f"{self.name}[T.{level}]" for level in self.levels[1:]]
         return list(self.contrast_labels)
 
-    def prepare(self, column: Column, rows: RowIndex) -> np.ndarray:
+    def prepare(self, column: Column, rows: RowIndex) -> Array:
         """Each row's position among the levels. Those of the chosen rows must all be known."""
-        column = to_labels(column)
+        if column.is_traced and column.kind == "number":
+            return _traced_factor(column, self.levels).values
+        column = to_factor(column, self.name)
         if tuple(column.levels) == self.levels:
             return column.values
+        if column.is_traced:
+            places = [column.levels.index(level) for level in self.levels]
+            return _traced_factor(column, places).values
         known = set(self.levels)
         if unseen := [level for level in used_levels(column, rows) if level not in known]:
             raise LevelError(
@@ -93,15 +206,19 @@ class FactorCoding(NamedTuple):
             )
         return recode(column.values, column.levels, self.levels)
 
-    def column(self, codes: np.ndarray, j: int, full: bool) -> np.ndarray:
+    def column(self, codes: Array, j: int, full: bool) -> Array:
+        if type(codes) is not np.ndarray:
+            codes, entries = to_float(codes), self.matrix(full)[:, j].tolist()
+            return sum(((codes == code) * v for code, v in enumerate(entries) if v), 0 * codes)
         if full or self.contrasts is None:
             return codes == j + (not full)
         return self.contrasts[:, j][codes]
 
     def matrix(self, full: bool) -> np.ndarray:
         """(levels, columns): the row of the design for each level."""
-        codes = np.arange(len(self.levels))
-        return np.column_stack([self.column(codes, j, full) for j in range(self.width(full))]) * 1.0
+        if full or self.contrasts is None:
+            return np.eye(len(self.levels))[:, int(not full) :]
+        return self.contrasts
 
 
 Coding = NumericCoding | FactorCoding
@@ -109,31 +226,112 @@ Coding = NumericCoding | FactorCoding
 
 def find_factor(name: str, column: Column, rows: RowIndex, *, keep_levels: bool) -> FactorCoding:
     """The factor with the levels of the chosen rows, or with all that are declared."""
-    labels = to_labels(column)
+    labels = to_factor(column, name)
     # As in R, a boolean that is always true keeps its column, which is then aliased.
-    keep = column.kind == "boolean" or (keep_levels and labels.declared)
-    levels = labels.levels if keep else used_levels(labels, rows)
+    keep = column.kind == "boolean" or (keep_levels and labels.declared) or labels.is_traced
+    levels = list(labels.levels) if keep else used_levels(labels, rows)
     if column.kind == "text":
-        refuse_doubtful(column, name, levels, len(column.values[rows]))
+        refuse_disguised(column, name)
+        refuse_ids(name, levels, size_of(rows, len(column.values)))
     if len(levels) < 2:
         raise LevelError(
             f"The factor {name!r} needs two levels or more, but the complete rows have "
             f"{'only ' + listing(levels) if levels else 'none'}. "
             + ("Declare its categories." if keep_levels else "Leave it out of the model.")
         )
+    order = list(labels.levels)
+    for ref, may_be_position in column.contrasts.first if column.contrasts else ():
+        order.insert(0, order.pop(_reference(name, ref, order, may_be_position)))
+        if order[0] not in levels:
+            raise LevelError(f"The baseline of {name}, {order[0]!r}, is in no complete row.")
+        levels.insert(0, levels.pop(levels.index(order[0])))
     return FactorCoding(name, tuple(levels), labels.declared)
 
 
-def with_contrasts(factor: FactorCoding, contrasts: Any) -> FactorCoding:
-    """The factor coded by one of formulaic's `Contrasts`."""
-    levels = list(factor.levels)
+def _reference(name: str, ref: Any, levels: list[Any], may_be_position: bool) -> int:
+    """Where the `ref` of `relevel` is. In R, a number is a position from 1."""
+    found = find_level(ref, levels)
+    if may_be_position and type(ref) is int and 0 < ref <= len(levels):
+        if found not in (None, ref - 1):
+            raise ValueError(
+                f"In {name}, {ref} could be the level {ref} or, as in R, level number {ref}, which "
+                f"is {levels[ref - 1]!r}. Write the level in quotes, as in ref='{ref}'."
+            )
+        return ref - 1
+    if found is None:
+        raise LevelError(f"{name} has no level {ref!r}. Its levels are {listing(levels)}.")
+    return found
+
+
+def with_contrasts(coding: FactorCoding, contrasts: Contrasts) -> FactorCoding:
+    """The factor with the contrasts that the formula gives it."""
+    if contrasts.scheme is None:
+        return coding
+    levels = list(coding.levels)
     try:
-        table = contrasts.get_coding_matrix(levels)
-    except ValueError as error:
+        matrix, suffixes = _contrast_matrix(contrasts, levels)
+        if matrix.shape[0] != len(levels):
+            raise ValueError(f"their matrix has {matrix.shape[0]} rows")
+    except (ValueError, TypeError, IndexError) as error:
         raise ValueError(
-            f"The contrasts of {factor.name} do not suit its levels, {listing(levels)}: {error}"
+            f"The contrasts of {coding.name} do not suit its levels, {listing(levels)}: {error}"
         ) from None
-    form = contrasts.get_factor_format(levels)
-    fields = contrasts.get_coding_column_names(levels)
-    labels = tuple(form.format(name=factor.name, field=field) for field in fields)
-    return factor._replace(contrasts=table.to_numpy(float), contrast_labels=labels)
+    labels = tuple(coding.name + suffix for suffix in suffixes[: contrasts.how_many])
+    return coding._replace(contrasts=matrix[:, : len(labels)], contrast_labels=labels)
+
+
+def _contrast_matrix(contrasts: Contrasts, levels: list[Any]) -> tuple[np.ndarray, list[str]]:
+    """The matrix, and what follows the factor's name in the name of each column."""
+    scheme, args, options = contrasts[:3]
+    scheme = scheme(*args, **options) if isinstance(scheme, type) else scheme
+    if hasattr(scheme, "code_without_intercept"):
+        scheme = scheme.code_without_intercept(levels)
+    if hasattr(scheme, "column_suffixes"):
+        return np.asarray(scheme.matrix, float), list(scheme.column_suffixes)
+    from formulaic.transforms import contrasts as library
+
+    order = levels
+    if isinstance(scheme, str):
+        scheme, order = _named_contrasts(library, scheme, list(args), dict(options), levels)
+    elif not isinstance(scheme, library.Contrasts):
+        scheme = library.CustomContrasts(scheme)
+    matrix = scheme.get_coding_matrix(order).to_numpy(float)
+    form, fields = scheme.get_factor_format(order), scheme.get_coding_column_names(order)
+    matrix = matrix if order is levels else matrix[[order.index(level) for level in levels]]
+    return matrix, [form.format(name="", field=field) for field in fields]
+
+
+def _named_contrasts(
+    library: Any, name: str, args: list[Any], options: dict[str, Any], levels: list[Any]
+) -> tuple[Any, Sequence[Any]]:
+    """formulaic's contrasts for a name, and the levels in the order in which it must get them."""
+    first = options.pop("n", args[0] if args else "none")
+    counts = np.ndim(first) or first is None or (type(first) is int and first == len(levels))
+    from_r = (
+        name in R_CONTRASTS
+        and counts
+        and not (name == "poly" and np.ndim(first) and args[1:] == [] and list(first) != levels)
+    )
+    args = args[1:] if from_r else args
+    if from_r and not options.pop("contrasts", True):
+        raise ValueError("for a column for each level, leave out the intercept")
+
+    def position(level: Any) -> int:
+        if type(level) is int and from_r:
+            return range(len(levels)).index(level - 1)
+        if (found := find_level(level, levels)) is None and type(level) is not int:
+            raise ValueError(f"it has no level {level!r}")
+        return range(len(levels))[level] if found is None else found  # As patsy counts.
+
+    if name in ("Treatment", "treatment", "Sum"):
+        chosen = [*args, *(options.pop(k) for k in ("reference", "base", "omit") if k in options)]
+        if len(chosen) > 1 or options:
+            raise ValueError(f"{name} takes one level")
+        if name != "Sum":
+            return library.TreatmentContrasts(levels[position(*chosen) if chosen else 0]), levels
+        last = position(*chosen) if chosen else len(levels) - 1
+        return library.SumContrasts(), [*levels[:last], *levels[last + 1 :], levels[last]]
+    scheme = getattr(library.ContrastsRegistry, name if name == "SAS" else name.lower(), None)
+    if scheme is None or (name in ("helmert", "sum") and args):
+        raise ValueError(f"{name}({', '.join(map(repr, args))}) is not known for that many levels")
+    return scheme(*args, **options), levels

@@ -5,40 +5,72 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import backend_of, kernel
+from .._backend import Array, backend_of, kernel
 from .._inputs.arrays import checked_names
-from .._inputs.columns import EVERY_ROW, Column, RowIndex
+from .._inputs.columns import (
+    EVERY_ROW,
+    Column,
+    RowIndex,
+    first_device_array,
+    floats_like,
+    size_of,
+    take,
+)
 from .._inputs.frames import float_type, is_labelled
+from .._inputs.labels import Labels, combined, labels_of
 from .._inputs.layout import INTERCEPT, Layout
-from .contrasts import to_numbers
-from .evaluate import Expression, adopt_vectors, capture
-from .model_frame import Arguments, ModelFrame, Named, for_fitting, gather
-from .model_matrix import Encoding, describe, learn_codings, numeric_encoding, read_columns
-from .parse import Formula, Variable, parse
+from .._inputs.text import doubts
+from .arguments import Arguments, Labelling, Named, gather
+from .contrasts import FactorCoding
+from .encoding import ColumnType, Effect, Encoding, numeric_encoding, sum_offsets
+from .evaluate import Expression
+from .model_frame import ModelFrame, for_fitting, read_columns
+from .model_matrix import describe, fill, learn_codings
+from .operators import to_numbers
+from .parse import Formula, Variable, parse, variables_of
+from .scope import adopt_vectors, capture
 
 _PIECE = 2**19
 """The numbers that one thread checks at a time."""
 
+_REFUSALS = {
+    "offset": "An offset cannot be used here. Subtract it from the response, as in I(y - z) ~ x.",
+    "effects": (
+        "Absorbed effects, after `|`, cannot be used here. Write them as factors, as in "
+        "y ~ x + C(firm). For the logical or, use brackets, as in I(a | b)."
+    ),
+    "instruments": "The formula has instruments, in square brackets. Fit it with regx.iv.",
+}
+
 
 class FrameData(NamedTuple):
-    """The complete rows of labelled data, as NumPy arrays of one floating dtype."""
+    """The complete rows of labelled data, as arrays of one floating dtype.
 
-    X: np.ndarray
+    They are NumPy's, unless a column was an array of another library.
+    """
+
+    X: Array
     """(n, k), without an intercept. It may be a view of the caller's frame, as may the vectors."""
-    y: np.ndarray
-    """(n,), or (m, n) for several responses."""
-    weights: np.ndarray | None
-    extra: dict[str, np.ndarray]
-    """(n,) each: numbers as they were given, text and categories as integer codes."""
+    y: Array
+    """(n,), or (m, n) for several responses. With missing="drop", those may hold NaN."""
+    weights: Array | None
+    extra: dict[str, tuple[Labels, ...]]
     layout: Layout
     kept: np.ndarray | None
     """A mask over the input rows, or None if all were kept."""
     n_dropped: int
+    offset: Array | None = None
+    """(n,): the sum of all offsets. It has not been subtracted from y."""
+    effects: tuple[Labels, ...] = ()
+    instruments: Array | None = None
+    """(n, q): the excluded instruments."""
+    messages: tuple[str, ...] = ()
+    """Warnings about text that may be dirty."""
 
 
 def read(
@@ -47,9 +79,11 @@ def read(
     *,
     intercept: bool = True,
     weights: Any = None,
-    missing: str = "drop",
+    offset: Any = None,
+    missing: str | None = None,
     names: Sequence[str] | None = None,
     extra: Mapping[str, Any] | None = None,
+    allow: Collection[str] = (),
     context: Mapping[str, Any] | None = None,
     chunked: bool = False,
 ) -> FrameData:
@@ -59,36 +93,59 @@ def read(
     ----------
     X, y
         A formula and a frame; or predictors and responses, at least one of them labelled.
-    weights, extra
+    weights, offset
         Column names or vectors. Rows in which they are missing are incomplete too.
-    missing : {"drop", "raise"}
-        What to do about incomplete rows.
+    missing : {None, "drop", "raise"}
+        What to do about incomplete rows. None drops them, and so does "drop", but that leaves
+        NaN in a response if another response has a value in that row.
     names
         New names for the columns of X.
+    extra
+        Labels such as clusters: for each key, names (also "a^b"), vectors or a frame. The keys
+        "by" and "time" also give `lag` its defaults.
+    allow
+        Which of "offset", "effects" and "instruments" the caller uses. The others are refused.
     context
         The variables and functions that a formula may use beside the columns.
     chunked
         Whether more rows will follow through `read_chunk`. Declared levels are then kept even if
         no row has them. `layout.encode.learned` says what was taken from these rows alone.
     """
-    given = gather(X, y, weights, extra)
-    table = given.table
+    given = gather(X, y, weights, offset, extra)
+    frame, scope = given.frame, {}
+    named_offset = (Variable(offset, (offset,)),) if isinstance(offset, str) else ()
+    if offset is not None and "offset" not in allow:
+        raise ValueError(_REFUSALS["offset"])
     if isinstance(X, str):
         if names is not None:
             raise ValueError("`names` cannot be given with a formula, which names its own terms.")
-        context = {} if context is None else context
-        formula = parse(X, table.names, adopt_vectors(table, X, context))
-        formula = formula._replace(intercept=formula.intercept and intercept)
-        scope = capture(formula.free, context, table.names)
+        formula, scope = parse_with_scope(given, X, {} if context is None else context, allow)
+        offsets = formula.offsets + named_offset
+        formula = formula._replace(intercept=formula.intercept and intercept, offsets=offsets)
         return _distinct(_learn(given, formula, scope, missing, chunked))
-    labels = table.names if names is None else checked_names(names, len(table.names))
-    data = _read_numbers(given, labels, intercept)
+    labels = frame.names if names is None else checked_names(names, len(frame.names))
+    data = None if named_offset else _read_numbers(given, labels, intercept)
     if data is None:
-        terms = tuple((Variable(a, (b,)),) for a, b in zip(labels, table.names, strict=True))
-        data = _learn(given, Formula(None, (), terms, intercept), {}, missing, chunked)
+        terms = tuple((Variable(a, (b,)),) for a, b in zip(labels, frame.names, strict=True))
+        data = _learn(
+            given, Formula(None, (), terms, intercept, named_offset), {}, missing, chunked
+        )
     if not is_labelled(X):  # An array has no names by which new rows could be matched.
         data = data._replace(layout=data.layout._replace(encode=None))
     return _distinct(data)
+
+
+def parse_with_scope(
+    given: Arguments, text: str, context: Mapping[str, Any], allow: Collection[str]
+) -> tuple[Formula, dict[str, Any]]:
+    """A formula over the given frame, and the caller's values that it uses."""
+    frame = given.frame
+    formula = parse(text, frame.names, adopt_vectors(frame, text, context))
+    parts = {"offset": formula.offsets, "effects": formula.effects, "instruments": formula.n_endog}
+    for part, present in parts.items():
+        if present and part not in allow:
+            raise ValueError(_REFUSALS[part])
+    return formula, capture(formula.free, context, frame.names)
 
 
 def read_chunk(
@@ -97,60 +154,156 @@ def read_chunk(
     y: Any,
     *,
     weights: Any = None,
-    missing: str = "drop",
+    offset: Any = None,
+    missing: str | None = None,
     extra: Mapping[str, Any] | None = None,
 ) -> FrameData:
     """Read more rows, given as to `read`, into the layout that it found. None need be complete."""
-    given = gather(X, y, weights, extra)
+    given = gather(X, y, weights, offset, extra)
     encoding = layout.encode
     if not isinstance(encoding, Encoding):
-        if len(given.table.names) != len(layout.names):
+        if len(given.frame.names) != len(layout.names):
             raise ValueError("In chunks, an array X must hold numbers. Pass factors in a frame.")
-        encoding = numeric_encoding(layout.names, given.table.names, np.dtype(np.float32))
-    columns = encoding.read(given.table, encoding.expressions)
-    sample = for_fitting(given, encoding.expressions, columns, missing, learning=False)
+        encoding = numeric_encoding(layout.names, given.frame.names, np.dtype(np.float32))
+    if isinstance(offset, str) and offset not in (e.variable.name for e in encoding.offsets):
+        given = given._replace(offset=given.frame.column(offset))
+    columns = read_columns(given.frame, encoding.expressions)
     dtype = float_type((encoding.dtype, _dtype(given, columns)))
-    design = encoding.design(sample, sample.rows, dtype)
-    responses = _responses(given, encoding, sample)
+    columns = encoding.as_fitted(columns)
+    frame = _model_frame(given, encoding.expressions, encoding.responses, columns, missing, False)
+    responses = _responses(given, encoding, frame)
     if layout.responses and (named := _names(responses)) != layout.responses and len(named) > 1:
         raise ValueError(f"y has the columns {named}, but had {layout.responses} at first.")
-    return _result(given, layout, design, responses, sample.rows)
+    design = encoding.design(frame, frame.rows, dtype)
+    return _result(given, layout, design, responses, _offsets(encoding, frame), frame.rows, dtype)
+
+
+def _model_frame(
+    given: Arguments,
+    expressions: Sequence[Expression],
+    responses: Sequence[Expression],
+    columns: Mapping[str, Column],
+    missing: str | None,
+    learning: bool,
+) -> ModelFrame:
+    keys: list[Any] = [e.variable for e in responses] or given.response_keys
+    return for_fitting(
+        given.frame, expressions, columns, given.beside, missing, learning=learning, responses=keys
+    )
 
 
 def _learn(
-    given: Arguments, formula: Formula, scope: dict[str, Any], missing: str, chunked: bool
+    given: Arguments, formula: Formula, scope: dict[str, Any], missing: str | None, chunked: bool
 ) -> FrameData:
     """Find the encoding that these rows call for, and apply it to them."""
-    table = given.table
-    if not table.rows and not chunked:
-        raise ValueError(f"{table.what} has no rows.")
-    predictors = tuple(Expression(variable, scope) for variable in formula.predictors)
-    written = tuple(Expression(variable, scope) for variable in formula.responses)
-    columns = read_columns(table, written + predictors)
-    sample = for_fitting(given, predictors + written, columns, missing, learning=True)
-    dtype = _dtype(given, columns)
-    codings, blocks = learn_codings(formula, sample, keep_levels=chunked, dtype=dtype)
-    originals = {name: (column.kind, column.levels) for name, column in columns.items()}
-    encoding = Encoding(predictors, written, codings, blocks, originals, dtype)
-    responses = _responses(given, encoding, sample)
+    if not given.frame.rows and not chunked:
+        raise ValueError(f"{given.frame.what} has no rows.")
+    numeric = variables_of(
+        (formula.responses, *formula.terms, formula.offsets, *formula.instruments)
+    )
+    found = {v: _expression(v, scope, given) for v in (*numeric, *variables_of(formula.effects))}
+
+    def expressions(variables: Sequence[Variable]) -> tuple[Expression, ...]:
+        return tuple(map(found.__getitem__, variables))
+
+    columns = read_columns(given.frame, [*found.values()])
+    responses = expressions(formula.responses)
+    frame = _model_frame(given, [*found.values()], responses, columns, missing, True)
+    dtype = _dtype(given, {name: columns[name] for v in numeric for name in v.columns})
+    # Absorbed effects take the place of the intercept.
+    constant, plain = formula.intercept or bool(formula.effects), formula.text is None
+    codings, blocks = learn_codings(
+        formula.terms, constant, frame, dtype, keep_levels=chunked, plain=plain
+    )
+    effects = tuple(
+        _labels([(v.name, frame.values[v]) for v in parts], frame.rows) for parts in formula.effects
+    )
+    encoding = Encoding(
+        expressions(variables_of(formula.terms)),
+        responses,
+        codings,
+        blocks,
+        {name: ColumnType.of(column) for name, column in columns.items()},
+        dtype,
+        expressions(formula.offsets),
+        tuple(
+            Effect(expressions(v), e.levels) for v, e in zip(formula.effects, effects, strict=True)
+        ),
+    )
+    named = _responses(given, encoding, frame)
     names, terms = describe(blocks, codings)
-    layout = Layout(names, formula.intercept, terms, _names(responses), formula.text, encoding)
-    design = encoding.design(sample, sample.rows, dtype)
-    return _result(given, layout, design, responses, sample.rows)
+    instruments, excluded = _instruments(formula, constant, frame, dtype)
+    layout = Layout(
+        names,
+        formula.intercept and not effects,
+        terms,
+        _names(named),
+        formula.text,
+        encoding,
+        effects=tuple(effect.name for effect in effects),
+        n_endog=sum(len(term.columns) for term in terms[len(terms) - formula.n_endog :]),
+        instruments=excluded,
+    )
+    design = encoding.design(frame, frame.rows, dtype)
+    offsets = _offsets(encoding, frame)
+    data = _result(given, layout, design, named, offsets, frame.rows, dtype, instruments)
+    return data._replace(effects=effects, messages=data.messages + _doubts(encoding, frame))
+
+
+def _expression(variable: Variable, scope: dict[str, Any], given: Arguments) -> Expression:
+    """A variable to be learned. A `lag` in it follows the fit's `by` and `time`."""
+    expression = Expression(variable, scope)
+    for key in ("by", "time") if "lag" in expression.words else ():
+        if key in given.extra and key not in expression.words:
+            named = [part for labelling in given.extra[key] for part in labelling]
+            for name, column in named:
+                given.frame.add(name, column)
+            expression.panel[key] = tuple(name for name, _ in named)
+    return expression
+
+
+def _instruments(
+    formula: Formula, constant: bool, frame: ModelFrame, dtype: np.dtype
+) -> tuple[Array | None, tuple[str, ...]]:
+    """The excluded instruments and their names, coded as they are after the exogenous terms."""
+    if not formula.n_endog:
+        return None, ()
+    count = len(formula.terms) - formula.n_endog
+    terms = formula.terms[:count] + formula.instruments
+    codings, blocks = learn_codings(terms, constant, frame, dtype, keep_levels=False)
+    pairs = zip(codings, variables_of(terms), strict=True)
+    values = [coding.prepare(frame.values[variable], frame.rows) for coding, variable in pairs]
+    matrix = fill(blocks[count:], codings, values, frame.rows, frame.total, dtype)
+    return matrix, describe(blocks[count:], codings)[0]
+
+
+def _doubts(encoding: Encoding, frame: ModelFrame) -> tuple[str, ...]:
+    """Warnings about the text that serves as factors and effects."""
+    levels = {
+        e.variable: coding.levels
+        for e, coding in zip(encoding.predictors, encoding.codings, strict=True)
+        if isinstance(coding, FactorCoding)
+    }
+    parts = (e.variable for effect in encoding.effects for e in effect.parts)
+    levels |= {variable: frame.values[variable].levels for variable in parts}  # type: ignore[misc]
+    texts = (variable for variable in levels if frame.values[variable].kind == "text")
+    return tuple(message for v in texts for message in doubts(v.name, levels[v]))
 
 
 def _read_numbers(given: Arguments, names: tuple[str, ...], intercept: bool) -> FrameData | None:
     """The short way for a frame of finite numbers, which is the design as it stands."""
     for column in given.beside.values():
+        if type(column.values) is not np.ndarray:
+            return None
         if (column.values < 0).any() if column.is_coded else not _surely_finite(column.values):
             return None
-    design = given.table.matrix()
+    design = given.frame.matrix()
     if design is None or not design.size or not _surely_finite(design):
         return None
     dtype = _dtype(given, {"X": Column("number", design)})
-    encoding = numeric_encoding(names, given.table.names, dtype)
+    encoding = numeric_encoding(names, given.frame.names, dtype)
     layout = Layout(names, intercept, None, _names(given.responses), None, encoding)
-    return _result(given, layout, design.astype(dtype, copy=False), given.responses, EVERY_ROW)
+    return _result(given, layout, design, given.responses, [], EVERY_ROW, dtype)
 
 
 def _surely_finite(values: np.ndarray) -> bool:
@@ -168,29 +321,60 @@ def _squares(flat: np.ndarray) -> float:
 
 
 def _result(
-    given: Arguments, layout: Layout, design: np.ndarray, responses: list[Named], rows: RowIndex
+    given: Arguments,
+    layout: Layout,
+    design: Array,
+    responses: list[Named],
+    offsets: list[Named],
+    rows: RowIndex,
+    dtype: np.dtype,
+    instruments: Array | None = None,
 ) -> FrameData:
-    def floats(column: Column, name: str) -> np.ndarray:
-        return to_numbers(column, name)[rows].astype(design.dtype, copy=False)
-
-    ys = [floats(column, name or "y") for name, column in responses]
-    weights = None
-    if given.weights is not None:
-        weights = floats(given.weights, "weights")
-        if (weights < 0).any():
-            row = np.arange(given.table.rows)[rows][np.argmax(weights < 0)]
-            raise ValueError(
-                f"weights must not be negative; received {given.weights.values[row]} in row {row}."
-            )
+    """All the arrays for the chosen rows, in one library."""
+    if given.offset is not None:
+        offsets = [*offsets, ("offset", given.offset)]
+    ys = [take(to_numbers(column, name or "y"), rows) for name, column in responses]
+    offset = take(sum_offsets(offsets).values, rows) if offsets else None
+    weights = None if given.weights is None else _weights(given.weights, rows)
+    like = first_device_array([design, *ys, weights, offset, instruments])
+    design, weights, offset, instruments, *ys = (
+        None if array is None else floats_like(array, like, dtype)
+        for array in (design, weights, offset, instruments, *ys)
+    )
+    extra, messages = {}, []
+    for key, labellings in given.extra.items():
+        extra[key] = tuple(_labels(labelling, rows) for labelling in labellings)
+        for name, column in (part for labelling in labellings for part in labelling):
+            messages += doubts(name, column.levels) if column.kind == "text" else []
     return FrameData(
         X=design,
-        y=np.stack(ys) if given.stacked or len(ys) > 1 else ys[0],
+        y=backend_of(ys[0]).xp.stack(ys) if given.stacked or len(ys) > 1 else ys[0],
         weights=weights,
-        extra={key: column.values[rows] for key, column in given.extra.items()},
+        extra=extra,
         layout=layout,
         kept=rows if isinstance(rows, np.ndarray) else None,
-        n_dropped=given.table.rows - len(design),
+        n_dropped=given.frame.rows - size_of(rows, given.frame.rows),
+        offset=offset,
+        instruments=instruments,
+        messages=tuple(messages),
     )
+
+
+def _weights(column: Column, rows: RowIndex) -> Array:
+    weights = take(to_numbers(column, "weights"), rows)
+    if weights.ndim > 1:
+        raise ValueError("weights must have one number in each row.")
+    if not column.is_traced and (negative := take(column.on_host().values, rows) < 0).any():
+        row = np.arange(column.values.shape[0])[rows][np.argmax(negative)]
+        raise ValueError(
+            f"weights must not be negative; received {column.on_host().values[row]} in row {row}."
+        )
+    return weights
+
+
+def _labels(labelling: Labelling, rows: RowIndex) -> Labels:
+    parts = [labels_of(column, name, rows) for name, column in labelling]
+    return combined(parts, "^".join(part.name for part in parts))
 
 
 def _distinct(data: FrameData) -> FrameData:
@@ -204,17 +388,21 @@ def _distinct(data: FrameData) -> FrameData:
 
 
 def _dtype(given: Arguments, columns: Mapping[str, Column]) -> np.dtype:
-    used = (*columns.values(), *(column for _, column in given.responses))
+    used = [*columns.values(), *(column for _, column in given.responses)]
+    used += [] if given.offset is None else [given.offset]
     return float_type(c.values.dtype for c in used if c.kind in ("number", "time"))
 
 
-def _responses(given: Arguments, encoding: Encoding, sample: ModelFrame) -> list[Named]:
-    values = sample.values[len(encoding.predictors) :]
-    written = [(e.variable.name, c) for e, c in zip(encoding.responses, values, strict=True)]
+def _responses(given: Arguments, encoding: Encoding, frame: ModelFrame) -> list[Named]:
+    written = [(e.variable.name, frame.values[e.variable]) for e in encoding.responses]
     for name, column in written:
         if column.values.ndim > 1:
             raise ValueError(f"The response {name} has several columns. List each in cbind(...).")
     return written or given.responses
+
+
+def _offsets(encoding: Encoding, frame: ModelFrame) -> list[Named]:
+    return [(e.variable.name, frame.values[e.variable]) for e in encoding.offsets]
 
 
 def _names(responses: list[Named]) -> tuple[str, ...]:

@@ -17,7 +17,8 @@ import numpy as np
 
 from .._inputs.layout import INTERCEPT, Layout
 from .contrasts import Coding, FactorCoding
-from .model_matrix import Block, Encoding
+from .encoding import Encoding
+from .model_matrix import Block
 
 Effect = frozenset[int]
 

@@ -1,107 +1,413 @@
-"""The functions that a formula may call without importing them.
+"""The functions that a formula may call without importing them, with R's arguments.
 
-This module loads formulaic, so it is imported only once a formula is evaluated.
+Each takes columns. One with a `state` keeps there what it learns from the fitted rows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from formulaic import transforms
-from formulaic.transforms import TRANSFORMS, stateful_transform
 
-from .._inputs.columns import Column, recode, to_column, to_labels
-from .._inputs.spelling import listing
-from .contrasts import used_levels
+from .._backend import Array, backend_of
+from .._inputs.columns import Column, is_device_array, is_known, take, to_float, union
+from .._inputs.labels import combined, labels_of, time_steps
+from .operators import elementwise, host_floats, ifelse, is_na, to_numbers, together
 
-
-def factor(data: Any, levels: Sequence[Any] | None = None) -> Column:
-    """Values as the levels of a factor, in the order of `levels` if that is given."""
-    column = to_labels(data if isinstance(data, Column) else to_column(data, "The factor"))
-    if levels is None:
-        return column
-    levels = list(dict.fromkeys(levels))
-    if unlisted := [level for level in used_levels(column) if level not in levels]:
-        raise ValueError(f"`levels` lacks {listing(unlisted)}")
-    return Column("category", recode(column.values, column.levels, levels), levels, declared=True)
+State = dict[str, Any]
 
 
-def coded(data: Any, contrasts: Any = None, *, levels: Sequence[Any] | None = None) -> Column:
-    """A factor with its contrasts: `C` in a formula."""
-    from formulaic.transforms.contrasts import Contrasts, CustomContrasts
-
-    contrasts = contrasts() if isinstance(contrasts, type) else contrasts
-    if not isinstance(contrasts, Contrasts | None):
-        contrasts = CustomContrasts(contrasts)
-    return factor(data, levels)._replace(contrasts=contrasts)
+def _present(x: Column) -> Array:
+    gaps = x.gaps()
+    values = to_float(to_numbers(x, "x"), wide=True)
+    return values if gaps is None else take(values, ~gaps)
 
 
-def relevel(data: Any, ref: Any) -> Column:
-    """A factor whose baseline is `ref`."""
-    return coded(data, TRANSFORMS["Treatment"](ref))
+def _kept(value: Array) -> Any:
+    """A summary as a Python number, which suits new rows of any library, unless it is traced."""
+    is_plain = not is_device_array(value) or (
+        is_known(value) and not backend_of(value).is_tracked(value)
+    )
+    return float(value) if is_plain else value
 
 
-def log(x: Any, base: float | None = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
+def _summary(name: str, *columns: Any, na_rm: bool = True) -> Any:
+    """R's `sum`, `min` or `max`. Like all summaries, it leaves out missing values."""
+    parts = []
+    for x in columns:
+        if isinstance(x, Column) and (
+            x.original is not None or x.is_coded or x.values.dtype == int
+        ):
+            parts.append(getattr(x.to_series(), name)())
+        elif isinstance(x, Column):
+            parts.append(_kept(getattr(backend_of(x.values).xp, name)(_present(x))))
+        else:
+            parts.append(x)
+    return {"sum": sum, "min": min, "max": max}[name](parts)
 
 
-@stateful_transform
-def poly(x: np.ndarray, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
-    """Orthogonal polynomials, refused where the last would be rounding noise."""
-    if not raw and not _state and len(np.unique(x[:100])) <= degree >= len(np.unique(x)):
-        raise ValueError(f"degree {degree} needs more than {degree} distinct values")
-    return transforms.poly(x, degree, raw=raw, _state=_state)
+total, least, most = (functools.partial(_summary, name) for name in ("sum", "min", "max"))
 
 
-@stateful_transform
-def bs(x: np.ndarray, *args: Any, _state: Any = None, **options: Any) -> Any:
-    """B-splines that continue beyond the fitted range, as in R."""
-    options.setdefault("extrapolation", "extend")
-    return transforms.basis_spline(x, *args, _state=_state, **options)
+def mean(x: Column, trim: float = 0, na_rm: bool = True) -> Any:
+    if x.kind == "time" and not trim:
+        return x.to_series().mean()
+    if trim >= 0.5:
+        return median(x)
+    values = _present(x)
+    xp, cut = backend_of(values).xp, int(trim * values.shape[0])
+    return _kept(xp.mean(xp.sort(values)[cut:-cut] if cut else values))
 
 
-@stateful_transform
-def ns(
-    x: np.ndarray, df: int = 1, knots: Sequence[float] | None = None, _state: Any = None
-) -> np.ndarray:
-    """R's basis of natural cubic splines, which are straight beyond the fitted range."""
+def median(x: Column, na_rm: bool = True) -> Any:
+    if x.kind == "time":
+        return x.to_series().median()
+    values = _present(x)
+    if not is_device_array(values):
+        return float(np.median(values)) if len(values) else np.nan
+    ordered, n = backend_of(values).xp.sort(values), values.shape[0]
+    return _kept((ordered[(n - 1) // 2] + ordered[n // 2]) / 2)
+
+
+def var(x: Column, *, na_rm: bool = True) -> Any:
+    values = _present(x)
+    xp = backend_of(values).xp
+    return _kept(xp.sum((values - xp.mean(values)) ** 2) / (values.shape[0] - 1))
+
+
+def sd(x: Column, na_rm: bool = True) -> Any:
+    if x.kind == "time":
+        return x.to_series().std()
+    return var(x) ** 0.5
+
+
+def quantile(x: Column, probs: Any = (0, 0.25, 0.5, 0.75, 1), na_rm: bool = True) -> Any:
+    return np.quantile(host_floats(_present(x)), probs)
+
+
+def log(x: Any, base: Any = None) -> Any:
+    natural = elementwise(np.log, x)
+    return natural if base is None else elementwise(np.divide, natural, elementwise(np.log, base))
+
+
+def as_numeric(x: Column) -> Column:
+    if x.kind == "category":
+        raise ValueError("in R, that gives the codes of a factor; convert the column to numbers")
+    if x.kind == "text":
+        return Column("number", np.array([*map(float, x.levels), np.nan])[x.values])
+    return x if x.kind == "number" else Column("number", to_float(x.values), known_gaps=x.gaps())
+
+
+def _on_finite_rows(function: Callable[..., Array]) -> Callable[..., Column]:
+    """Let a function of a vector of finite floats take a column."""
+
+    @functools.wraps(function)
+    def apply(x: Column, *args: Any, **options: Any) -> Column:
+        values = to_float(to_numbers(x, "x"), wide=True)
+        if x.is_traced:
+            usable = np.ones(values.shape[0], bool) if x.known_gaps is None else ~x.known_gaps
+        else:
+            usable = np.isfinite(x.on_host().values)
+            usable = usable if usable.ndim == 1 else usable.all(axis=1)
+        if usable.all():
+            return Column("number", function(values, *args, **options))
+        result = Column("number", function(take(values, usable), *args, **options))
+        return result.gather(np.where(usable, np.cumsum(usable) - 1, -1))
+
+    return apply
+
+
+def _column_means(x: Array, state: State, key: str, count: float) -> Any:
+    """The sums of x over `count`, as they were in the fitted rows."""
+    if key not in state:
+        means = backend_of(x).xp.sum(x, axis=0) / count
+        state[key] = _kept(means) if x.ndim == 1 else means
+    return state[key]
+
+
+@_on_finite_rows
+def scale(x: Array, center: Any = True, scale: Any = True, ddof: float = 1, *, state: State) -> Any:
+    """As in R, `center` and `scale` may be the numbers to use."""
+    if center is not False:
+        x = x - (_column_means(x, state, "center", x.shape[0]) if center is True else center)
+    if scale is True:
+        if "scale" not in state:
+            state["scale"] = _column_means(x**2, {}, "", x.shape[0] - ddof) ** 0.5
+        return x / state["scale"]
+    return x if scale is False else x / scale
+
+
+def center(x: Column, *, state: State) -> Column:
+    return scale(x, scale=False, state=state)
+
+
+def standardize(
+    x: Column, center: bool = True, rescale: bool = True, ddof: float = 0, *, state: State
+) -> Column:
+    return scale(x, center, rescale, ddof, state=state)
+
+
+def poly(
+    x: Column,
+    *more: Any,
+    degree: int = 1,
+    coefs: Any = None,
+    raw: bool = False,
+    simple: bool = False,
+    state: State,
+) -> Column:
+    """Orthogonal polynomials in one column or, up to a total degree, in several."""
+    if more and not isinstance(more[0], Column):
+        if len(more) > 2 or not all(isinstance(flag, bool) for flag in more[1:]):
+            raise ValueError("give it one degree")
+        degree, raw, more = more[0], more[1] if more[1:] else raw, ()
+    if not all(isinstance(other, Column) for other in more):
+        raise ValueError("for several columns, write poly(x, z, degree=2)")
+    if degree != int(degree) or degree < 1:
+        raise ValueError(f"it has no columns: the degree must be 1, 2, 3, ...; received {degree}")
+    if not more:
+        if coefs is not None:  # R's list(alpha=, norm2=), whose first norm is a placeholder.
+            state = {"alpha": coefs["alpha"], "norms2": coefs["norm2"][1:]}
+        return _polynomials(x, int(degree), raw, state)
+    states = [{} if raw else state.setdefault(str(j), {}) for j in range(1 + len(more))]
+    bases = [_polynomials(v, int(degree), raw, s) for v, s in zip((x, *more), states, strict=True)]
+    products = []
+    for powers in itertools.product(range(int(degree) + 1), repeat=len(bases)):
+        if 0 < sum(powers) <= degree:
+            pairs = zip(bases, powers[::-1], strict=True)
+            parts = (b._replace(values=b.values[:, j - 1]) for b, j in pairs if j)
+            products.append(functools.reduce(functools.partial(elementwise, np.multiply), parts))
+    return cbind(*products)
+
+
+@_on_finite_rows
+def _polynomials(x: Array, degree: int, raw: bool, state: State) -> Array:
+    """By the three-term recurrence."""
+    xp = backend_of(x).xp
+    if raw:
+        return xp.stack([x**power for power in range(1, degree + 1)], axis=1)
+    if learning := not state:
+        if is_known(x):
+            known = backend_of(x).to_numpy(x)
+            if len(np.unique(known[:100])) <= degree >= len(np.unique(known)):
+                raise ValueError(f"degree {degree} needs more than {degree} distinct values")
+        state.update(alpha=[], norms2=[float(x.shape[0])])
+    alpha, norms2, basis = state["alpha"], state["norms2"], [xp.ones_like(x)]
+    for j in range(degree):
+        if learning:
+            alpha.append(_kept(xp.sum(x * basis[j] ** 2) / norms2[j]))
+        following = (x - alpha[j]) * basis[j]
+        basis.append(following - norms2[j] / norms2[j - 1] * basis[j - 1] if j else following)
+        if learning:
+            norms2.append(_kept(xp.sum(basis[-1] ** 2)))
+    return xp.stack([basis[j] / norms2[j] ** 0.5 for j in range(1, degree + 1)], axis=1)
+
+
+def cbind(*columns: Column, **named: Column) -> Column:
+    """Columns side by side, as one term."""
+    columns = (*columns, *named.values())
+    arrays = together([to_float(to_numbers(x, "x"), wide=True) for x in columns])
+    xp = backend_of(arrays[0]).xp
+    values = xp.concat([a if a.ndim == 2 else a[:, None] for a in arrays], axis=1)
+    return Column("number", values, known_gaps=union(*(x.gaps() for x in columns)))
+
+
+def _knots(x: np.ndarray, count: int, knots: Any, bounds: Sequence[Any], state: State) -> Any:
+    """The inner knots and the two ends. By default `count` quantiles, and the range of x."""
+    if knots is not None or count <= 0:
+        knots = np.sort(np.ravel([] if knots is None else knots))
+    if "knots" not in state and (knots is None or None in bounds):
+        low, high = (
+            f(x) if b is None else b for f, b in zip((np.min, np.max), bounds, strict=True)
+        )
+        if knots is None:
+            knots = np.quantile(x[(low <= x) & (x <= high)], np.linspace(0, 1, count + 2)[1:-1])
+        state["knots"] = np.r_[low, knots, high]
+    low, *inner, high = state["knots"] if "knots" in state else np.r_[bounds[0], knots, bounds[1]]
+    if not (low < high and all(low <= knot <= high for knot in inner)):
+        raise ValueError(f"its knots must lie between its bounds, which are {low:g} and {high:g}")
+    return inner, low, high
+
+
+def _splines(inner: Any, low: float, high: float, degree: int, intercept: bool) -> Any:
+    """B-splines. Without `intercept` the first is left out, since they add up to 1."""
     from scipy.interpolate import BSpline
 
-    if not _state:
-        inner = np.quantile(x, np.linspace(0, 1, df + 1)[1:-1]) if knots is None else knots
-        _state["knots"] = np.sort(np.r_[[x.min(), x.max()] * 4, inner])
-    sequence = _state["knots"]
-    # The first B-spline is left out, since together they would span the intercept.
-    splines = BSpline(sequence, np.eye(len(sequence) - 4)[:, 1:], 3)
-    ends = sequence[0], sequence[-1]
+    sequence = np.r_[[low] * (degree + 1), inner, [high] * (degree + 1)]
+    basis = np.eye(len(sequence) - degree - 1)[:, 1 - intercept :]
+    # A knot at an end makes a spline that is zero everywhere, and an interval of no length.
+    start, surplus = inner.count(low), inner.count(high)
+    return BSpline(
+        sequence[start : len(sequence) - surplus], basis[start : len(basis) - surplus], degree
+    )
+
+
+@_on_finite_rows
+def bs(
+    x: Array,
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    intercept: bool = False,
+    Boundary_knots: Any = None,
+    *,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    extrapolation: str = "extend",
+    state: State,
+) -> np.ndarray:
+    """R's B-splines, which continue beyond the bounds. The keywords are patsy's and formulaic's."""
+    x, intercept = host_floats(x), intercept or include_intercept
+    bounds = (lower_bound, upper_bound) if Boundary_knots is None else sorted(Boundary_knots)
+    inner, low, high = _knots(x, (df or 0) - degree - intercept, knots, bounds, state)
+    outside = ((x < low) | (x > high))[:, None]
+    if extrapolation not in ("extend", "clip", "na", "zero", "raise"):
+        raise ValueError("`extrapolation` must be 'extend', 'clip', 'na', 'zero' or 'raise'")
+    if extrapolation == "raise" and outside.any():
+        raise ValueError(f"some values lie outside its bounds, {low:g} and {high:g}")
+    values = _splines(inner, low, high, degree, intercept)(
+        np.clip(x, low, high) if extrapolation == "clip" else x
+    )
+    fill = {"na": np.nan, "zero": 0.0}.get(extrapolation)
+    return values if fill is None else np.where(outside, fill, values)
+
+
+@_on_finite_rows
+def ns(
+    x: Array,
+    df: int | None = None,
+    knots: Any = None,
+    intercept: bool = False,
+    Boundary_knots: Any = None,
+    *,
+    state: State,
+) -> np.ndarray:
+    """R's natural cubic splines, which are straight beyond the bounds."""
+    x, bounds = host_floats(x), (None, None) if Boundary_knots is None else sorted(Boundary_knots)
+    inner, *ends = _knots(x, (df or 0) - 1 - intercept, knots, bounds, state)
+    splines = _splines(inner, ends[0], ends[1], 3, intercept)
     straight_at_ends = np.linalg.qr(splines(ends, 2).T, mode="complete").Q[:, 2:]
     inside = np.clip(x, *ends)
     return (splines(inside) + (x - inside)[:, None] * splines(inside, 1)) @ straight_at_ends
 
 
-def offset(x: Any) -> None:
-    raise ValueError("offsets are not supported; subtract it from the response, as in I(y - z) ~ x")
+@_on_finite_rows
+def cubic_splines(x: Array, name: str, *args: Any, state: State, **options: Any) -> np.ndarray:
+    """formulaic's `cr` or `cc`."""
+    from formulaic.transforms import TRANSFORMS
+
+    basis = TRANSFORMS[name](host_floats(x), *args, _state=state, **options)
+    return np.column_stack(list(basis.values()))
 
 
-_FROM_NUMPY = "sqrt exp expm1 log1p log2 log10 sin cos tan floor sign pi"
-_FROM_FORMULAIC = "I center scale standardize cr cc lag contr Treatment Sum Helmert Poly Diff"
+def lag(
+    x: Column,
+    k: int = 1,
+    *,
+    by: Any = None,
+    time: Column | None = None,
+    default: Any = None,
+    n: int | None = None,
+    offset: int | None = None,
+    index: Any = None,
+    state: State,
+) -> Column:
+    """The value k periods of `time` earlier or, without that, k rows earlier, in the same unit.
 
-NAMESPACE: dict[str, Any] = {
-    **{name: getattr(np, name) for name in _FROM_NUMPY.split()},
-    **{name: TRANSFORMS[name] for name in _FROM_FORMULAIC.split()},
-    **{function.__name__: function for function in (factor, relevel, log, poly, bs, ns, offset)},
-    "C": coded,
-    "np": np,
-    # R's spellings.
-    **dict.fromkeys(("TRUE", "T"), True),
-    **dict.fromkeys(("FALSE", "F"), False),
-    "c": lambda *values: list(values),
-    "ifelse": np.where,
-    "pmin": np.minimum,
-    "pmax": np.maximum,
-    "mean": np.mean,
-    "median": np.median,
-    "sd": lambda x: np.std(x, ddof=1),
-}
+    `n` and `offset` are dplyr's and formulaic's names for k.
+    """
+    k, size = next(v for v in (n, offset, k) if v is not None), x.values.shape[0]
+    if not isinstance(k, int | np.integer):
+        raise ValueError("the lag must be one whole number; name the unit with by=")
+    units = [] if by is None else [by] if isinstance(by, Column) else list(by)
+    if not all(isinstance(v, Column) for v in (*units, *([] if time is None else [time]))):
+        raise ValueError("`by` and `time` must be columns, written without quotes")
+    labels = [labels_of(unit.on_host(), "`by`") for unit in units]
+    when = None if time is None else labels_of(time.on_host(), "`time`")
+    usable = np.ones(size, bool)
+    for part in (*labels, *([when] if when else [])):
+        usable &= part.codes >= 0
+    rows = np.flatnonzero(usable)
+    unit = np.zeros(len(rows), np.intp)
+    if labels:
+        unit = combined([part._replace(codes=part.codes[rows]) for part in labels], "by").codes
+    if when is None:
+        order = np.argsort(unit, kind="stable")
+        _refuse_unsorted(index, rows[order], unit[order], bool(labels))
+        periods = np.arange(len(rows))
+    else:
+        steps, step = time_steps(when, state.get("step"))
+        state["step"] = step
+        order = np.argsort(unit * len(steps) + when.codes[rows], kind="stable")
+        periods = steps[when.codes[rows[order]]]
+    rows, unit, positions = rows[order], unit[order], np.full(size, -1)
+    if when is None:
+        found = np.clip(periods - k, 0, max(len(rows) - 1, 0))
+    else:
+        keys = unit * len(steps) + when.codes[rows]
+        if (repeated := np.diff(keys) == 0).any():
+            raise ValueError(
+                f"the time {when.levels[when.codes[rows[np.argmax(repeated)]]]} occurs twice"
+                + (" in one unit" if labels else "; name the unit with by=")
+            )
+        earlier = np.searchsorted(steps, steps - k)[when.codes[rows]]
+        found = np.minimum(np.searchsorted(keys, unit * len(steps) + earlier), len(rows) - 1)
+    exists = (unit[found] == unit) & (periods[found] == periods - k)
+    positions[rows[exists]] = rows[found[exists]]
+    lagged = x.gather(positions)
+    if default is None:
+        return lagged
+    return ifelse(Column("boolean", positions < 0), default, lagged)
+
+
+def _refuse_unsorted(index: Any, rows: np.ndarray, units: np.ndarray, is_panel: bool) -> None:
+    """Raise if a pandas index holds times, and shows that earlier rows are not earlier times."""
+    if index is None:
+        return
+    times = index.get_level_values(-1)
+    is_time = times.dtype.kind == "M" or str(times.dtype).startswith("period")
+    if is_time or (is_panel and index.nlevels > 1 and times.dtype.kind == "i"):
+        times = times[rows]
+        if ((times[1:] < times[:-1]) & (units[1:] == units[:-1])).any():
+            raise ValueError(
+                "the index shows that the rows are not in order of time; sort them, or name the "
+                "columns, as in lag(x, by=firm, time=year)"
+            )
+
+
+def shift(x: Column, periods: int = 1) -> Column:
+    """pandas' method, which takes the rows as they come."""
+    return lag(x, periods, state={})
+
+
+def diff(x: Column, periods: int = 1) -> Column:
+    return elementwise(np.subtract, x, shift(x, periods))
+
+
+def cumsum(x: Column) -> Column:
+    values = to_float(
+        ifelse(is_na(x), 0, x).values if x.gaps() is not None else x.values, wide=True
+    )
+    return Column("number", backend_of(values).xp.cumulative_sum(values)).without(x.gaps())
+
+
+def clip(x: Column, lower: Any = None, upper: Any = None) -> Column:
+    for function, bound in ((np.maximum, lower), (np.minimum, upper)):
+        x = x if bound is None else elementwise(function, x, bound, wide=False)
+    return x
+
+
+def seq(start: float, to: float, by: float | None = None, length_out: int | None = None) -> list:
+    if length_out is not None:
+        return np.linspace(start, to, length_out).tolist()
+    step = by or (1 if to >= start else -1)
+    # R allows the same slack, so that seq(0, 0.3, 0.1) reaches its end.
+    return [start + j * step for j in range(int((to - start) / step + 1e-10) + 1)]
+
+
+def c(*values: Any) -> list[Any]:
+    return [v for value in values for v in (value if np.ndim(value) else [value])]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_array_api_obj
 
 from .._stored import stored
 from .columns import Column, frame_library, to_column
 from .spelling import find, listing, suggestion
+
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def is_labelled(obj: Any) -> bool:
@@ -30,10 +34,36 @@ def index_of(obj: Any) -> Any:
     return getattr(obj, "index", None) if frame_library(obj) == "pandas" else None
 
 
-def float_type(dtypes: Iterable[np.dtype]) -> np.dtype:
-    """float32 if all the dtypes are that, otherwise float64."""
-    single = np.dtype(np.float32)
-    return single if set(dtypes) == {single} else np.dtype(np.float64)
+def float_type(dtypes: Iterable[Any]) -> np.dtype:
+    """float32 if all the dtypes, of any library, are that, otherwise float64."""
+    kinds = set(dtypes)
+    is_single = kinds and _DOUBLE not in kinds and all(str(d).endswith("float32") for d in kinds)
+    return _SINGLE if is_single else _DOUBLE
+
+
+def is_default_index(index: Any) -> bool:
+    """Whether a pandas index is 0, 1, 2, ..., as pandas gives to rows that have no labels."""
+    if index.dtype.kind != "i" or index.name is not None:
+        return False
+    return np.array_equal(index, np.arange(len(index)))
+
+
+def matching_rows(index: Any, target: Any, what: str) -> np.ndarray:
+    """The position in the pandas `index` of each label in `target`, which differs from it."""
+    remedy = "Take them from one frame, or pass `.to_numpy()` to match rows by position."
+    if not (index.is_unique and target.is_unique):
+        cause = "and labels are repeated, so the rows cannot be matched"
+    elif (absent := (order := index.get_indexer(target)) < 0).any():
+        cause = f"and lacks {listing(target[absent].tolist(), 3)}"
+    elif is_default_index(index) or is_default_index(target):
+        cause = "in its order: one is the default 0, 1, 2, ..., so it may not label the same rows"
+        remedy = (
+            "To match rows by position, pass `.to_numpy()`. To match them by label, call "
+            "`.sort_index()` on the shuffled input."
+        )
+    else:
+        return order
+    raise ValueError(f"The index of {what} differs from that of the other inputs {cause}. {remedy}")
 
 
 class Frame:
@@ -43,85 +73,102 @@ class Frame:
     """
 
     def __init__(self, data: Any, what: str) -> None:
-        self.what = what
-        self.index = index_of(data)
-        if isinstance(data, Mapping):
+        self.what, self.index = what, None
+        self._library = frame_library(data)
+        if self._library == "pandas" and is_frame(data):
+            self.index = data.index
+            self.rows, keys = len(self.index), data.columns.tolist()
+        elif self._library is None and isinstance(data, Mapping):
             keys = list(data)
-            self.rows = next((len(v) for v in data.values() if not _is_scalar(v)), 1)
+            self.rows = next((_shape(v)[0] for v in data.values() if not _is_scalar(v)), 1)
             self.index = next((i for i in map(index_of, data.values()) if i is not None), None)
         elif isinstance(data, np.ndarray) and what == "X":
             self.rows, keys = len(data), [f"x{j + 1}" for j in range(data.shape[1])]
-        elif self.index is not None and is_frame(data):
-            self.rows, keys = len(self.index), data.columns.tolist()
         else:
             data, keys = _collect(data, what)
-            self.rows = len(data)
+            self.rows, self._library = len(data), frame_library(data)
         self.names = tuple(map(str, keys))
-        self._data = data
-        self._keys = dict(zip(self.names, keys, strict=True))
+        self._data, self._keys = data, keys
         self._added: dict[str, Any] = {}
+
+    @property
+    def index_names(self) -> tuple[str, ...]:
+        """The named levels of a pandas index. They can be read as columns, but are not `names`."""
+        names = () if self.index is None else self.index.names
+        return tuple(name for name in names if isinstance(name, str) and name not in self.names)
+
+    def has(self, name: str) -> bool:
+        return name in self._positions or name in self._added or name in self.index_names
 
     def add(self, name: str, values: Any) -> None:
         """Let a vector from outside the frame be read as a column. It is not among `names`."""
         self._added[name] = values
 
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
     def column(self, name: str) -> Column:
         what = f"Column {name!r}"
         if name in self._added:
-            return self.beside(self._added[name], what)
-        found = name if name in self._keys else find(name, self.names)
-        if found is None:
-            raise ValueError(f"{self.what} has no column {name!r}. {suggestion(name, self.names)}")
-        if len(self._keys) < len(self.names) and self.names.count(found) > 1:
+            values = self._added[name]
+            return values if isinstance(values, Column) else self.beside(values, what)
+        if name not in self._positions:
+            names = self.names + self.index_names
+            if (found := find(name, names)) is None:
+                raise ValueError(f"{self.what} has no column {name!r}. {suggestion(name, names)}")
+            if (name := found) not in self._positions:
+                return to_column(self.index.get_level_values(name), what)
+        if len(self._positions) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"{self.what} has several columns named {name!r}. Rename or drop one.")
         if isinstance(self._data, np.ndarray):
-            return to_column(self._data[:, self.names.index(found)], what)
-        values = self._data[self._keys[found]]
-        if not isinstance(self._data, Mapping):
+            return to_column(self._data[:, self._positions[name]], what)
+        values = self._data[self._keys[self._positions[name]]]
+        if self._library is not None:
             return to_column(values, what)
-        return self.beside([values] * self.rows if _is_scalar(values) else values, what)
+        if _is_scalar(values):
+            values = values.reshape(1) if hasattr(values, "reshape") else [values]
+            return to_column(values, what).take(np.zeros(self.rows, np.intp))
+        return self.beside(values, what, matrix=True)
 
-    def beside(self, values: Any, what: str) -> Column:
-        """Read a vector that goes with this table's rows, in their order."""
-        shape = getattr(values, "shape", None)
-        if shape is None:
-            is_series = frame_library(values) and isinstance(values, Sized)
-            shape = (len(values),) if is_series else np.shape(values)
-        if tuple(shape) != (self.rows,):
+    def beside(self, values: Any, what: str, *, matrix: bool = False) -> Column:
+        """Read a vector that goes with these rows, in their order; or a `matrix` of numbers."""
+        shape = _shape(values)
+        if shape == (self.rows, 1) and is_frame(values):
+            single = Frame(self.aligned(values, what), what)
+            return single.column(single.names[0])
+        if shape == (self.rows, 1):
+            values = (values if hasattr(values, "shape") else np.array(values, object))[:, 0]
+        elif matrix and shape[:-1] == (self.rows,) and is_array_api_obj(values):
+            return to_column(values, what)
+        elif shape != (self.rows,):
             raise ValueError(
                 f"{what} must have one value for each of the {self.rows} rows of {self.what}; "
-                f"received shape {tuple(shape)}."
+                f"received shape {shape}."
             )
         return to_column(self.aligned(values, what), what)
 
     def aligned(self, values: Any, what: str) -> Any:
-        """A pandas object in the order of this table's index. The first one seen sets that."""
+        """A pandas object in the order of this frame's index. The first one seen sets that."""
         index = index_of(values)
         if index is None:
             return values
         if self.index is None:
             self.index = index
-        if index.equals(self.index):
+        if index is self.index or index.equals(self.index):
             return values
-        if not (index.is_unique and self.index.is_unique):
-            cause = "and labels are repeated, so the rows cannot be matched"
-        elif (absent := (order := index.get_indexer(self.index)) < 0).any():
-            cause = f"and lacks {listing(self.index[absent].tolist(), 3)}"
-        else:
-            return values.iloc[order]
-        raise ValueError(
-            f"The index of {what} differs from that of the other inputs {cause}. Take them from "
-            "one frame, or pass `.to_numpy()` to match rows by position."
-        )
+        return values.iloc[matching_rows(index, self.index, what)]
 
     def matrix(self) -> np.ndarray | None:
         """All columns as (n, k) floats, if the frame's library can give them so in one step."""
-        data, library = self._data, frame_library(self._data)
+        data = self._data
         if type(data) is np.ndarray:
-            return data if data.dtype in (np.float32, np.float64) else None
-        if library not in ("pandas", "polars") or not 0 < len(self._keys) == len(self.names):
+            return data if data.dtype in (_SINGLE, _DOUBLE) else None
+        if self._library not in ("pandas", "polars") or not self.names:
             return None
-        if library == "pandas":
+        if len(set(self.names)) < len(self.names):
+            return None
+        if self._library == "pandas":
             dtypes = set(data.dtypes.tolist())
             is_plain = all(isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
             return data.to_numpy(float_type(dtypes)) if is_plain else None
@@ -132,8 +179,16 @@ class Frame:
         return data.to_numpy() if is_plain else None
 
 
+def _shape(values: Any) -> tuple[int, ...]:
+    if (shape := getattr(values, "shape", None)) is not None:
+        return tuple(shape)
+    if frame_library(values) and isinstance(values, Sized):
+        return (len(values),)
+    return np.shape(values)
+
+
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+    return isinstance(value, str) or not getattr(value, "ndim", hasattr(value, "__len__"))
 
 
 def _collect(data: Any, what: str) -> tuple[Any, list[str]]:

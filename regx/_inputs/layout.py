@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .._stored import stored
 
@@ -33,8 +30,14 @@ class Layout(NamedTuple):
     responses: tuple[str, ...] = ()
     """The names of the responses, where they have any."""
     formula: str | None = None
-    encode: Callable[[Any], np.ndarray] | None = None
+    encode: Any = None
     """Turns a frame of m new rows into (m, k) predictors, with NaN in rows that lack a value."""
+    effects: tuple[str, ...] = ()
+    """The names of the absorbed effects."""
+    n_endog: int = 0
+    """How many of the predictors are endogenous. They come last."""
+    instruments: tuple[str, ...] = ()
+    """The names of the excluded instruments."""
 
     @property
     def terms(self) -> tuple[Term, ...]:

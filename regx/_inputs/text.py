@@ -10,9 +10,9 @@ from .columns import Column
 from .spelling import listing
 
 _DIGITS = r"(?:\d[\d.,'’\s]*|[.,]\d+)(?:[eE][-+]?\d+)?"
-_AMOUNT = rf"[\s'(<>=+\-−–$€£¥₹]*{_DIGITS}[\s)%\-$€£¥₹]*"
+_AMOUNT = rf"[\s'(=+\-−–$€£¥₹]*{_DIGITS}[\s)%\-$€£¥₹]*"
 _NUMBER = re.compile(_AMOUNT)
-_MEASURE = re.compile(rf"(?:[A-Z]{{3}}\s)?{_AMOUNT}(?:[^\W\d_]|[°/]){{0,6}}\s*")
+_MEASURE = re.compile(rf"(?:[A-Z]{{3}}\s)?[<>≤≥]?{_AMOUNT}(?:[^\W\d_]|[°/]){{0,6}}\s*")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\s*(?:\d{{1,4}}[-/. ](?:\d\d?|{_MONTH})[-/. ]|{_MONTH} \d\d?,? )\d{{2,4}}(?:[T ].*)?",
@@ -22,6 +22,8 @@ _DATE = re.compile(
 _MANY_LEVELS = 20
 # Levels examined, spread evenly over all of them, so that a million IDs are refused at once.
 _SAMPLE = 500
+# Looking for misspellings among more levels than this would take longer than the fit.
+_MOST_WORDS = 10_000
 # pandas reads these as missing, and polars and Arrow leave them as text.
 _MISSING_MARKS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
 # Control characters, soft hyphens, marks of zero width or direction, and the byte-order mark.
@@ -33,7 +35,7 @@ def refuse_disguised(column: Column, name: str) -> None:
     if column.kind != "text":
         return
     levels = column.levels
-    sample = levels[:: 1 + len(levels) // _SAMPLE]
+    sample = [v for v in levels[:: 1 + len(levels) // _SAMPLE] if v.strip() not in _MISSING_MARKS]
     number = _MEASURE if len(levels) > _MANY_LEVELS else _NUMBER
     for pattern, content in ((_DATE, "dates"), (number, "numbers")):
         if 2 * sum(pattern.fullmatch(level) is not None for level in sample) <= len(sample):
@@ -48,26 +50,33 @@ def refuse_disguised(column: Column, name: str) -> None:
         )
 
 
-def refuse_doubtful(column: Column, name: str, levels: Sequence[str], rows: int) -> None:
-    """Raise unless a text column, with these `levels` in `rows` rows, is plainly a factor."""
-    refuse_disguised(column, name)
+def refuse_ids(name: str, levels: Sequence[str], rows: int) -> None:
+    """Raise if a text column, with these `levels` in `rows` rows, never repeats a value."""
     if len(levels) == rows > _MANY_LEVELS:
         raise ValueError(
             f"Column {name!r} has a different value in each of its {rows:,} rows, like an ID, so "
             "as a factor it would fit every row exactly. Leave it out of the model."
         )
+
+
+def doubts(name: str, levels: Sequence[str]) -> list[str]:
+    """Warnings of levels that may be gaps or misspellings. Too many levels are IDs, not words."""
+    remedy = "give the column a categorical dtype to silence this warning"
+    messages = [
+        f"Column {name!r} has the level {mark!r}, which often marks a missing value. It was kept "
+        f"as a level. If it is missing, name that mark when loading; if not, {remedy}."
+        for mark in sorted(_MISSING_MARKS.intersection(levels))[:1]
+    ]
     seen: dict[str, str] = {}
-    for level in levels:
-        if level.strip() in _MISSING_MARKS:
-            raise ValueError(
-                f"Column {name!r} has the level {level!r}, which usually marks a missing value. "
-                f"Name that mark when loading or, if it is a category, {_as_factor(name)}."
-            )
+    for level in levels if len(levels) <= _MOST_WORDS else ():
         if (twin := seen.setdefault(_as_read(level), level)) != level:
-            raise ValueError(
+            messages.append(
                 f"Column {name!r} has the levels {twin!a} and {level!a}, which differ only in "
-                f"case, spaces, a full stop or encoding. Make them one, or {_as_factor(name)}."
+                "case, spaces, a full stop or encoding. They were kept apart. If they are the "
+                f"same, make them one; if not, {remedy}."
             )
+            break
+    return messages
 
 
 def _as_read(level: str) -> str:

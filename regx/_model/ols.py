@@ -9,7 +9,7 @@ from typing import Any, Literal
 from .._backend import backend_of
 from .._backend.on_dask import is_dask
 from .._formula import chunks
-from .._formula.evaluate import caller_context
+from .._formula.scope import caller_context
 from .._inference.estimate import estimate
 from .._inputs import arrays
 from .._inputs.covariances import Covariance, check_covariance
@@ -122,7 +122,7 @@ def ols(
         device=device,
         cluster=cluster,
     )
-    rows, layout, cluster, origin, removed, strict = data
+    rows, layout, cluster, origin, removed, strict = data[:6]
     arrays.check_width(rows.X)
     if include is not None:
         rows, include = arrays.arrange_include(include, rows)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array
-from .._formula.contrasts import to_numbers
-from .._formula.model_matrix import numeric_encoding
+from .._formula.encoding import numeric_encoding
+from .._formula.operators import to_numbers
 from .._inputs import arrays
 from .._inputs.conversion import beside
 from .._inputs.frames import Frame, index_of, is_frame, is_labelled

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable
-from types import FrameType
+from collections.abc import Collection, Iterable, Mapping
+from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
-from .._formula.design import read as read_frame
+from .._backend import Array
+from .._formula import design
 from .._inputs import arrays
+from .._inputs.columns import is_known
 from .._inputs.conversion import to_floats
 from .._inputs.frames import RowOrigin, index_of, is_labelled
+from .._inputs.labels import Labels
 from .._inputs.layout import Layout
 from .._solve.types import Rows
 
@@ -26,14 +29,21 @@ class Reading(NamedTuple):
     """The rows of a frame that were dropped before it became arrays."""
     strict: bool
     """Whether a bad value in one member of a batch is an error."""
+    offset: Array | None = None
+    """(n,) for a frame; beside arrays, its shape is unchecked. It is not subtracted from y."""
+    effects: tuple[Labels, ...] = ()
+    instruments: Array | None = None
+    """(n, q): a formula's excluded instruments, beside the rows."""
+    extra: Mapping[str, tuple[Labels, ...]] = MappingProxyType({})
+    """For a frame, the labels of its kept rows. Beside arrays, labels are left to the caller."""
+    doubts: tuple[str, ...] = ()
 
     @property
     def messages(self) -> list[str]:
         """What to warn of."""
-        if not self.removed:
-            return []
         total = self.removed + self.rows.y.shape[-1]
-        return [f"{self.removed:,} of {total:,} rows were dropped for missing values."]
+        dropped = f"{self.removed:,} of {total:,} rows were dropped for missing values."
+        return [dropped, *self.doubts] if self.removed else [*self.doubts]
 
 
 def read(
@@ -48,31 +58,65 @@ def read(
     xp: Any,
     device: Any,
     cluster: Any = None,
+    offset: Any = None,
+    extra: Mapping[str, Any] | None = None,
+    allow: Collection[str] = (),
 ) -> Reading:
-    """Read the arguments that `regx.ols` documents. A formula sees the variables of `caller`."""
+    """Read the arguments that `regx.ols` documents. A formula sees the variables of `caller`.
+
+    `extra` and `allow` are those of `design.read`. Unless `allow` has "clusters", there may be
+    only one column of them.
+    """
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))
-    layout, origin, removed = None, None, 0
-    if isinstance(X, str) or is_labelled(X) or is_labelled(y):
-        data = read_frame(
-            X,
-            y,
-            intercept=bool(intercept),
-            weights=weights,
-            missing=missing or "drop",
-            names=None if names is None else arrays.listed_names(names),
-            extra={"cluster": cluster},
-            context=ChainMap(caller.f_locals, caller.f_globals),
-        )
-        index = index_of(y) if index_of(X) is None else index_of(X)
-        origin, cluster = RowOrigin(index, data.kept), data.extra.get("cluster")
-        X, y, weights, layout, removed = data.X, data.y, data.weights, data.layout, data.n_dropped
-        missing = "raise"
-
-    inputs = {"X": X, "y": y} if weights is None else {"X": X, "y": y, "weights": weights}
-    rows = arrays.arrange(*to_floats(inputs, xp, device))
-    if layout is None:
+    if not (isinstance(X, str) or is_labelled(X) or is_labelled(y)):
+        rows, offset, _ = _arrange(X, y, weights, offset, None, xp, device)
         layout = arrays.plain_layout(rows.X.shape[-1], names, bool(intercept))
-    if missing == "drop":
+        if missing == "drop":
+            rows = arrays.drop_incomplete(rows)
+        return Reading(rows, layout, cluster, None, 0, missing == "raise", offset)
+    data = design.read(
+        X,
+        y,
+        intercept=bool(intercept),
+        weights=weights,
+        offset=offset,
+        missing=missing,
+        names=None if names is None else arrays.listed_names(names),
+        extra={"cluster": cluster, **(extra or {})},
+        allow=allow,
+        context=ChainMap(caller.f_locals, caller.f_globals) if isinstance(X, str) else None,
+    )
+    rows, offset, instruments = _arrange(*data[:3], data.offset, data.instruments, xp, device)
+    if missing == "drop" and (rows.axis or not (is_known(rows.X) and is_known(rows.y))):
         rows = arrays.drop_incomplete(rows)
-    return Reading(rows, layout, cluster, origin, removed, missing == "raise")
+    clusters = data.extra.get("cluster", ())
+    if len(clusters) > 1 and "clusters" not in allow:
+        raise ValueError(f"Here `cluster` must be one column; received {len(clusters)}.")
+    index = index_of(y) if index_of(X) is None else index_of(X)
+    return Reading(
+        rows,
+        data.layout,
+        clusters[0].codes if len(clusters) == 1 else clusters or None,
+        RowOrigin(index, data.kept),
+        data.n_dropped,
+        True,
+        offset,
+        data.effects,
+        instruments,
+        data.extra,
+        data.messages,
+    )
+
+
+def _arrange(
+    X: Any, y: Any, weights: Any, offset: Any, instruments: Any, xp: Any, device: Any
+) -> tuple[Rows, Array | None, Array | None]:
+    """The rows, the offset and the instruments, in one library and dtype."""
+    if weights is offset is instruments is None:
+        return arrays.arrange(*to_floats({"X": X, "y": y}, xp, device)), None, None
+    optional = {"weights": weights, "offset": offset, "instruments": instruments}
+    inputs = {"X": X, "y": y} | {name: v for name, v in optional.items() if v is not None}
+    floats = dict(zip(inputs, to_floats(inputs, xp, device), strict=True))
+    rows = arrays.arrange(floats["X"], floats["y"], floats.get("weights"))
+    return rows, floats.get("offset"), floats.get("instruments")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._formula.contrasts import FactorCoding
-from .._formula.model_matrix import Encoding, column_names
+from .._formula.encoding import Encoding, column_names
 from .._inputs.columns import Column
 from .._inputs.conversion import beside
 from .._inputs.frames import Frame
@@ -53,10 +53,10 @@ def _chosen(name: str | None, names: tuple[str, ...]) -> int:
 def _typical(column: Column, discrete: bool) -> Any:
     """The mean of numbers or dates, or else the commonest value."""
     if not (discrete or column.is_coded or column.kind == "boolean"):
-        return column.times.mean() if column.kind == "time" else np.nanmean(column.values)
+        return column.original.mean() if column.kind == "time" else np.nanmean(column.values)
     values, first, counts = np.unique(column.values, return_index=True, return_counts=True)
     if column.kind == "time":
-        return column.times[first[counts.argmax()]]
+        return column.original[first[counts.argmax()]]
     value = values[counts.argmax()].item()
     if column.is_coded:
         return column.levels[value]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from .._formula import chunks
-from .._formula.evaluate import caller_context
+from .._formula.scope import caller_context
 from .._inputs import arrays
 from .._inputs.frames import is_frame
 from .digest import Digest, digest, merge, to_fit

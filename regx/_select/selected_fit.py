@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backend import Array, backend_of, record, static
 from .._backend.on_dask import is_dask
-from .._formula.model_matrix import Encoding
+from .._formula.encoding import Encoding
 from .._inference.estimate import Estimate, estimate
 from .._inference.prediction import Prediction
 from .._inputs import arrays

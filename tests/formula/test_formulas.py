@@ -127,7 +127,7 @@ def test_arithmetic_is_in_floating_point():
         ("~ x", "one `~`"),
         ("y ~ x ~ z", "Cannot read"),
         ("y ~ poly(x, 0)", "has no columns"),
-        ("y ~ x | a", "Cannot read"),
+        ("y ~ x | a", "Absorbed effects"),
         ("y ~ (x + z", "Cannot read"),
         ("y ~ log(x", "Cannot read"),
         ("y ~ x z", "backticks"),
@@ -136,7 +136,7 @@ def test_arithmetic_is_in_floating_point():
         ("y ~ . - Flag", "'Flag'.*Did you mean 'flag'"),
         ("y ~ `x y`", "no column 'x y'"),
         ("y ~ y + x", "both sides"),
-        ("y ~ offset(x) + z", "subtract it"),
+        ("y ~ offset(x) + z", "Subtract it"),
         ("y ~ mean", "not a column"),
         ("y ~ poly(k, 3)", "more than 3 distinct"),
         ("y ~ log(a)", r"Cannot compute log\(a\)"),
@@ -206,9 +206,10 @@ def test_callers_variables_hide_neither_columns_nor_functions(data):
 
 
 def test_callers_vectors_act_as_columns(data):
-    outside = data.x.where(data.index != 4).iloc[::-1]
+    data.index += 100
+    outside = data.x.where(data.index != 104).iloc[::-1]
     got = read("y ~ . + log(v)", data[["y", "z"]], context={"v": outside})
-    assert_array_equal(got.X[:, 1], np.log(data.x.drop(4)))
+    assert_array_equal(got.X[:, 1], np.log(data.x.drop(104)))
     with pytest.raises(ValueError, match="new has no column 'v'"):
         got.layout.encode(data)
     with pytest.raises(ValueError, match="uses the frame 'df'"):

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ import pyarrow.csv
 import pytest
 from numpy.testing import assert_array_equal
 
+import regx
 from regx._formula.design import read
 
 Y = [1.0, 2.0, 4.0, 8.0]
@@ -164,13 +166,6 @@ def test_many_levels(count):
         ([f"{j}.5 kg" for j in range(30)] * 2, "numbers as text"),
         (["2024-01-02", "2024-01-03"] * 2, "dates as text"),
         (["01/02/2024", "3 Feb 2024", "Mar 4, 2024", "2024-01-02T10:00"], "dates as text"),
-        (["yes", "yes ", "no", "no"], "'yes' and 'yes ', which differ only"),
-        (["caf\u00e9", "cafe\u0301"] * 2, "which differ only"),
-        (["Medium", "MEDIUM", "Good", "Good"], "'MEDIUM' and 'Medium', which differ only in case"),
-        (["Medium", "Medium."] * 2, "which differ only"),
-        (["ok", "\uff4f\uff4b"] * 2, "which differ only"),
-        (["Bad", "\ufeffBad"] * 2, "which differ only"),
-        (["TRUE", "FALSE", "NA", "TRUE"], r"'v' has the level 'NA'.*missing value.*write C\(v\)"),
         (["100", "110", "\uff14\uff17", " 90"], "because of ' 90', '\uff14\uff17'"),
         ([f"case {j}" for j in range(30)], "'v' has a different value in each of its 30 rows"),
         (["a"] * 4, "'v' needs two levels or more.*only 'a'"),
@@ -184,6 +179,27 @@ def test_doubtful_columns_are_refused_by_name(frame, values, message):
         read("y ~ v", frame({"y": y, "v": values}))
     with pytest.raises(ValueError, match=message):
         read(frame({"v": values}), y)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["yes", "yes ", "no", "no"], "'yes' and 'yes ', which differ only"),
+        (["caf\u00e9", "cafe\u0301"] * 2, "which differ only"),
+        (["Medium", "MEDIUM", "Good", "Good"], "'MEDIUM' and 'Medium', which differ only in case"),
+        (["Medium", "Medium."] * 2, "which differ only"),
+        (["ok", "\uff4f\uff4b"] * 2, "which differ only"),
+        (["Bad", "\ufeffBad"] * 2, "which differ only"),
+        (["TRUE", "FALSE", "NA", "TRUE"], r"'v' has the level 'NA'.*missing value"),
+        (["AA", "Aa", "aa", "AA"], "'AA' and 'Aa'"),
+    ],
+)
+def test_text_that_may_be_dirty_is_fitted_with_one_warning(frame, values, message):
+    with pytest.warns(regx.RegxWarning, match=message) as caught:
+        fit = regx.ols("y ~ v", frame({"y": Y, "v": values}))
+    assert (len(caught), fit.rank) == (1, len(set(values)))
+    assert re.search(message, *read(frame({"v": values}), Y).messages)
+    assert not read("y ~ C(v)", frame({"y": Y, "v": values})).messages
 
 
 @pytest.mark.parametrize("formula", ["y ~ log(v)", "y ~ I(v * 2)", "y ~ poly(v, 2)", "v ~ y"])

@@ -94,13 +94,25 @@ def test_float32_stays_only_if_every_number_is(data, convert, x, y, expected):
 
 
 def test_rows_are_matched_by_index(data):
+    data.index += 100
     shuffled = data.sample(frac=1, random_state=0)
     got = read(data[["x"]], shuffled[["y", "z"]], weights=shuffled.k, extra={"id": shuffled.x})
     assert_array_equal(got.y, [data.y, data.z])
-    assert_array_equal([got.weights, got.extra["id"]], [data.k, data.x])
+    (labels,) = got.extra["id"]
+    assert_array_equal([got.weights, labels.levels[labels.codes]], [data.k, data.x])
     assert_array_equal(read(data.x, shuffled.y).y, data.y)
     assert_array_equal(read("y ~ x", {"x": data.x, "y": shuffled.y}).y, data.y)
     assert_array_equal(read(data[["x"]], shuffled.y.to_numpy()).y, shuffled.y)
+
+
+def test_a_default_index_beside_a_shuffled_one_is_ambiguous(data):
+    shuffled = data.sample(frac=1, random_state=0)
+    fresh = shuffled[["x"]].reset_index(drop=True)
+    for X, y in ((fresh, shuffled.y), (shuffled[["x"]], data.y)):
+        with pytest.raises(ValueError, match=r"by position, pass `.to_numpy.*by label.*sort_index"):
+            read(X, y)
+    assert_array_equal(read(fresh, shuffled.y.to_numpy()).y, shuffled.y)
+    assert_array_equal(read(data[["x"]], shuffled.y.sort_index()).y, data.y)
 
 
 def test_a_repeated_index_with_gaps(data):
@@ -124,7 +136,7 @@ def test_weights_and_extras_take_part_in_dropping(frame):
     by_value = read(X, columns["y"], weights=columns["w"], extra={"cluster": columns["g"]})
     for got in (by_name, by_value):
         assert_array_equal([got.X[:, 0], got.y, got.weights], [[5, 9], [1, 4], [1, 2]])
-        assert {key: codes.tolist() for key, codes in got.extra.items()} == {"cluster": [1, 0]}
+        assert {key: one.codes.tolist() for key, (one,) in got.extra.items()} == {"cluster": [1, 0]}
         assert got.n_dropped == 2
 
 
