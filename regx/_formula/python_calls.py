@@ -108,7 +108,7 @@ def _spread(value: Any, present: np.ndarray, index: Any) -> Any:
     positions = np.where(present, np.cumsum(present) - 1, -1)
 
     def spread(vector: Any) -> Any:
-        if isinstance(vector, pd.DataFrame) or isinstance(vector, list) or vector.dtype == object:
+        if isinstance(vector, pd.DataFrame | list) or vector.dtype == object:
             table = vector if hasattr(vector, "iloc") else pd.Series(list(vector), dtype=object)
             return table.reset_index(drop=True).reindex(positions).set_axis(index)
         column = as_column(vector, "the result").gather(positions)
