@@ -60,7 +60,7 @@ def full_model(
     if y is None:
         raise TypeError("Pass X and y, a formula and its data, or a fit; received no `y`.")
     data = read(X, y, caller, **options)
-    (rows, layout, _, origin, removed, strict), messages = data, data.messages
+    (rows, layout, _, origin, removed, strict), messages = data[:6], data.messages
     n, k = rows.X.shape[-2:]
     if check is not None:
         check(layout)
