@@ -13,6 +13,8 @@ from tests import libraries
 collect_ignore = ["regx/_backend/on_torch.py"]
 
 jax.config.update("jax_enable_x64", True)
+# The tests of the cache turn it on, each in a folder of its own.
+os.environ["REGX_NO_CACHE"] = "1"
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )

@@ -9,16 +9,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
-from jax.extend.core import Jaxpr, get_opaque_trace_state, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, get_opaque_trace_state, jaxprs_in_params
 
 from ..records import Array
+from .compiling import is_key, is_own
 
 _offer: ContextVar[tuple[Any, list[Array]] | None] = ContextVar("offer", default=None)
 _UNSAFE = ("while", "pure_callback", "ffi_call")
-_PACKAGE = Path(__file__).parents[2]
 
 
 @contextlib.contextmanager
@@ -39,13 +38,20 @@ def open_assumptions() -> list[Array] | None:
 
 
 def safe_if_false(jaxpr: Jaxpr) -> bool:
-    """Whether wrong values would do no harm: the program must end, and call nothing outside it."""
+    """Whether wrong fits would do no harm: they must not reach a loop's test or outside code."""
+    fitted: set[Any] = set()
+    for equation in jaxpr.eqns:
+        inputs = [v for v in equation.invars if not isinstance(v, Literal)]
+        if fitted.intersection(inputs):
+            if not _is_harmless(equation):
+                return False
+            fitted.update(equation.outvars)
+        elif is_own(equation) and not any(is_key(v.aval) for v in inputs):  # A sampler takes a key.
+            fitted.update(equation.outvars)
+    return not jaxpr.effects
 
-    def is_ours(inner: Jaxpr) -> bool:
-        return _PACKAGE in Path(inner.debug_info.func_filename or "").parents
 
-    return not jaxpr.effects and all(
-        equation.primitive.name not in _UNSAFE
-        and all(is_ours(j) or safe_if_false(j) for j in jaxprs_in_params(equation.params))
-        for equation in jaxpr.eqns
-    )
+def _is_harmless(equation: JaxprEqn) -> bool:
+    inner = (e for jaxpr in jaxprs_in_params(equation.params) for e in jaxpr.eqns)
+    safe = equation.primitive.name not in _UNSAFE
+    return is_own(equation) or (safe and all(map(_is_harmless, inner)))

@@ -15,6 +15,7 @@ from ..records import Array, leaves, register_records, tree_map
 from .algebra import FusedAlgebra
 from .assumptions import open_assumptions
 from .blocking import ShardedBlocking, call_partitioned
+from .compiling import own_jit
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
         with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
             return call_partitioned(functools.partial(function, **kwargs), args)
 
-    return jax.jit(at_full_precision, static_argnames=options)
+    return own_jit(at_full_precision, options)
 
 
 class JaxBackend(ShardedBlocking, FusedAlgebra):

@@ -1,4 +1,4 @@
-"""Running a program for a range of replicates, on all devices and cores."""
+"""Running a traced call for a range of replicates, on all devices and cores."""
 
 from __future__ import annotations
 
@@ -7,20 +7,24 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from tqdm import tqdm
 
 from ..._backend import borrow_cores
+from ..._backend.on_jax.compiling import own_jit
 from ..samplers.rng import halves, stream
-from .schedule import Fold, Schedule, compiled, schedule, size_of
-from .tracing import Call, TracedCall, settings, trace
+from .compilation import CompiledBlock, compiled
+from .limits import cores, free_memory
+from .schedule import Fold, Job, size_of
+from .tracing import Arguments, TracedCall, settings, trace_pure
 
 _QUIET_SECONDS = 3  # A run that ends sooner shows no progress bar.
+_REDRAW_SECONDS = 0.5
+_MOST_COMPILERS = 8  # Tracing and lowering need Python's lock, which more threads would wait for.
 _MEMORY_SHARE = 0.8  # Of free memory, for kept draws. The rest is for working with them.
 
 
@@ -37,8 +41,7 @@ def whole_number(name: str, value: Any, least: int, bits: int = 63) -> int:
 def require_memory(outputs: Any, copies: int, what: str, remedy: str) -> None:
     """Refuse to hold so many copies of a pytree of arrays, unless they fit."""
     size = copies * sum(map(size_of, jax.tree.leaves(outputs)))
-    free = psutil.virtual_memory().available
-    if size > _MEMORY_SHARE * free:
+    if size > _MEMORY_SHARE * (free := free_memory()):
         raise MemoryError(
             f"{what} would take {size / 1e9:,.1f} GB of memory, "
             f"and {free / 1e9:,.1f} GB is free. {remedy}"
@@ -49,120 +52,169 @@ class Engine:
     """How to run replicates. None of its options changes their draws."""
 
     def __init__(
-        self,
-        chunk: int | None = None,
-        devices: Sequence[Any] | None = None,
-        progress: bool = True,
-        *,
-        fast_compile: bool = False,
+        self, chunk: int | None = None, devices: Sequence[Any] | None = None, progress: bool = True
     ) -> None:
         devices = jax.devices() if devices is None else devices
         listed = isinstance(devices, Sequence) and all(isinstance(d, jax.Device) for d in devices)
         if not (listed and 0 < len(devices) == len(set(devices))):
             raise ValueError(f"devices must list some of jax.devices(), once each; got {devices!r}")
         self.chunk = None if chunk is None else whole_number("chunk", chunk, 1, bits=24)
-        self.devices = tuple(devices)
-        self.progress, self.fast_compile = progress, fast_compile
+        self.devices, self.progress = tuple(devices), progress
+        self._compiled: dict[Any, futures.Future[CompiledBlock]] = {}
+        self._compilers: futures.Executor | None = None
+        self._compile_bar: tqdm | None = None
 
-    @contextlib.contextmanager
-    def running(self, total: int, done: int = 0) -> Iterator[tqdm]:
-        """The setting in which to take blocks. It gives a progress bar, for long runs only."""
-        bar = tqdm(
+    def progress_bar(self, total: int, done: int = 0, unit: str = "replicates") -> tqdm:
+        """A bar that shows in long runs only."""
+        return tqdm(
             total=total,
             initial=done,
-            unit=" replicates",
-            unit_scale=True,
+            unit=f" {unit}",
+            unit_scale=total >= 1000,
+            ascii=True,
             delay=_QUIET_SECONDS,
-            mininterval=0.5,
+            mininterval=_REDRAW_SECONDS,
+            miniters=0,
             leave=False,
             disable=not self.progress or jax.process_index() > 0,
         )
-        with bar, borrow_cores():  # Beside ours, BLAS's spinning threads can cost a factor of ten.
-            yield bar
 
-    def prepare(self, program: TracedCall, fold: Fold | None) -> Schedule:
-        """Compile now, if that has not been done, so that a progress bar does not count it."""
-        layout = schedule(program.code, fold, self.devices, self.chunk, self.fast_compile)
-        compiled(layout)
-        return layout
+    @contextlib.contextmanager
+    def compiling_ahead(self) -> Iterator[None]:
+        """In this block, `prepare` compiles on other threads while the caller goes on."""
+        # Processes that work together must compile in one order.
+        workers = min(cores(), _MOST_COMPILERS) if jax.process_count() == 1 else 1
+        self._compilers = futures.ThreadPoolExecutor(workers, "regx-compile")
+        try:
+            with self.progress_bar(0, unit="compilations") as self._compile_bar:
+                yield
+        finally:
+            self._compilers.shutdown(cancel_futures=True)
+            self._compilers = self._compile_bar = None
+
+    def prepare(self, call: TracedCall, fold: Fold | None) -> futures.Future[CompiledBlock]:
+        """Start to compile a call, unless that has been done."""
+        job = self._job(call, fold)
+        key = job, call.code.jaxpr if call.code.hidden else None
+        if key not in self._compiled:
+            if self._compilers:
+                self._compiled[key] = self._compilers.submit(compiled, job)
+            else:
+                block = compiled(job)
+                self._compiled[key] = futures.Future()
+                self._compiled[key].set_result(block)
+        self._show_compiling()
+        return self._compiled[key]
+
+    def _job(self, call: TracedCall, fold: Fold | None) -> Job:
+        return Job(call.code, fold, self.devices, self.chunk)
+
+    def _show_compiling(self) -> None:
+        if (bar := self._compile_bar) is not None:
+            bar.total = len(self._compiled)
+            bar.update(sum(future.done() for future in self._compiled.values()) - bar.n)
+
+    def _loaded(
+        self, call: TracedCall, fold: Fold | None, stream: np.ndarray
+    ) -> tuple[Callable[[int, int], Any], int]:
+        """A function of the first replicate and a count, and the largest count that it takes.
+
+        It returns their draws or their summary, or None if an assumption fails.
+        """
+        future, job = self.prepare(call, fold), self._job(call, fold)
+        while futures.wait([future], _REDRAW_SECONDS).not_done:
+            self._show_compiling()
+        block = future.result()
+        with settings(job.code.double):
+            pairs = zip(call.inputs, job.code.inputs, strict=True)
+            inputs = jax.device_put([np.asarray(x, t.dtype) for x, t in pairs], job.replicated)
+
+        def run(first: int, count: int) -> Any:
+            with settings(job.code.double):
+                result, holds = block.run(inputs, stream, halves(first), np.uint32(count))
+                return [_on_host(result, count, job)] if np.asarray(holds).all() else None
+
+        return run, block.size
 
     def blocks(
-        self,
-        program: TracedCall,
-        stream: np.ndarray,
-        start: int,
-        stop: int,
-        fold: Fold | None = None,
-    ) -> Iterator[tuple[int, Any]]:
+        self, call: TracedCall, stream: np.ndarray, start: int, stop: int, fold: Fold | None = None
+    ) -> Generator[tuple[int, Any]]:
         """Run the replicates from `start` to `stop`, and yield `(count, result)` in their order.
 
         A result is the outputs as NumPy arrays `(count, ...)`, or with a fold their float64
         summary. The code is compiled before this returns; the replicates run as they are asked for.
         """
-        layout, devices = self.prepare(program, fold), self.devices
         # XLA shares small arrays poorly among cores, so one CPU device is given a block for each.
         # Several devices must all see the blocks in one order.
-        workers = _cores() if len(devices) == 1 and devices[0].platform == "cpu" else 1
-        attempts = [_loaded(program, layout, stream)]
+        workers = cores() if len(self.devices) == 1 and self.devices[0].platform == "cpu" else 1
+        quick, size = self._loaded(call, fold, stream)
+        fallbacks: list[tuple[Callable[[int, int], Any], int]] = []
 
-        def run(first: int) -> tuple[int, Any] | None:
-            count = min(layout.block, stop - first)
+        def run(first: int) -> list[tuple[int, Any]]:
+            end = min(first + size, stop)
             # Each block decides for itself, so a resumed run rounds as an uninterrupted one does.
-            for attempt in attempts:
-                result, holds = attempt(first, count)
-                if holds.all():
-                    return count, _assembled(result, count, layout)
-            return None
+            for attempt, most in (quick, size), *fallbacks:
+                counts = {at: min(most, end - at) for at in range(first, end, most)}
+                results = [attempt(*part) for part in counts.items()]
+                if all(results):
+                    return [(n, r[0]) for n, r in zip(counts.values(), results, strict=True)]
+            return []
 
-        def in_order(start: int) -> Iterator[tuple[int, Any]]:
+        def in_order(start: int) -> Generator[tuple[int, Any]]:
             while start < stop:
-                found = _ahead(run, range(start, stop, layout.block), workers)
-                with contextlib.closing(found):
-                    for count, result in itertools.takewhile(bool, found):
+                found = _ahead(run, range(start, stop, size), workers)
+                # Beside ours, BLAS's spinning threads can cost a factor of ten.
+                with borrow_cores(), contextlib.closing(found):
+                    for count, result in itertools.chain.from_iterable(
+                        itertools.takewhile(bool, found)
+                    ):
                         yield count, result
                         start += count
-                if (
-                    start < stop
-                ):  # An assumption failed. Only the caller's thread may call its code.
-                    attempts.append(_loaded(program.with_fallbacks(), layout, stream))
+                if start < stop:  # Only the caller's thread may trace the caller's code.
+                    fallbacks.append(self._loaded(call.with_fallbacks(), fold, stream))
 
         return in_order(start)
 
-
-def _loaded(program: TracedCall, layout: Schedule, stream: np.ndarray) -> Callable[[int, int], Any]:
-    """A compiled block with its inputs in place, as a function of the first replicate and count."""
-    code = program.code
-    block = compiled(layout._replace(code=code))
-    with settings(code.double):
-        pairs = zip(program.inputs, code.inputs, strict=True)
-        inputs = jax.device_put([np.asarray(x, t.dtype) for x, t in pairs], layout.replicated)
-
-    def run(first: int, count: int) -> Any:
-        with settings(code.double):
-            return jax.device_get(block(inputs, stream, halves(first), np.uint32(count)))
-
-    return run
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    def collect(self, call: TracedCall, reps: int, seed: int, fold: Fold | None = None) -> Any:
+        """The outputs of `reps` replicates as NumPy arrays `(reps, ...)`, or their summary."""
+        result, done = None, 0
+        if not fold:
+            require_memory(call.code.outputs, reps, f"{reps:,} draws", "Ask for fewer")
+            result = jax.tree.map(lambda x: np.empty((reps, *x.shape), x.dtype), call.code.outputs)
+        blocks = self.blocks(call, stream(seed), 0, reps, fold)
+        with self.progress_bar(reps) as bar, contextlib.closing(blocks):
+            for count, new in blocks:
+                if fold:
+                    result = fold.merge(result, new) if done else new
+                else:
+                    fill(result, done, new)
+                done += count
+                bar.update(count)
+        return result
 
 
-def _assembled(result: Any, count: int, layout: Schedule) -> Any:
-    """The devices' parts of a block as `count` draws in order, or as one summary."""
-    if not layout.fold:
-        return jax.tree.map(lambda x: x.reshape(layout.block, *x.shape[3:])[:count], result)
+def _first(draws: Any, *, count: int) -> Any:
+    return jax.tree.map(lambda x: x[:count], draws)
 
-    def part(device: int) -> Any:
-        return jax.tree.map(lambda x: np.asarray(x[0, device], np.float64), result)
 
-    return functools.reduce(layout.fold.merge, map(part, range(len(layout.devices))))
+_first_on_device = own_jit(_first, ["count"])
+
+
+def _on_host(result: Any, count: int, job: Job) -> Any:
+    """The result of a block as `count` draws, or as one summary."""
+    if job.fold:
+        summaries = jax.tree.map(lambda x: np.asarray(x, np.float64), jax.device_get(result))
+        parts = (jax.tree.map(lambda x, i=i: x[i, ...], summaries) for i in range(len(job.devices)))
+        return functools.reduce(job.fold.merge, parts)
+    # A CPU's arrays are read in place. A card's block can be a gigabyte, for a few replicates.
+    if not job.on_cpu and any(len(x) > count for x in jax.tree.leaves(result)):
+        result = _first_on_device(result, count=count)
+    return _first(jax.device_get(result), count=count)
 
 
 def _ahead(function: Callable[[int], Any], items: range, workers: int) -> Generator[Any]:
     """Map on threads, in order. Unlike `Executor.map`, it runs only a few items ahead."""
-    pool, pending = ThreadPoolExecutor(workers), collections.deque[Future[Any]]()
+    pool, pending = futures.ThreadPoolExecutor(workers), collections.deque[futures.Future[Any]]()
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -192,24 +244,10 @@ def replicate(
 ) -> Any:
     """Run `function(key, **traced, **static)` in float64, for each of `reps` keys.
 
-    This is the engine for procedures on data: `traced` holds arrays, or pytrees of them, and new
-    arrays of the same shapes compile nothing. The function returns any pytree of arrays. The
-    result is that pytree of NumPy arrays `(reps, ...)`, or with `fold` their summary.
+    This is the engine for procedures on data. The function reads only its arguments. `traced`
+    holds arrays, or pytrees of them, and new arrays of the same shapes compile nothing. The
+    function returns any pytree of arrays. The result is as in `Engine.collect`.
     """
     reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
-    engine = engine or Engine()
-    (program,) = trace(function, [Call(traced, static)], double=True)
-    result, done = None, 0
-    if not fold:
-        require_memory(program.code.outputs, reps, f"{reps:,} draws", "Ask for fewer")
-        result = jax.tree.map(lambda x: np.empty((reps, *x.shape), x.dtype), program.code.outputs)
-    blocks = engine.blocks(program, stream(seed), 0, reps, fold)
-    with engine.running(reps) as bar:
-        for count, new in blocks:
-            if fold:
-                result = fold.merge(result, new) if done else new
-            else:
-                fill(result, done, new)
-            done += count
-            bar.update(count)
-    return result
+    call = trace_pure(function, Arguments(traced, static))
+    return (engine or Engine()).collect(call, reps, seed, fold)

@@ -9,14 +9,14 @@ to be shared. Each core has replicates of its own to work on anyway.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from ..._backend.on_jax.algebra import SHARED_LAPACK_WORK
+from .jaxprs import equations
 
 # Bounds on the operations that jaxlib counts for an m × n matrix, in units of m·n·max(m, n).
 _COSTS = dict.fromkeys(["cholesky", "lu", "triangular_solve"], 1)
@@ -26,11 +26,19 @@ _COSTS |= {"tridiagonal_solve": 8}
 _COMPLEX = 4  # Times as many, at most.
 
 
-def call_in_slices(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, with each large batched factorisation in it turned into a loop."""
-    traced, result = jax.make_jaxpr(function, return_shape=True)(*args)
-    outputs = jaxpr_as_fun(_rewritten(traced))(*jax.tree.leaves(args))
-    return jax.tree.unflatten(jax.tree.structure(result), outputs)
+def calls_lapack(traced: ClosedJaxpr) -> bool:
+    """Whether a CPU would call LAPACK for any of it."""
+    return any(equation.primitive.name in _COSTS for equation in equations(traced.jaxpr))
+
+
+def load_lapack() -> None:
+    """JAX finds LAPACK when it first lowers a call of it. Code read from disk would crash."""
+    jax.jit(lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((2, 2), "float32"))
+
+
+def in_slices(traced: ClosedJaxpr) -> ClosedJaxpr:
+    """The same computation, with each large batched factorisation turned into a loop."""
+    return _rewritten(traced)
 
 
 def _rewritten(node: Any) -> Any:

@@ -1,50 +1,50 @@
-"""How replicates are laid out on the devices, and the compiled function that runs a block of them.
+"""How replicates are laid out on the devices, and the function that runs a block of them.
 
 A chunk is the replicates that one device holds at once, under `vmap`. A block is what one call
-runs: a loop over chunks on every device, which are dealt out in turn.
+runs: a loop over chunks on every device, which are dealt out in turn. Their sizes depend on the
+computation and on the device, and never on the number of replicates.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..samplers.rng import key_words, materialised
-from .lapack import call_in_slices
-from .tracing import KEY_WORDS, Code, settings
+from .jaxprs import equations
+from .lapack import in_slices
+from .tracing import KEY_WORDS, Computation
 
 
-class _Sizes(NamedTuple):
+class ChunkLimits(NamedTuple):
     array_bytes: int
     """For a chunk's largest array."""
-    longest_chunk: int
-    steps: int
-    """Chunks in a block, on each device."""
+    replicates: int
+    result_bytes: int
+    """For the draws that a block returns."""
 
 
 # A CPU is fastest on arrays that stay in cache; an accelerator, on arrays that fill it with work.
-_CPU = _Sizes(array_bytes=2**20, longest_chunk=2**11, steps=32)
-_ACCELERATOR = _Sizes(array_bytes=2**27, longest_chunk=2**18, steps=4)
+_CPU = ChunkLimits(array_bytes=2**20, replicates=2**11, result_bytes=2**27)
+_LARGEST_ARRAY = 2**30
+_ARRAYS_IN_MEMORY = 48  # A card has room for this many of a chunk's largest arrays.
+_ASSUMED_MEMORY = 2**33  # Of a card that does not report its own.
+_STEPS = 32  # Chunks in a block, on each device.
 
 # Work on shared arrays, such as factorising a fixed X, is repeated for each chunk. So a chunk's own
 # arrays are made this many times as large, even if they then leave the cache.
 _OWN_PER_SHARED = 8
 
-_PROBE = 104_729  # A prime: an axis whose length it divides is taken to run over replicates.
 _AXIS = "replicates"
-
-_FAST_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 11):  # The quicker code generator has since been removed.
-    _FAST_COMPILE["xla_cpu_use_fusion_emitters"] = False
 
 
 class Fold(NamedTuple):
@@ -56,19 +56,17 @@ class Fold(NamedTuple):
     """Two summaries into one, for JAX arrays and for NumPy arrays."""
 
 
-class Schedule(NamedTuple):
-    code: Code
+class Job(NamedTuple):
+    """What is to be compiled."""
+
+    code: Computation
     fold: Fold | None
     devices: tuple[Any, ...]
-    chunk: int
-    steps: int
-    fast_compile: bool
-    """Compile in half the time, for code that runs about a tenth slower."""
+    chunk: int | None
 
     @property
-    def block(self) -> int:
-        """The most replicates that one call runs."""
-        return self.chunk * self.steps * len(self.devices)
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
 
     @property
     def replicated(self) -> NamedSharding:
@@ -76,48 +74,84 @@ class Schedule(NamedTuple):
         return NamedSharding(Mesh(np.array(self.devices), (_AXIS,)), PartitionSpec())
 
 
-def schedule(
-    code: Code, fold: Fold | None, devices: tuple[Any, ...], chunk: int | None, fast_compile: bool
-) -> Schedule:
-    """Choose sizes from the code and the kind of device; never from the number of replicates."""
-    sizes = _sizes(devices[0])
-    shared = max(map(size_of, code.inputs), default=0)
-    chunk = chunk or best_chunk(_footprint(code), shared, devices[0])
-    steps = max(1, min(sizes.steps, sizes.steps * sizes.longest_chunk // chunk))
-    return Schedule(code, fold, devices, chunk, steps, fast_compile and sizes is _CPU)
+class Schedule(NamedTuple):
+    job: Job
+    chunk: int
+    steps: int
+    batched: ClosedJaxpr
+    """The computation for a chunk of keys."""
 
-
-def best_chunk(own: int, shared: int, device: Any) -> int:
-    """From the bytes of a replicate's largest array, and of the largest that all of them share."""
-    sizes = _sizes(device)
-    room = max(sizes.array_bytes, min(_OWN_PER_SHARED * shared, _ACCELERATOR.array_bytes))
-    return min(sizes.longest_chunk, 2 ** max(0, (room // own).bit_length() - 1))
+    @property
+    def block(self) -> int:
+        """The most replicates that one call runs."""
+        return self.chunk * self.steps * len(self.job.devices)
 
 
 def size_of(array: Any) -> int:
     """The bytes in an array of this shape and dtype."""
-    return math.prod(array.shape) * array.dtype.itemsize
+    return math.prod(array.shape) * array.dtype.itemsize if hasattr(array, "shape") else 0
 
 
-def _sizes(device: Any) -> _Sizes:
-    return _CPU if device.platform == "cpu" else _ACCELERATOR
+def chunk_limits(device: Any) -> ChunkLimits:
+    """The limits for a kind of device. Those of a card grow with its memory."""
+    if device.platform == "cpu":
+        return _CPU
+    memory = (device.memory_stats() or {}).get("bytes_limit") or _ASSUMED_MEMORY
+    array_bytes = min(_LARGEST_ARRAY, _power_of_two(memory // _ARRAYS_IN_MEMORY))
+    return ChunkLimits(array_bytes, 2**20, array_bytes)
 
 
-def _arrays(jaxpr: Any) -> Iterator[Any]:
+def job_limits(job: Job) -> ChunkLimits:
+    """Those of the smallest device. A process can ask only its own."""
+    local = [d for d in job.devices if d.process_index == jax.process_index()]
+    return min(map(chunk_limits, local or jax.local_devices()))
+
+
+def _power_of_two(most: int) -> int:
+    return 2 ** max(0, most.bit_length() - 1)
+
+
+def _largest_array(jaxpr: Jaxpr) -> int:
+    return max((size_of(v.aval) for e in equations(jaxpr) for v in e.outvars), default=0)
+
+
+def _largest_simulated(jaxpr: Jaxpr) -> int:
+    """The bytes of the largest array that depends on the key, leaving out those inside calls."""
+    simulated = {jaxpr.invars[0]}
     for equation in jaxpr.eqns:
-        yield from (var.aval for var in equation.outvars if hasattr(var.aval, "shape"))
-        for inner in jaxprs_in_params(equation.params):
-            yield from _arrays(inner)
+        if any(not isinstance(v, Literal) and v in simulated for v in equation.invars):
+            simulated.update(equation.outvars)
+    return max(size_of(variable.aval) for variable in simulated)
 
 
-@functools.lru_cache(maxsize=256)
-def _footprint(code: Code) -> int:
-    """The bytes of the largest array that each replicate has to itself under `vmap`."""
-    with settings(code.double):
-        words = jax.ShapeDtypeStruct((_PROBE, 2), np.uint32)
-        batched = jax.make_jaxpr(jax.vmap(code.evaluate, (0, None)))(words, code.inputs)
-    sizes = map(size_of, (words, *_arrays(batched.jaxpr)))
-    return max(size // _PROBE for size in sizes if size % _PROBE == 0)
+def schedule(job: Job, limits: ChunkLimits) -> Schedule:
+    """Choose the sizes, and trace the computation for a chunk."""
+    code = job.code
+
+    def for_chunk(chunk: int) -> ClosedJaxpr:
+        words = jax.ShapeDtypeStruct((chunk, *KEY_WORDS.shape), KEY_WORDS.dtype)
+        return jax.make_jaxpr(jax.vmap(code.evaluate, (0, None)))(words, code.inputs)
+
+    shared = max(map(size_of, code.inputs), default=0)
+    room = max(limits.array_bytes, min(_OWN_PER_SHARED * shared, limits.result_bytes))
+    chunk = job.chunk or min(
+        limits.replicates, _power_of_two(room // _largest_simulated(code.jaxpr))
+    )
+    batched = for_chunk(chunk)
+    # Only the batched trace shows which of the arrays inside a call each replicate has to itself.
+    largest = _largest_array(batched.jaxpr)
+    if not job.chunk and chunk > 1 and largest > 2 * max(room, _largest_array(code.jaxpr)):
+        batched = for_chunk(chunk := _power_of_two(chunk * room // largest))
+
+    # Offsets have 32 bits, and float32 counts exactly up to 2**24.
+    most = min(_STEPS * limits.replicates, 2**31 // len(job.devices))
+    if not job.fold:
+        each = sum(map(size_of, jax.tree.leaves(code.outputs))) * len(job.devices)
+        most = min(most, limits.result_bytes // max(each, 1))
+    elif not code.double:
+        most = min(most, 2**24)
+    steps = max(1, min(_STEPS, most // chunk))
+    return Schedule(job, chunk, steps, in_slices(batched) if job.on_cpu else batched)
 
 
 def _share(
@@ -125,21 +159,20 @@ def _share(
 ) -> Any:
     """One device's part of `count` replicates, and whether its assumptions hold.
 
-    The part is `(steps, 1, chunk, ...)` draws, or a summary.
+    The part is `(steps, 1, chunk, ...)` draws, or a summary. A failed assumption ends it early.
     """
-    code, fold, devices, chunk, steps, _ = schedule
+    (code, fold, devices, _), chunk, steps, batched = schedule
     stride = chunk * len(devices)
-    evaluate = jax.vmap(code.evaluate, (0, None))
-    if devices[0].platform == "cpu":
-        evaluate = functools.partial(call_in_slices, evaluate)
 
     def step(state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         i, part, _ = state
         offsets = i * stride + jnp.uint32(device) * chunk + lax.iota(np.uint32, chunk)
         words = materialised(lambda offsets: key_words(stream, first, offsets), offsets)
-        (outputs, holds), wanted = evaluate(words, inputs), offsets < count
+        *flat, holds = jaxpr_as_fun(batched)(words, *inputs)
+        outputs = jax.tree.unflatten(jax.tree.structure(code.outputs), flat)
+        wanted = offsets < count
         if fold:
-            part = fold.merge(part, fold.summarise(outputs, wanted))
+            part = fold.merge(part, summarise(outputs, wanted))
         else:
             part = jax.tree.map(
                 lambda old, new: lax.dynamic_update_index_in_dim(old, new[None], i, 0),
@@ -152,8 +185,8 @@ def _share(
         return jax.tree.map(lambda x: jnp.zeros(leading + x.shape, x.dtype), like)
 
     if fold:
-        like = jax.eval_shape(fold.summarise, zeros((chunk,), code.outputs), np.ones(chunk, bool))
-        empty = zeros((), like)
+        summarise = jax.jit(lambda *args: fold.summarise(*args))  # Traced once for both uses.
+        empty = zeros((), jax.eval_shape(summarise, *fold_inputs(code, chunk)))
     else:
         empty = zeros((steps, 1, chunk), code.outputs)
     used, start = (count + (stride - 1)) // stride, (jnp.uint32(0), empty, jnp.asarray(True))
@@ -161,20 +194,33 @@ def _share(
     return jax.tree.map(lambda x: x[None, None], part) if fold else part, holds[None, None]
 
 
-@functools.lru_cache(maxsize=256)
-def compiled(schedule: Schedule) -> Callable[..., Any]:
-    """The function `(inputs, stream, first, count)` of a block. Results have devices on axis 1."""
-    everywhere = schedule.replicated
-    block: Callable[..., Any] = functools.partial(_share, schedule, 0)
-    if len(schedule.devices) > 1:
-        block = jax.shard_map(
+def fold_inputs(code: Computation, chunk: int) -> tuple[Any, Any]:
+    """The types of the arguments of `Fold.summarise`."""
+    outputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((chunk, *x.shape), x.dtype), code.outputs)
+    return outputs, jax.ShapeDtypeStruct((chunk,), bool)
+
+
+def lowered(schedule: Schedule) -> jax.stages.Lowered:
+    """The function `(inputs, stream, first, count)` of a block.
+
+    It returns the draws `(block, ...)` or each device's summary, and whether assumptions hold.
+    """
+    job = schedule.job
+    shares: Callable[..., Any] = functools.partial(_share, schedule, 0)
+    if len(job.devices) > 1:
+        shares = jax.shard_map(
             lambda *args: _share(schedule, lax.axis_index(_AXIS), *args),
-            mesh=everywhere.mesh,
+            mesh=job.replicated.mesh,
             in_specs=PartitionSpec(),
             out_specs=PartitionSpec(None, _AXIS),
             check_vma=False,  # The check refuses a trial's loops that start from plain zeros.
         )
-    with settings(schedule.code.double):
-        jitted = jax.jit(block, in_shardings=everywhere, out_shardings=everywhere)
-        lowered = jitted.lower(schedule.code.inputs, KEY_WORDS, KEY_WORDS, np.uint32(0))
-        return lowered.compile(_FAST_COMPILE if schedule.fast_compile else None)
+
+    def block(*args: Any) -> Any:
+        parts, holds = shares(*args)
+        if job.fold:
+            return jax.tree.map(lambda x: x[0], parts), holds
+        return jax.tree.map(lambda x: x.reshape(schedule.block, *x.shape[3:]), parts), holds
+
+    jitted = jax.jit(block, in_shardings=job.replicated, out_shardings=job.replicated)
+    return jitted.lower(job.code.inputs, KEY_WORDS, KEY_WORDS, np.uint32(0))

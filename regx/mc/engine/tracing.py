@@ -1,13 +1,12 @@
-"""A function of one key, traced into a program whose data are inputs and not constants."""
+"""A function of one key, traced into a computation whose data are inputs and not constants."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import hashlib
-import pickle
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,12 +14,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, errors
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
 from ..._backend.on_jax.assumptions import allow_assumptions, safe_if_false
-from .snapshot import snapshot
+from ..._backend.on_jax.compiling import is_key, trace_version
+from .jaxprs import describe, digest
+from .randomness import OtherGenerators, require_distinct_keys
 
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
+_SAMPLED = 4  # Replicates whose results identify a trial with a callback.
 
 _FIXED = "A grid's floats are traced too: give a value that must be concrete as an int or a string"
 _REMEDIES: dict[type[Exception], str] = {
@@ -57,44 +59,38 @@ def settings(double: bool) -> Iterator[None]:
         yield
 
 
+def retracing() -> contextlib.AbstractContextManager[None]:
+    """In this block, jitted helpers and loop bodies read the present values of their globals."""
+    return trace_version(uuid.uuid4().hex)
+
+
 @dataclass(frozen=True)
-class Code:
-    """A computation without its data. Equal computations compare equal, whatever made them."""
+class Computation:
+    """One replicate, without its data. Equal computations compare equal, whatever made them."""
 
     digest: str
     double: bool
-    evaluate: Callable[[Array, list[Array]], Any] = field(compare=False)
-    """From a key's two words and the inputs to one replicate's outputs, and whether they hold."""
+    jaxpr: Jaxpr = field(compare=False)
+    keys: list[Array | None] = field(compare=False)
+    """For each of its constants, the value if that is a key. Keys have no NumPy form."""
     inputs: list[jax.ShapeDtypeStruct] = field(compare=False)
     outputs: Any = field(compare=False)
 
+    @property
+    def hidden(self) -> frozenset[str]:
+        """Operations such as callbacks, with which compiled code cannot be used again."""
+        return digest(self.jaxpr).hidden
 
-class TracedCall(NamedTuple):
-    """Code, and the values of its inputs: the arrays it closed over, then its arguments."""
-
-    code: Code
-    inputs: list[Any]
-    with_fallbacks: Callable[[], TracedCall]
-    """Traces the same call without assumptions, for replicates whose outputs do not hold."""
-
-    def fingerprint(self) -> str:
-        """A digest of the code and the data, which is the same in another process."""
-        return _fingerprint(self.code, self.inputs)
-
-
-_Traced = tuple[Code, list[Any]]
-"""Code, and the arrays that it closed over."""
+    def evaluate(self, words: Array, inputs: list[Array]) -> tuple[Any, Array]:
+        """The outputs for a key's two words, and whether the solver's assumptions hold."""
+        rest, structure = iter(inputs), jax.tree.structure(self.outputs)
+        constants = [next(rest) if key is None else key for key in self.keys]
+        flat = jaxpr_as_fun(ClosedJaxpr(self.jaxpr, constants))(_key(words), *rest)
+        return jax.tree.unflatten(structure, flat[:-1]), flat[-1]
 
 
-def _fingerprint(code: Code, inputs: list[Any]) -> str:
-    digest = hashlib.sha256(code.digest.encode())
-    for value in inputs:
-        digest.update(np.asarray(value).tobytes())
-    return digest.hexdigest()
-
-
-class Call(NamedTuple):
-    """The arguments of `function(key, **traced, **static)`."""
+class Arguments(NamedTuple):
+    """Those of `function(key, **traced, **static)`."""
 
     traced: Mapping[str, Any]
     """Arrays, floats or pytrees of them. New values of the same shapes compile nothing."""
@@ -102,46 +98,96 @@ class Call(NamedTuple):
     """Hashable values, which may set shapes and steer Python code."""
 
 
-# JAX caches its traces of jitted helpers and loop bodies, with the globals they read. Under a new
-# value of this context it finds none of them.
-state_of_function = jax.make_user_context()
+class TracedCall(NamedTuple):
+    """A computation, and its inputs: the arrays it closed over, then its arguments."""
 
-# Its trace lives until `jax.clear_caches()`, and so dates the programs that are remembered.
-_epoch = jax.jit(lambda: None)
+    code: Computation
+    inputs: list[Any]
+    with_fallbacks: Callable[[], TracedCall]
+    """Traces the same call without assumptions, for replicates in which they fail."""
+
+    def fingerprint(self) -> str:
+        """A digest of the computation and the data, which is the same in another process."""
+        values = list(self.inputs)
+        if "pure_callback" in self.code.hidden:  # Only its results say which function it calls.
+            with settings(self.code.double):
+                words = np.arange(2 * _SAMPLED, dtype=np.uint32).reshape(-1, 2)
+                evaluate = jax.jit(self.code.evaluate)
+                results = jax.tree.leaves([evaluate(key, self.inputs) for key in words])
+            values += [f"{x:.6g}" for result in results for x in np.ravel(result).tolist()]
+        hashed = hashlib.sha256(self.code.digest.encode())
+        for value in values:
+            hashed.update(np.asarray(value).tobytes())
+        return hashed.hexdigest()
+
+
+_Traces = dict[Any, tuple[Computation, list[np.ndarray]]]
+"""By the arguments' shapes and static values: a computation, and the arrays that it closed over."""
+
+
+def trace_trial(
+    function: Callable[..., Any], calls: Iterable[Arguments], *, double: bool
+) -> Iterator[TracedCall]:
+    """Trace a user's function as it is now, once for each set of shapes and static values."""
+    known: _Traces = {}
+    version, generators = uuid.uuid4().hex, OtherGenerators()
+
+    def checked(arguments: Arguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
+        attempt = functools.partial(_traced, function, arguments, double, assume)
+        with trace_version(version):
+            found, drawn = generators.call(attempt)
+        if drawn:  # Perhaps by an import or another thread, or for a design with a fixed seed.
+            with retracing():
+                found, drawn = generators.call(attempt)
+        if drawn:
+            raise TypeError(
+                "the function takes random numbers from NumPy or from Python's random module. It "
+                "is traced once, so all replicates would share those values. Draw from the key "
+                "with regx.mc or jax.random, and draw fixed values outside the function"
+            )
+        require_distinct_keys(found[0].jaxpr)
+        return found
+
+    return (_call(checked, known, arguments, double) for arguments in calls)
+
+
+def trace_pure(function: Callable[..., Any], arguments: Arguments) -> TracedCall:
+    """Trace, in float64, a function that reads only its arguments. Recent traces are kept."""
+
+    def traced(arguments: Arguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
+        return _traced(function, arguments, True, assume)
+
+    with settings(True):
+        known = _recent_traces(function, _signature(arguments))
+    return _call(traced, known, arguments, True)
 
 
 @functools.lru_cache(maxsize=32)
-def _remembered(digest: str, epoch: object) -> dict[Any, _Traced]:
+def _recent_traces(function: Callable[..., Any], signature: Any) -> _Traces:
     return {}
 
 
-def trace(
-    function: Callable[..., Any], calls: Sequence[Call], *, double: bool, assume: bool = True
-) -> list[TracedCall]:
-    """A program for each call of `function` as it is now, tracing only what is new."""
-
-    def with_fallbacks(call: Call) -> TracedCall:
-        return trace(function, [call], double=double, assume=False)[0]
-
+def _call(
+    trace: Callable[..., Any],
+    known: _Traces,
+    arguments: Arguments,
+    double: bool,
+    assume: bool = True,
+) -> TracedCall:
     with settings(double):
-        before, epoch = snapshot(function), _epoch.trace().jaxpr
-        known = dict(_remembered(before, epoch)) if before else {}
-        identity = before or uuid.uuid4().hex
-        count, programs = len(known), []
-        for call in calls:
-            arguments, structure = jax.tree.flatten(dict(call.traced))
-            static = tuple((name, _exactly(v)) for name, v in sorted(call.static.items()))
-            signature = double, assume, structure, tuple(map(jax.typeof, arguments)), static
-            if signature not in known:
-                attempt = functools.partial(_traced, function, call, double, assume, identity)
-                known[signature] = _repeatable(attempt, suspect=before is None)
-            code, constants = known[signature]
-            retrace = functools.partial(with_fallbacks, call)
-            programs.append(TracedCall(code, [*constants, *arguments], retrace))
-    # Filed under the state that tracing left, in case the function counts or logs its calls.
-    if len(known) > count and (after := snapshot(function)):
-        _remembered(after, epoch).update(known)
-    return programs
+        if (signature := (assume, _signature(arguments))) not in known:
+            known[signature] = trace(arguments, assume)
+    code, constants = known[signature]
+    inputs = [*constants, *jax.tree.leaves(dict(arguments.traced))]
+    return TracedCall(
+        code, inputs, functools.partial(_call, trace, known, arguments, double, False)
+    )
+
+
+def _signature(arguments: Arguments) -> Any:
+    leaves, structure = jax.tree.flatten(dict(arguments.traced))
+    static = tuple((name, _exactly(value)) for name, value in sorted(arguments.static.items()))
+    return structure, tuple(map(jax.typeof, leaves)), static
 
 
 def _exactly(value: Any) -> Any:
@@ -151,59 +197,37 @@ def _exactly(value: Any) -> Any:
     return type(value), value.hex() if isinstance(value, float) else value
 
 
-def _repeatable(attempt: Callable[[], _Traced], *, suspect: bool) -> _Traced:
-    """Trace, and refuse randomness that does not come from the key: it would be drawn once."""
-    numpy_state = pickle.dumps(np.random.get_state())
-    program = attempt()
-    suspect |= pickle.dumps(np.random.get_state()) != numpy_state
-    if suspect and _fingerprint(*attempt()) != _fingerprint(*program):
-        raise TypeError(
-            "the function gives different results for one key, as with NumPy's random numbers. "
-            "It is traced once, so all replicates would share those values. Draw from the key "
-            "with regx.mc or jax.random, and draw what is meant to be fixed outside the function"
-        )
-    return program
+def _key(words: Any) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _traced(
-    function: Callable[..., Any], call: Call, double: bool, assume: bool, identity: str
-) -> _Traced:
-    def replicate(words: Array, traced: dict[str, Any]) -> Any:
-        key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        with allow_assumptions(assume) as conditions:
-            return function(key, **traced, **call.static), [jnp.all(c) for c in conditions]
+    function: Callable[..., Any], arguments: Arguments, double: bool, assume: bool
+) -> tuple[Computation, list[np.ndarray]]:
+    assumed = False
 
-    traced = dict(call.traced)
+    def replicate(key: Array, traced: dict[str, Any]) -> tuple[Any, Array]:
+        nonlocal assumed
+        with allow_assumptions(assume) as conditions:
+            outputs = function(key, **traced, **arguments.static)
+        assumed = bool(conditions)
+        return outputs, functools.reduce(jnp.logical_and, map(jnp.all, conditions), np.True_)
+
+    traced, key = dict(arguments.traced), jax.eval_shape(_key, KEY_WORDS)
     try:
-        with state_of_function(identity):
-            closed, outputs = jax.make_jaxpr(replicate, return_shape=True)(KEY_WORDS, traced)
+        closed, (outputs, _) = jax.make_jaxpr(replicate, return_shape=True)(key, traced)
     except tuple(_REMEDIES) as error:
         remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))
         raise TypeError(
             f"JAX cannot trace the function: it {remedy}. The traceback above shows the line"
         ) from error
-    if outputs[1] and not safe_if_false(closed.jaxpr):
-        return _traced(function, call, double, False, identity)
+    if assumed and not safe_if_false(closed.jaxpr):
+        return _traced(function, arguments, double, False)
 
-    # Keys have no NumPy form, so they stay built in. Other arrays are copied, and become inputs.
-    keys = [
-        c if jax.dtypes.issubdtype(jax.typeof(c).dtype, jax.dtypes.prng_key) else None
-        for c in closed.consts
-    ]
-    constants = [np.array(c) for c, key in zip(closed.consts, keys, strict=True) if key is None]
-    jaxpr, structure = closed.jaxpr, jax.tree.structure(outputs)
-
-    def evaluate(words: Array, inputs: list[Array]) -> Any:
-        rest = iter(inputs)
-        consts = [next(rest) if key is None else key for key in keys]
-        flat = jaxpr_as_fun(ClosedJaxpr(jaxpr, consts))(words, *rest)
-        results, conditions = jax.tree.unflatten(structure, flat)
-        return results, functools.reduce(jnp.logical_and, conditions, jnp.asarray(True))
-
+    keys = [c if is_key(c) else None for c in closed.consts]
+    constants = [np.array(c) for c in closed.consts if not is_key(c)]
     types = map(jax.typeof, [*constants, *jax.tree.leaves(traced)])
     inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types]
-    text = jax.jit(evaluate, keep_unused=True).lower(KEY_WORDS, inputs).as_text()
-    if "python_cpu_callback" in text or "python_gpu_callback" in text:
-        text += identity  # The text does not say which Python function is called back.
-    digest = hashlib.sha256(f"{structure}{text}".encode()).hexdigest()
-    return Code(digest, double, evaluate, inputs, outputs[0]), constants
+    parts = digest(closed.jaxpr).text, describe(keys), str(jax.tree.structure(outputs))
+    text = hashlib.sha256(repr(parts).encode()).hexdigest()
+    return Computation(text, double, closed.jaxpr, keys, inputs, outputs), constants

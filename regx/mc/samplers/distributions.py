@@ -1,7 +1,8 @@
 """Random errors and designs.
 
-Every sampler takes a JAX key and a shape. Parameters may be traced, so that they can vary over a
-grid without a new compilation; a traced parameter out of its range gives NaN.
+Every sampler takes a JAX key and a shape. With the same key, a longer draw extends a shorter one.
+Parameters may be traced, so that they can vary over a grid without a new compilation; a traced
+parameter out of its range gives NaN.
 """
 
 from __future__ import annotations
@@ -17,13 +18,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from ..._backend.on_jax.compiling import is_key, own_jit
 from . import variates
 
 Shape = int | Sequence[int]
-
-# Draws are made in runs that fill a processor's vectors: 24 take half the time of 20.
-_RUN_BYTES = 64
-_FEW = 4
 
 
 def _dimensions(shape: Any) -> tuple[int, ...]:
@@ -60,18 +58,53 @@ def _positive(name: str, value: Any, dtype: Any) -> Array:
     return _parameter(name, value, "positive and finite", lambda x: (x > 0) & (x < np.inf), dtype)
 
 
+def _compiled(name: str, source: Callable[..., Array]) -> Callable[..., Array]:
+    """One compiled function for a sampler. The engine knows it by its name, as a use of the key."""
+
+    def shaped(key: Array, *parameters: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+        return source(key, math.prod(shape), dtype, *parameters).reshape(shape)
+
+    shaped.__name__ = name
+    return own_jit(shaped, ("shape", "dtype"))
+
+
+def _contaminated(key: Array, count: int, dtype: Any, fraction: Array, scale: Array) -> Array:
+    outlying = jnp.heaviside(fraction - variates.uniforms(key, count, dtype, 1), 0)
+    return variates.normals(key, count, dtype) * (1 + outlying * (scale - 1))
+
+
+def _ar1(key: Array, rho: Array, *, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Each series has a substream of its own, so that a longer series extends a shorter one."""
+    substreams = lax.iota(np.uint32, math.prod(shape[:-1]))
+    shocks = jax.vmap(lambda i: variates.normals(key, shape[-1], dtype, i), out_axes=1)(substreams)
+
+    def step(previous: Array, shock: Array) -> tuple[Array, Array]:
+        return (rho * previous + shock,) * 2
+
+    first = shocks[0] / jnp.sqrt((1 - rho) * (1 + rho))
+    return jnp.concatenate([first[None], lax.scan(step, first, shocks[1:])[1]]).T.reshape(shape)
+
+
+_UNIFORM = _compiled("uniform", variates.uniforms)
+_NORMAL = _compiled("normal", variates.normals)
+_STUDENT = _compiled("student_t", variates.students)
+_GAMMA = _compiled("chi_square", variates.gammas)
+_CONTAMINATED = _compiled("contaminated_normal", _contaminated)
+_AR1 = own_jit(_ar1, ("shape", "dtype"))
+
+
 def _draw(source: Callable[..., Array], key: Array, shape: Shape, dtype: Any, *args: Any) -> Array:
-    if not isinstance(key, jax.Array | np.ndarray) or jax.random.key_data(key).ndim != 1:
+    is_array = isinstance(key, jax.Array | np.ndarray)
+    if is_array and key.dtype == np.uint32 and key.ndim == 1:
+        key = jax.random.wrap_key_data(key)
+    if not (is_array and is_key(key) and key.ndim == 0):
         raise TypeError(f"key must be one JAX key, such as jax.random.key(0); got {key!r}")
-    shape, dtype = _dimensions(shape), _floating(dtype)
-    count = math.prod(shape)
-    spare = -count % (_RUN_BYTES // dtype.itemsize) if count > _FEW else 0
-    return source(key, *args, count=count + spare, dtype=dtype)[:count].reshape(shape)
+    return source(key, *args, shape=_dimensions(shape), dtype=_floating(dtype))
 
 
 def uniform(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
     """Uniform draws on the open interval (0, 1). The arguments are those of `normal`."""
-    return _draw(variates.uniforms, key, shape, dtype)
+    return _draw(_UNIFORM, key, shape, dtype)
 
 
 def normal(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
@@ -92,7 +125,7 @@ def normal(key: Array, shape: Shape = (), dtype: Any = None) -> Array:
     >>> normal(jax.random.key(0), (50, 3)).shape
     (50, 3)
     """
-    return _draw(variates.normals, key, shape, dtype)
+    return _draw(_NORMAL, key, shape, dtype)
 
 
 def student_t(
@@ -109,7 +142,7 @@ def student_t(
     """
     least, rule = (2, "above 2 to have a variance") if standardize else (0, "positive")
     df = _parameter("df", df, rule, lambda df: df > least, dtype)
-    draws = _draw(variates.students, key, shape, dtype, df)
+    draws = _draw(_STUDENT, key, shape, dtype, df)
     return draws * jnp.sqrt(1 - 2 / df) if standardize else draws
 
 
@@ -118,7 +151,7 @@ def chi_square(
 ) -> Array:
     """χ² with `df` > 0 degrees of freedom; with `standardize`, of mean 0 and variance 1."""
     df = _positive("df", df, dtype)
-    draws = 2 * _draw(variates.gammas, key, shape, dtype, df / 2)
+    draws = 2 * _draw(_GAMMA, key, shape, dtype, df / 2)
     return (draws - df) / jnp.sqrt(2 * df) if standardize else draws
 
 
@@ -148,9 +181,7 @@ def contaminated_normal(
     """
     fraction = _parameter("fraction", fraction, "from 0 to 1", lambda f: (f >= 0) & (f <= 1), dtype)
     scale = _positive("scale", scale, dtype)
-    for_value, for_choice = jax.random.split(key)
-    outlying = jnp.heaviside(fraction - uniform(for_choice, shape, dtype), 0)
-    draws = normal(for_value, shape, dtype) * (1 + outlying * (scale - 1))
+    draws = _draw(_CONTAMINATED, key, shape, dtype, fraction, scale)
     return draws / jnp.sqrt(1 + fraction * (scale**2 - 1)) if standardize else draws
 
 
@@ -165,15 +196,8 @@ def ar1(
     rho = _parameter("rho", rho, "strictly between -1 and 1", lambda rho: abs(rho) < 1, dtype)
     if _dimensions(shape)[-1:] in ((), (0,)):
         raise ValueError(f"shape must end with the length of the series; got {shape!r}")
-    shocks = jnp.moveaxis(normal(key, shape, dtype), -1, 0)
-    scale = jnp.sqrt((1 - rho) * (1 + rho))
-
-    def step(previous: Array, shock: Array) -> tuple[Array, Array]:
-        return (rho * previous + shock,) * 2
-
-    first = shocks[0] / scale
-    series = jnp.concatenate([first[None], lax.scan(step, first, shocks[1:])[1]])
-    return jnp.moveaxis(series * scale if standardize else series, 0, -1)
+    series = _draw(_AR1, key, shape, dtype, rho)
+    return series * jnp.sqrt((1 - rho) * (1 + rho)) if standardize else series
 
 
 def correlated_normal(

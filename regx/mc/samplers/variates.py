@@ -8,22 +8,22 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .rng import joined, materialised, random_words
+from .rng import from_pairs, joined, on_cpu, random_words
 
 # The first omitted term of each series is under half a float64 rounding error: for the
 # logarithm at |s| = 3 - 2√2, and for the sine at π/2.
 _LOG_SERIES = [2 / (2 * i + 1) for i in range(10)]
 _SINE_SERIES = [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)]
 
-_compiled = functools.partial(jax.jit, static_argnames=("count", "dtype"))
+_RUN_BYTES = 64  # 24 draws take half the time of 20.
+_FEW = 4
 
 
 def _float_type(bits: Array) -> np.dtype:
@@ -80,39 +80,48 @@ def signed_sine(quarter_turns: Array, bits: Array) -> Array:
     return _as_float(_as_bits(sine) ^ (bits << (8 * bits.dtype.itemsize - 1)))
 
 
-@_compiled
-def uniforms(key: Array, count: int, dtype: Any) -> Array:
+def _filling_vectors(variates: Callable[..., Array]) -> Callable[..., Array]:
+    """Draw a few more than are wanted, in runs that fill a processor's vectors."""
+
+    @functools.wraps(variates)
+    def padded(key: Array, count: int, dtype: Any, *args: Any) -> Array:
+        spare = -count % (_RUN_BYTES // np.dtype(dtype).itemsize) if count > _FEW else 0
+        return variates(key, count + spare * on_cpu(), dtype, *args)[:count]
+
+    return padded
+
+
+@_filling_vectors
+def uniforms(key: Array, count: int, dtype: Any, substream: Any = 0) -> Array:
     """`count` uniforms on (0, 1)."""
-    return unit_interval(joined(random_words(key, count, dtype)))
+    return unit_interval(joined(random_words(key, count, dtype, substream)))
 
 
-@_compiled
-def normals(key: Array, count: int, dtype: Any) -> Array:
+@_filling_vectors
+def normals(key: Array, count: int, dtype: Any, substream: Any = 0) -> Array:
     """`count` standard normals by Box and Muller's method: both coordinates of random points."""
-    pairs = -(-count // 2)
 
-    def coordinates(words: Array) -> Array:
-        radius = jnp.sqrt(-2 * log(unit_interval(joined(words[:pairs]))))[None]
-        angle_bits = joined(words[pairs:])[None]
-        axis = np.arange(2, dtype=angle_bits.dtype)[:, None]
-        turns = unit_interval(angle_bits)
+    def coordinates(for_radius: Array, angle: Array) -> tuple[Array, Array]:
+        radius, turns = jnp.sqrt(-2 * log(unit_interval(for_radius))), unit_interval(angle)
         # The two last bits, which the angle does not use, choose the quadrant.
-        return radius * signed_sine(jnp.where(axis == 0, turns, 1 - turns), angle_bits >> axis)
+        return radius * signed_sine(turns, angle), radius * signed_sine(1 - turns, angle >> 1)
 
-    return materialised(coordinates, random_words(key, 2 * pairs, dtype)).reshape(-1)[:count]
+    return from_pairs(coordinates, key, -(-count // 2), dtype, substream)
 
 
-@_compiled
-def students(key: Array, df: Array, count: int, dtype: Any) -> Array:
+@_filling_vectors
+def students(key: Array, count: int, dtype: Any, df: Array) -> Array:
     """`count` t variates: one coordinate of a spherical bivariate t (Bailey 1994)."""
-    bits = joined(random_words(key, 2 * count, dtype))
-    chi_square = -2 * log(unit_interval(bits[:count]))
-    square = jnp.where(jnp.isinf(df), chi_square, df * jnp.expm1(chi_square / df))
-    return jnp.sqrt(square) * signed_sine(unit_interval(bits[count:]), bits[count:])
+
+    def coordinate(for_radius: Array, angle: Array) -> tuple[Array]:
+        chi_square = -2 * log(unit_interval(for_radius))
+        square = jnp.where(jnp.isinf(df), chi_square, df * jnp.expm1(chi_square / df))
+        return (jnp.sqrt(square) * signed_sine(unit_interval(angle), angle),)
+
+    return from_pairs(coordinate, key, count, dtype)
 
 
-@_compiled
-def gammas(key: Array, order: Array, count: int, dtype: Any) -> Array:
+def gammas(key: Array, count: int, dtype: Any, order: Array) -> Array:
     """`count` gamma variates by Marsaglia and Tsang's (2000) rejection method.
 
     It draws at `order` + 1, where 95% or more are accepted, and steps down with a uniform.
@@ -121,16 +130,14 @@ def gammas(key: Array, order: Array, count: int, dtype: Any) -> Array:
     c = lax.rsqrt(9 * d)
 
     def propose(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        key, draws, pending = state
-        key, for_normal, for_uniform = jax.random.split(key, 3)
-        z = normals(for_normal, count, dtype)
+        substream, draws, pending = state
+        z = normals(key, count, dtype, substream)
         v = (1 + c * z) ** 3
         log_ratio = z * z / 2 + d * (1 - v + log(v))
         # Written as a rejection, so that an order of NaN ends the loop with NaN.
-        rejected = (v <= 0) | (log(uniforms(for_uniform, count, dtype)) > log_ratio)
-        return key, jnp.where(pending, d * v, draws), pending & rejected
+        rejected = (v <= 0) | (log(uniforms(key, count, dtype, substream + 1)) > log_ratio)
+        return substream + 2, jnp.where(pending, d * v, draws), pending & rejected
 
-    key, for_step = jax.random.split(key)
-    step_down = jnp.exp(log(uniforms(for_step, count, dtype)) / order)
-    start = (key, jnp.zeros_like(step_down), jnp.ones_like(step_down, dtype=bool))
+    step_down = jnp.exp(log(uniforms(key, count, dtype)) / order)
+    start = (jnp.uint32(1), jnp.zeros_like(step_down), jnp.ones_like(step_down, dtype=bool))
     return step_down * lax.while_loop(lambda state: state[2].any(), propose, start)[1]

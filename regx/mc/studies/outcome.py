@@ -16,7 +16,7 @@ import numpy as np
 import regx
 
 from ..engine.schedule import Fold
-from ..samplers.rng import stream
+from ..samplers.rng import GENERATOR, stream
 from . import scenarios
 from .moments import MOMENTS, CentralMoments, moments_of
 
@@ -35,11 +35,21 @@ class Setup:
     dtype: str
     keep: bool
     common_random_numbers: bool
+    generator: int = GENERATOR
     versions: dict[str, str] = field(default_factory=library_versions, compare=False)
 
     @property
     def fold(self) -> Fold | None:
         return None if self.keep else MOMENTS
+
+    def require_present_generator(self, where: str, remedy: str) -> None:
+        """Refuse to go on with draws that this version cannot make."""
+        if self.generator != GENERATOR:
+            raise ValueError(
+                f"{where} was made by another version of regx, in which a seed gave other draws, "
+                "so this version cannot replay, extend or resume it. mc.load still reads all its "
+                f"results. {remedy}, or use the version in study.versions"
+            )
 
     def stream(self, scenario: scenarios.Scenario) -> np.ndarray:
         return stream(self.seed, "" if self.common_random_numbers else scenarios.label(scenario))
@@ -51,7 +61,7 @@ class ScenarioOutcome:
 
     scenario: scenarios.Scenario
     fingerprint: str
-    """Of the program that made them."""
+    """Of the traced call that made them."""
     reps: int
     outputs: dict[str, Any]
     """By name: the draws `(reps, ...)`, or their `CentralMoments` if they are not kept."""

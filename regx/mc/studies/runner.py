@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
 import os
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeAlias
@@ -16,16 +17,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..engine.blocks import Engine, fill, require_memory
-from ..engine.tracing import TracedCall, trace
-from .moments import moments_of
+from ..engine.tracing import TracedCall, trace_trial
+from .moments import CentralMoments, moments_of
 from .outcome import ScenarioOutcome, Setup, named_outputs
-from .scenarios import Scenario, call
-from .storage import Checkpoint
+from .scenarios import Scenario, arguments
+from .storage import Checkpoint, require_same_trial
 
 Precision: TypeAlias = float | Mapping[str, float]
 
 _FIRST_LOOK = 1000  # Enough for a standard error that can itself be trusted.
 _UNSEEN = 3  # An event never seen in n trials has a probability under 3/n, with 95% confidence.
+_ALWAYS_FAILS = 10**6  # Replicates without a value, after which none is expected.
 
 
 def targets(precision: Precision | None, names: list[str]) -> dict[str, float]:
@@ -55,23 +57,50 @@ def looks(done: int, most: int) -> Iterator[int]:
     yield most
 
 
+def _unreachable(moments: CentralMoments, reps: int) -> np.ndarray:
+    """The elements whose standard error more replicates will not bring down."""
+    infinite = (moments.infinite != 0) | ~np.isfinite(moments.m2)
+    return infinite | ((moments.used == 0) & (reps >= _ALWAYS_FAILS))
+
+
 def unmet(outcome: ScenarioOutcome, targets: Mapping[str, float]) -> list[str]:
-    """The outputs whose means are not yet known well enough."""
+    """The outputs whose means are not yet known well enough, and could be."""
 
     def met(name: str) -> bool:
         moments = outcome.moments(name)
         # A rate that has been 0 or 1 throughout has a standard error of 0, and proves nothing.
         unseen = (moments.m2 == 0) & np.isin(moments.centre, (0, 1))
         doubt = unseen * math.sqrt(_UNSEEN) / np.maximum(moments.used, 1)
-        return bool(np.all(moments.mcse + doubt <= targets[name]))
+        precise = moments.mcse + doubt <= targets[name]
+        return bool(np.all(precise | _unreachable(moments, outcome.reps)))
 
     return [name for name in targets if not met(name)]
 
 
-def programs_of(
+def _warn_if_imprecise(
+    outcomes: Sequence[ScenarioOutcome], wanted: Sequence[Mapping[str, float]]
+) -> None:
+    pairs = ((o, name) for o, names in zip(outcomes, wanted, strict=True) for name in names)
+    if stopped := {name for o, name in pairs if _unreachable(o.moments(name), o.reps).any()}:
+        warnings.warn(
+            f"precision cannot be reached for {sorted(stopped)}, so the study did not wait for "
+            "it: an output that is infinite in any replicate, or NaN in all, has no standard "
+            "error. Return a finite value, or name the other outputs in precision={...}",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    if short := set().union(*map(unmet, outcomes, wanted)):
+        warnings.warn(
+            f"reps ran out before the precision was reached for {sorted(short)}. "
+            "Use study.extend to go on",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+
+
+def _traced(
     trial: Callable[..., Any], scenarios: Sequence[Scenario], setup: Setup
-) -> list[TracedCall]:
-    """The trial's program in each scenario."""
+) -> Iterator[TracedCall]:
     if not callable(trial):
         raise TypeError(f"trial must be a function of a key, for one replicate; got {trial!r}")
     signature = inspect.signature(trial, follow_wrapped=False)
@@ -83,76 +112,88 @@ def programs_of(
                 f"trial must take a key and then the grid's parameters {list(scenario)}: {error}"
             ) from None
     function = functools.partial(named_outputs, trial)
-    return trace(function, [call(s) for s in scenarios], double=setup.dtype == "float64")
+    return trace_trial(function, map(arguments, scenarios), double=setup.dtype == "float64")
 
 
-def unstarted(scenario: Scenario, program: TracedCall, setup: Setup) -> ScenarioOutcome:
-    """An outcome of no replicates."""
+def _unstarted(scenario: Scenario, call: TracedCall, setup: Setup) -> ScenarioOutcome:
     outputs: dict[str, Any] = {}
-    for name, like in program.code.outputs.items():
+    for name, like in call.code.outputs.items():
         nothing = np.empty((0, *like.shape), like.dtype)
         outputs[name] = nothing if setup.keep else moments_of(nothing)
-    return ScenarioOutcome(scenario, program.fingerprint(), 0, outputs)
+    return ScenarioOutcome(scenario, call.fingerprint(), 0, outputs)
+
+
+def _require_room(calls: Sequence[TracedCall], reps: int, setup: Setup) -> None:
+    if setup.keep:
+        remedy = "Pass keep=False to accumulate summaries instead, or return less from the trial"
+        outputs = [call.code.outputs for call in calls]
+        require_memory(outputs, reps, f"the draws of reps={reps:,}", remedy)
 
 
 def run(
+    trial: Callable[..., Any],
     setup: Setup,
-    programs: Sequence[TracedCall],
-    outcomes: Sequence[ScenarioOutcome],
+    scenarios: Sequence[Scenario],
     goals: Sequence[int],
     engine: Engine,
     precision: Precision | None,
     checkpoint: str | os.PathLike[str] | None,
+    earlier: Sequence[ScenarioOutcome] = (),
 ) -> tuple[ScenarioOutcome, ...]:
-    """Bring each outcome to its goal, or to the precision if that comes first."""
-    wanted = [targets(precision, list(outcome.outputs)) for outcome in outcomes]
-    if setup.keep:
-        remedy = "Pass keep=False to accumulate summaries instead, or return less from the trial"
-        outputs = [program.code.outputs for program in programs]
-        require_memory(outputs, max(goals), f"the draws of reps={max(goals):,}", remedy)
-    file = None if checkpoint is None else Checkpoint(checkpoint, setup)
-    state = file.resume(outcomes) if file else list(outcomes)
-    if not setup.keep and any(o.reps > goal for o, goal in zip(state, goals, strict=True)):
-        raise ValueError(
-            f"checkpoint {checkpoint} summarises {max(o.reps for o in state):,} replicates, which "
-            "is more than reps. Raise reps, or read it with mc.load"
-        )
-    for program, outcome, goal in zip(programs, state, goals, strict=True):
-        if outcome.reps < goal:
-            engine.prepare(program, setup.fold)
-    with engine.running(sum(goals), sum(outcome.reps for outcome in state)) as bar:
-        try:
-            for i, job in enumerate(zip(programs, state.copy(), goals, wanted, strict=True)):
-                for outcome in _advance(setup, engine, *job):
-                    bar.update(outcome.reps - state[i].reps)
-                    state[i] = outcome  # One assignment: an interrupt finds a consistent state.
-                    if file:
-                        file.save(state, if_due=True)
-                bar.total -= goals[i] - state[i].reps
-        finally:
-            if file:
-                file.save(state)
-    if file:
-        file.share()
+    """Bring each scenario to its goal, or to the precision if that comes first."""
+    saving = contextlib.nullcontext() if checkpoint is None else Checkpoint(checkpoint, setup)
+    with saving as file, engine.compiling_ahead():
+        is_new = not (earlier or (file and file.path.exists()))
+        calls: list[TracedCall] = []
+        wanted = []
+        for call in _traced(trial, scenarios, setup):
+            calls.append(call)
+            wanted.append(targets(precision, list(call.code.outputs)))
+            if is_new:  # Otherwise the work may be done already, or be that of another trial.
+                _require_room([call], max(goals), setup)
+                engine.prepare(call, setup.fold)
+        _require_room(calls, max(goals), setup)
+
+        state = [_unstarted(*pair, setup) for pair in zip(scenarios, calls, strict=True)]
+        if earlier:
+            require_same_trial(setup, earlier, state, "the study", "Start a new one")
+            state = list(earlier)
+        state = file.resume(state) if file else state
+        for call, outcome, goal in zip(calls, state, goals, strict=True):
+            if outcome.reps < goal:
+                engine.prepare(call, setup.fold)
+            elif outcome.reps > goal and not setup.keep:
+                raise ValueError(
+                    f"checkpoint {checkpoint} summarises {outcome.reps:,} replicates, which is "
+                    "more than reps. Raise reps, or read it with mc.load"
+                )
+
+        with engine.progress_bar(sum(goals), sum(outcome.reps for outcome in state)) as bar:
+            try:
+                for i, job in enumerate(zip(calls, state.copy(), goals, wanted, strict=True)):
+                    with contextlib.closing(_advance(setup, engine, *job)) as outcomes:
+                        for outcome in outcomes:
+                            bar.update(outcome.reps - state[i].reps)
+                            state[i] = outcome  # An interrupt finds a consistent state.
+                            if file:
+                                file.save(state, if_due=True)
+                    bar.total -= goals[i] - state[i].reps
+            finally:
+                if file:
+                    file.save(state)
     finished = tuple(map(_cut, state, goals))
-    if short := set().union(*map(unmet, finished, wanted)):
-        warnings.warn(
-            f"reps ran out before the precision was reached for {sorted(short)}. "
-            "Use study.extend to go on",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    _warn_if_imprecise(finished, wanted)
     return finished
 
 
 def _advance(
     setup: Setup,
     engine: Engine,
-    program: TracedCall,
+    call: TracedCall,
     outcome: ScenarioOutcome,
     goal: int,
     targets: dict[str, float],
-) -> Iterator[ScenarioOutcome]:
+) -> Generator[ScenarioOutcome]:
     """Yield the outcome as it stands after each block."""
     if outcome.reps >= goal:
         return
@@ -163,7 +204,7 @@ def _advance(
         held = OrderedDict((k, np.empty((goal, *v.shape[1:]), v.dtype)) for k, v in held.items())
         fill(held, 0, earlier)
     for stop in looks(outcome.reps, goal) if targets else [goal]:
-        for count, new in engine.blocks(program, stream, outcome.reps, stop, fold):
+        for count, new in engine.blocks(call, stream, outcome.reps, stop, fold):
             reps = outcome.reps + count
             if fold:
                 outputs = dict(held := fold.merge(held, new))

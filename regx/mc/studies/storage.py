@@ -1,20 +1,23 @@
 """The file of a study, for `save`, `load` and checkpoints alike.
 
-Format 1 is a NumPy `.npz` archive, with no pickles. Its member `header` is UTF-8 JSON: `format`,
-the fields of `Setup`, and for each scenario its `values`, `fingerprint`, `reps` and output `names`.
-The member `i/j` is output j of scenario i: its draws, or its `CentralMoments`, stacked.
+It is a NumPy `.npz` archive, with no pickles. Its member `header` is UTF-8 JSON: `format`, the
+fields of `Setup`, and for each scenario its `values`, `fingerprint`, `reps`, output `names` and the
+`labels` of their elements. The member `i/j` is output j of scenario i: its draws, or its
+`CentralMoments`, stacked. Format 1 has no `labels`, and its draws are those of generator 1.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import glob
 import json
 import os
+import shutil
 import time
 import warnings
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +29,7 @@ from .moments import CentralMoments
 from .outcome import ScenarioOutcome, Setup, library_versions
 from .scenarios import label, plain
 
-FORMAT = 1
+FORMAT = 2
 
 # Besides its own error, zipfile meets a damaged field as a bad seek or an unsupported feature.
 _DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
@@ -43,17 +46,52 @@ def write(path: Path, setup: Setup, outcomes: Sequence[ScenarioOutcome]) -> None
     for i, outcome in enumerate(outcomes):
         members |= {f"{i}/{j}": output for j, output in enumerate(outcome.outputs.values())}
     path = path.resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: its folder does not exist. Create it first")
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
+            _copy_permissions(path, partial)
             np.savez(file, allow_pickle=False, **members)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    # There may be no old file, and some file systems have no permissions.
+    with contextlib.suppress(OSError):
+        shutil.copymode(old, new)
+        if hasattr(os, "chown"):
+            os.chown(new, -1, old.stat().st_gid)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Be the only writer of a file, or refuse at once. A killed process loses its lock."""
+    import filelock
+
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: its folder does not exist. Create it first")
+    # Nothing can be written in a read-only folder, but a finished checkpoint can be read there.
+    if jax.process_index() > 0 or not os.access(path.parent, os.W_OK):
+        yield
+        return
+    lock = filelock.FileLock(f"{path}.lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise ValueError(
+            f"{path} is in use by another run, and the two would overwrite each other's work. "
+            "Wait for it to end, or give another path"
+        ) from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # Windows removes it on release.
+            os.unlink(lock.lock_file)
+        lock.release()
 
 
 def remove_partials(path: Path) -> None:
@@ -73,18 +111,18 @@ def read(path: Path) -> tuple[Setup, list[ScenarioOutcome]]:
                 if member := zipfile.ZipFile(file).testzip():
                     raise ValueError(f"its member {member!r} fails its checksum")
                 header = json.loads(archive["header"].tobytes())
-                if header["format"] == FORMAT:
+                if header["format"] in (1, FORMAT):
                     return _contents(header, archive)
         except _DAMAGE as error:
             raise ValueError(f"{path} is not a saved study, or is damaged: {error}") from error
     raise ValueError(
-        f"{path} has format {header['format']!r}, and this version of regx reads format {FORMAT}; "
+        f"{path} has format {header['format']!r}, and this version of regx reads up to {FORMAT}; "
         "open it with the version that wrote it"
     )
 
 
 def _contents(header: dict[str, Any], archive: Any) -> tuple[Setup, list[ScenarioOutcome]]:
-    setup, outcomes = Setup(**header["setup"]), []
+    setup, outcomes = Setup(**{"generator": 1} | header["setup"]), []
     for i, entry in enumerate(header["scenarios"]):
         outputs = {name: archive[f"{i}/{j}"] for j, name in enumerate(entry["names"])}
         if not setup.keep:
@@ -101,12 +139,12 @@ _RUN_PER_SAVE = 20  # Seconds of running for each second of saving, once the fil
 def require_same_trial(
     old: Setup,
     made: Sequence[ScenarioOutcome],
-    fingerprints: Sequence[str],
+    new: Sequence[ScenarioOutcome],
     where: str,
     remedy: str,
 ) -> None:
     """Refuse to add replicates to those of another computation."""
-    if [outcome.fingerprint for outcome in made] == list(fingerprints):
+    if [outcome.fingerprint for outcome in made] == [outcome.fingerprint for outcome in new]:
         return
     now = library_versions()
     changes = [f"{k} {v} to {now.get(k)}" for k, v in old.versions.items() if now.get(k) != v]
@@ -125,6 +163,16 @@ class Checkpoint:
         self._saved: list[int] | None = None
         self._due = 0.0
         self._warned = False
+        self._lock = locked(self.path)
+
+    def __enter__(self) -> Checkpoint:
+        self._lock.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._lock.__exit__(None, None, None)
+        if error[0] is None:  # The other processes then find the last save when they go on.
+            multihost_utils.sync_global_devices("checkpoint")
 
     def resume(self, outcomes: Sequence[ScenarioOutcome]) -> list[ScenarioOutcome]:
         """For each scenario, the further advanced of these outcomes and the file's."""
@@ -148,13 +196,14 @@ class Checkpoint:
             setup, saved = read(self.path)
         except ValueError as error:
             raise ValueError(f"checkpoint {error}. {remedy}") from error
+        setup.require_present_generator(where, remedy)
         for option in dataclasses.fields(Setup):
             old, new = getattr(setup, option.name), getattr(self.setup, option.name)
             if option.compare and old != new:
                 raise ValueError(f"{where} has {option.name}={old!r}, not {new!r}. {remedy}")
         if [label(o.scenario) for o in saved] != [label(o.scenario) for o in outcomes]:
             raise ValueError(f"{where} was made with another grid. {remedy}")
-        require_same_trial(setup, saved, [o.fingerprint for o in outcomes], where, remedy)
+        require_same_trial(setup, saved, outcomes, where, remedy)
         return saved
 
     def _write(self, outcomes: Sequence[ScenarioOutcome]) -> None:
@@ -166,10 +215,6 @@ class Checkpoint:
         finally:
             now = time.monotonic()
             self._due = now + max(_LEAST_SECONDS, _RUN_PER_SAVE * (now - start))
-
-    def share(self) -> None:
-        """Wait for process 0, so that the others find its last save when they go on."""
-        multihost_utils.sync_global_devices("checkpoint")
 
     def save(self, outcomes: Sequence[ScenarioOutcome], *, if_due: bool = False) -> None:
         """Write the file. If that fails, warn and go on: stopping would lose more than it saved."""

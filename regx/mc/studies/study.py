@@ -13,13 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..engine.blocks import Engine, whole_number
-from ..engine.tracing import settings, state_of_function
+from ..engine.tracing import retracing, settings
 from ..samplers.rng import replicate_key
 from . import runner, scenarios, storage
 from .outcome import ScenarioOutcome, Setup, named_outputs, tidy_frame, tidy_rows
 from .runner import Precision
-from .scenarios import Grid, expand
-from .storage import require_same_trial
+from .scenarios import Grid
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,9 +98,10 @@ class Study:
         outcome, index = self._only("replay(i)"), whole_number("index", index, 0)
         if index >= outcome.reps:
             raise IndexError(f"index must be below reps={outcome.reps:,}; got {index:,}")
-        traced, static = scenarios.call(outcome.scenario)
+        self.setup.require_present_generator("the study", "Run it again")
+        traced, static = scenarios.arguments(outcome.scenario)
         key = replicate_key(self.setup.stream(outcome.scenario), index)
-        with settings(self.setup.dtype == "float64"), state_of_function(outcome.fingerprint):
+        with settings(self.setup.dtype == "float64"), retracing():
             outputs = named_outputs(
                 self._trial(), key, **jax.tree.map(jnp.asarray, traced), **static
             )
@@ -122,16 +122,16 @@ class Study:
         The options are those of `simulate`. A trial that has changed since is refused.
         """
         more, engine = whole_number("more", more, 1), Engine(chunk, devices, progress)
-        programs = runner.programs_of(self._trial(), self.scenarios, self.setup)
-        fingerprints = [program.fingerprint() for program in programs]
-        require_same_trial(self.setup, self.outcomes, fingerprints, "the study", "Start a new one")
+        self.setup.require_present_generator("the study", "Start a new one")
         goals = [outcome.reps + more for outcome in self.outcomes]
-        done = runner.run(self.setup, programs, self.outcomes, goals, engine, precision, checkpoint)
+        options = engine, precision, checkpoint, self.outcomes
+        done = runner.run(self._trial(), self.setup, self.scenarios, goals, *options)
         return replace(self, outcomes=done)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the study, less its trial, to a file for `load`. The file is a NumPy `.npz`."""
-        storage.write(Path(path), self.setup, self.outcomes)
+        with storage.locked(Path(path)):
+            storage.write(Path(path), self.setup, self.outcomes)
 
     def _only(self, wanted: str) -> ScenarioOutcome:
         if len(self.outcomes) > 1:
@@ -235,10 +235,6 @@ def simulate(
     if not chosen:
         raise ValueError(f'dtype must be "float64" or "float32"; got {dtype!r}')
     setup = Setup(seed, chosen[0], bool(keep), bool(common_random_numbers))
-    engine, scenarios = Engine(chunk, devices, progress), expand(grid)
-    programs = runner.programs_of(trial, scenarios, setup)
-    start = [runner.unstarted(*pair, setup) for pair in zip(scenarios, programs, strict=True)]
-    outcomes = runner.run(
-        setup, programs, start, [reps] * len(start), engine, precision, checkpoint
-    )
+    engine, cases = Engine(chunk, devices, progress), scenarios.expand(grid)
+    outcomes = runner.run(trial, setup, cases, [reps] * len(cases), engine, precision, checkpoint)
     return Study(setup, outcomes, trial)

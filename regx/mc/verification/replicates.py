@@ -13,7 +13,7 @@ from jax import Array
 
 from ..engine.schedule import Fold
 from ..samplers import distributions
-from .theory import ALPHA, PROBABILITIES, Gaussian, Theory
+from .theory import ALPHA, PROBABILITIES, Theory
 
 ErrorLaw: TypeAlias = Callable[[Array, Array], Array]
 """From a key and the predictors `(n, k)` to standardised errors `(n,)`."""
@@ -68,7 +68,8 @@ class TrueModel(NamedTuple):
     sigma: Any
     mean: Any
     rows: dict[str, Any]
-    vectors: dict[str, Gaussian]
+    vectors: dict[str, tuple[Any, Any]]
+    """The exact means and standard deviations of b, Ŷ and e."""
     tested: Any
     """The matrix of the partial F test, `(q, p)`."""
     mean_squares: Any
@@ -85,7 +86,7 @@ def model_of(theory: Theory) -> TrueModel:
         np.array(theory.sigma),
         theory.mean,
         theory.rows,
-        theory.vectors,
+        {name: (exact.mean, exact.sd) for name, exact in theory.vectors.items()},
         tested=np.eye(k + 1)[-theory.q :],
         mean_squares=np.array([1, 1, 1 + theory.noncentrality / k]),
         quantiles=np.array([law.quantile(PROBABILITIES) for law in theory.laws()]),
@@ -121,7 +122,7 @@ _NAN_BIN = len(PROBABILITIES) + 1
 
 
 def one_replicate(
-    ols: Callable[..., Any], errors: ErrorLaw, key: Array, model: TrueModel
+    key: Array, model: TrueModel, ols: Callable[..., Any], errors: ErrorLaw
 ) -> Replicate:
     """Draw n errors and fit two responses to them: without the slopes, and with them."""
     X, beta, sigma, rows = model.X, model.beta, model.sigma, model.rows
@@ -132,8 +133,8 @@ def one_replicate(
 
     observed = {"b": fit.coef, "Ŷ": fit.fitted, "e": fit.residuals}
     deviations = {
-        name: (observed[name][full, rows[name]] - exact.mean) / exact.sd
-        for name, exact in model.vectors.items()
+        name: (observed[name][full, rows[name]] - mean) / sd
+        for name, (mean, sd) in model.vectors.items()
     }
     mean_squares = jnp.stack([fit.mse[full], fit.msr[null], fit.msr[full]]) / sigma**2
     deviations["mean squares"] = mean_squares - model.mean_squares

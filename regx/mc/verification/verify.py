@@ -14,8 +14,8 @@ import numpy as np
 
 import regx
 
-from ..engine.blocks import Engine, replicate, require_memory, whole_number
-from ..engine.schedule import best_chunk
+from ..engine.blocks import Engine, require_memory, whole_number
+from ..engine.tracing import Arguments, trace_pure, trace_trial
 from .checks import checks, wrong_p_values
 from .replicates import SUMS, ErrorLaw, error_law, model_of, one_replicate
 from .report import Report
@@ -71,8 +71,7 @@ def verify(
     True
     """
     reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
-    # Compiling takes longer than a million replicates do.
-    law, engine = error_law(errors), Engine(chunk, devices, progress, fast_compile=True)
+    law, engine = error_law(errors), Engine(chunk, devices, progress)
     if not (isinstance(sigma, Real) and _SIGMA_RANGE[0] <= float(sigma) <= _SIGMA_RANGE[1]):
         raise ValueError(
             "sigma must be a number from {} to {}; got {!r}".format(*_SIGMA_RANGE, sigma)
@@ -86,15 +85,16 @@ def verify(
             )
     exact = theory(X, beta, float(sigma), reps)
 
-    # A replicate's largest array is its two responses. Knowing that saves a trace.
-    engine.chunk = engine.chunk or best_chunk(2 * exact.mean.nbytes, X.nbytes, engine.devices[0])
-    function = functools.partial(one_replicate, regx.ols, law)
-    run = functools.partial(
-        replicate, function, {"model": model_of(exact)}, {}, seed=seed, fold=SUMS, engine=engine
-    )
-    run(reps=min(reps, engine.chunk))  # Compiles, so that the time below is that of the replicates.
+    functions = {"ols": regx.ols, "errors": law}
+    arguments = Arguments({"model": model_of(exact)}, functions)
+    if all(str(getattr(f, "__module__", "")).startswith("regx.") for f in functions.values()):
+        call = trace_pure(one_replicate, arguments)
+    else:
+        function = functools.partial(one_replicate, **functions)
+        (call,) = trace_trial(function, [arguments._replace(static={})], double=True)
+    engine.prepare(call, SUMS)  # So that the time below is that of the replicates.
     start = time.perf_counter()
-    totals = run(reps=reps)
+    totals = engine.collect(call, reps, seed, SUMS)
     seconds = time.perf_counter() - start
 
     with np.errstate(invalid="ignore", over="ignore"):  # Errors of inf or NaN fail their checks.

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,7 +59,7 @@ def test_ctrl_c_loses_nothing(path, counts, keep, reps, precision):
 KILLED_WHILE_SAVING = """
 import os, signal, sys
 from regx.mc.studies import storage
-from tests.mc.test_checkpoint import OPTIONS, REPS, run
+from tests.mc.studies.test_checkpoint import OPTIONS, REPS, run
 
 saves = iter(range(5))
 storage._LEAST_SECONDS = storage._RUN_PER_SAVE = 0
@@ -70,9 +71,9 @@ run(REPS, checkpoint=sys.argv[1], **OPTIONS)
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_process_killed_while_saving_is_resumed_by_another(path):
     command = [sys.executable, "-c", KILLED_WHILE_SAVING, path]
-    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -signal.SIGKILL
+    assert subprocess.run(command, cwd=Path(__file__).parents[3]).returncode == -signal.SIGKILL
     assert 0 < mc.load(path).reps < REPS
-    assert len(list(path.parent.iterdir())) == 2
+    assert sorted(file.suffix for file in path.parent.iterdir()) == [".lock", ".npz", ".partial"]
     assert_same(run(REPS, checkpoint=path, **OPTIONS), run(REPS, **OPTIONS))
     assert list(path.parent.iterdir()) == [path]
 
@@ -167,8 +168,8 @@ def test_damaged_pickled_and_later_files_are_refused(path):
     np.savez(path, header=np.array([{}]))
     with pytest.raises(ValueError, match="allow_pickle"):
         mc.load(path)
-    np.savez(path, header=np.frombuffer(json.dumps({"format": 2}).encode(), np.uint8))
-    with pytest.raises(ValueError, match="has format 2"):
+    np.savez(path, header=np.frombuffer(json.dumps({"format": 3}).encode(), np.uint8))
+    with pytest.raises(ValueError, match="has format 3"):
         mc.load(path)
 
 
@@ -201,3 +202,61 @@ def test_the_partial_files_of_other_studies_are_left_alone(path):
         other.touch()
     run(checkpoint=path)
     assert all(other.exists() for other in others)
+
+
+@pytest.mark.parametrize("kind", ["draws", "moments"])
+def test_other_draws_are_kept_apart_also_after_saving_again(path, kind):
+    old = mc.load(Path(__file__).with_name(f"format1_{kind}.npz"))
+    old.save(path)
+    before, again = path.read_bytes(), mc.load(path, trial=lambda key, scale, tag: key)
+    assert_same(again, old)
+    for call in (
+        lambda: again.extend(1),
+        lambda: again.at(scale=2).replay(0),
+        lambda: run(checkpoint=path),
+    ):
+        with pytest.raises(ValueError, match="in which a seed gave other draws"):
+            call()
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["draws", "moments"])
+def test_studies_of_the_first_release_open_whole(kind):
+    study = mc.load(Path(__file__).with_name(f"released_{kind}.npz"))
+    assert (study.scenarios, study.reps) == ([{"n": 5}, {"n": 12}], 300)
+    means = [0.009356658815971645, 0.015428028135201943]
+    np.testing.assert_allclose(study.summary()["mean"], means, rtol=1e-13)
+
+
+def test_a_second_run_on_one_checkpoint_is_refused(path):
+    other, link = run(), path.with_name("link.npz")
+    link.symlink_to(path)
+
+    def trial(key):
+        for intruder in lambda: run(checkpoint=link), lambda: other.save(path):
+            with pytest.raises(ValueError, match="in use by another run"):
+                intruder()
+        return sample(key)
+
+    assert_same(mc.simulate(trial, 1000, checkpoint=path), other)
+    assert_same(run(checkpoint=link), other)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_keeps_the_permissions(path, mode):
+    run(10, checkpoint=path)
+    path.chmod(mode)
+    run(20, checkpoint=path).save(path)
+    assert (path.stat().st_mode & 0o777, mc.load(path).reps) == (mode, 20)
+
+
+def test_a_trial_with_a_callback_resumes_only_with_the_same_callback(path):
+    def calling(function):
+        like = jax.ShapeDtypeStruct((), np.float32)
+        return lambda key: jax.pure_callback(function, like, np.float32(4))
+
+    mc.simulate(calling(np.sqrt), 1, chunk=1, checkpoint=path)
+    assert mc.simulate(calling(np.sqrt), 1, checkpoint=path).draws["value"] == 2
+    with pytest.raises(ValueError, match="another trial"):
+        mc.simulate(calling(np.square), 1, checkpoint=path)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import threadpoolctl
+from jax.extend.core import jaxpr_as_fun
 
 from regx import mc
 from regx.mc.engine import lapack
@@ -18,7 +19,8 @@ def factorisations(X):
 
 def test_slices_give_the_same_answers_and_are_too_small_to_share():
     X = np.random.default_rng(0).standard_normal((6, 7, 40, 25))
-    lowered = jax.jit(lambda X: lapack.call_in_slices(factorisations, X)).trace(X)
+    sliced = lapack.in_slices(jax.make_jaxpr(factorisations)(X))
+    lowered = jax.jit(jaxpr_as_fun(sliced)).trace(X)
     text = lowered.lower(lowering_platforms=("cpu",)).as_text()
     shapes = re.findall(r"custom_call @lapack.* : \(tensor<([\dx]+)xf64>", text)
     assert len(shapes) >= 5

@@ -114,6 +114,54 @@ def test_correlated_normal():
         np.testing.assert_allclose(np.cov(np.asarray(draws).T), expected, atol=tolerance)
 
 
+SAMPLERS = [
+    mc.uniform,
+    mc.normal,
+    functools.partial(mc.normal, dtype="float32"),
+    functools.partial(mc.student_t, df=4),
+    functools.partial(mc.chi_square, df=0.3),
+    mc.lognormal,
+    functools.partial(mc.contaminated_normal, fraction=0.2, scale=5),
+]
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_longer_draw_extends_a_shorter_one(sampler):
+    long = np.asarray(sampler(KEY, SIZE))
+    assert np.isfinite(long).all()
+    # Vectorised and scalar code may round differently.
+    short = np.ravel(sampler(KEY, (7, 3)))
+    np.testing.assert_allclose(short, long[:21], rtol=20 * np.finfo(long.dtype).eps)
+
+
+def test_more_series_and_longer_ones_extend_fewer_and_shorter_ones():
+    many, long = np.asarray(mc.ar1(KEY, (SIZE // 4, 4), 0.5)), np.asarray(mc.ar1(KEY, (2, 9), 0.5))
+    np.testing.assert_allclose(long[:, :4], many[:2], rtol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_arrangement_for_a_gpu_gives_the_same_draws(monkeypatch, dtype):
+    def draws():
+        def both(key):
+            return variates.normals(key, 21, dtype, 3), variates.students(key, 21, dtype, dtype(4))
+
+        return np.array(jax.jit(both)(KEY))
+
+    on_cpu = draws()
+    monkeypatch.setattr(rng, "on_cpu", lambda: False)
+    monkeypatch.setattr(variates, "on_cpu", lambda: False)
+    assert np.isfinite(on_cpu).all()
+    np.testing.assert_allclose(draws(), on_cpu, rtol=20 * np.finfo(dtype).eps)
+
+
+def test_normals_are_box_and_mullers_on_the_bits_of_jax():
+    radius, angle = np.asarray(jax.random.bits(KEY, (37,), np.uint64))[:20].reshape(10, 2).T
+    u, turns = (((bits >> 12) + 0.5) / 2**52 for bits in (radius, angle))
+    pairs = np.sqrt(-2 * np.log(u)) * [np.sin(turns * np.pi / 2), np.cos(turns * np.pi / 2)]
+    pairs *= (-1.0) ** np.array([angle & 1, (angle >> 1) & 1])
+    np.testing.assert_allclose(np.ravel(mc.normal(KEY, (7, 3)))[:20], pairs.T.ravel(), atol=1e-14)
+
+
 def test_shapes_and_kinds_of_key():
     for shape in (), (0, 3), [1, 1]:
         assert mc.normal(KEY, shape).shape == tuple(shape)

@@ -1,4 +1,4 @@
-"""Run by `test_devices.py`: `python -m tests.mc.on_devices FOLDER [ADDRESS RANK]`."""
+"""Run by `test_devices.py`: `python -m tests.mc.engine.on_devices FOLDER [ADDRESS RANK]`."""
 
 import sys
 import time

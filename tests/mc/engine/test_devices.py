@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from regx import mc
-from tests.mc import on_devices
+from tests.mc.engine import on_devices
 from tests.mc.trials import run
 
 
@@ -24,7 +24,7 @@ def launch(folder, processes):
     # The coordinator is local, so no proxy must come between.
     env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     env |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(4 // processes)}
-    command, root = [sys.executable, "-m", on_devices.__name__, folder], Path(__file__).parents[2]
+    command, root = [sys.executable, "-m", on_devices.__name__, folder], Path(__file__).parents[3]
     children = [subprocess.Popen(command + extra, env=env, cwd=root) for extra in arguments]
     try:
         assert [child.wait(timeout=300) for child in children] == [0] * processes

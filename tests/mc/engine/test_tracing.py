@@ -102,9 +102,6 @@ def test_a_study_is_not_extended_with_a_changed_trial(monkeypatch):
         study.extend(1)
 
 
-GENERATOR = np.random.default_rng(0)
-
-
 @pytest.mark.parametrize(
     ("compute", "advice"),
     [
@@ -113,9 +110,6 @@ GENERATOR = np.random.default_rng(0)
         (lambda x: x[x > 0].sum(), "Keep the shape"),
         (lambda x: math.exp(x[0]), "Leave it an array"),
         (lambda x: [1, 2][x.argmax()], "Python index"),
-        (lambda x: x + np.random.normal(size=2), "Draw from the key"),
-        (lambda x: x + GENERATOR.normal(), "Draw from the key"),
-        (lambda x: x + np.random.default_rng().normal(), "Draw from the key"),
     ],
 )
 def test_an_untraceable_trial_is_told_what_to_change(compute, advice):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from regx import mc
-from regx.mc.engine import blocks, schedule, tracing
+from regx.mc.engine import blocks, tracing
 from regx.mc.samplers import rng
 from regx.mc.studies import scenarios
 from tests.mc.trials import assert_same, run, sample
@@ -27,14 +27,24 @@ def test_draws_are_host_arrays_in_the_order_of_the_trial():
 
 
 def test_a_replicate_has_the_key_that_jax_folds_in():
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(2**40 + 7), np.arange(40_000))
+    stream = jax.random.wrap_key_data(rng.stream(2**40 + 7))
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(stream, np.arange(40_000))
     np.testing.assert_array_equal(
         mc.simulate(key_of, 40_000, seed=2**40 + 7).draws["value"], key_of(keys)
     )
 
 
+@pytest.mark.parametrize("common", [False, True])
+def test_no_replicate_has_a_key_that_a_user_makes_from_the_seed(common):
+    for seed in 0, 1, 42:
+        own = jax.random.key(seed)
+        theirs = np.vstack([key_of(own), key_of(jax.random.split(own, 100))])
+        study = mc.simulate(key_of, 100, seed=seed, common_random_numbers=common)
+        assert not np.isin(study.draws["value"], theirs).any()
+
+
 def test_keys_do_not_repeat_past_two_to_the_32():
-    (code,) = tracing.trace(key_of, [tracing.Call({}, {})], double=True)
+    (code,) = tracing.trace_trial(key_of, [tracing.Arguments({}, {})], double=True)
 
     def keys(start, stop):
         found = blocks.Engine().blocks(code, rng.stream(0), start, stop)
@@ -72,7 +82,7 @@ def test_a_call_traces_each_shape_once_and_a_second_compiles_nothing(compilation
     assert traces == [4, 5]
     compilations.clear()
     mc.simulate(trial, 50_000, seed=3, grid={"shift": [2.5], "n": [4, 5]})
-    assert (traces, compilations) == ([4, 5], [])
+    assert (traces, compilations) == ([4, 5, 4, 5], [])
 
 
 def test_new_data_compile_nothing_in_the_internal_engine(compilations):
@@ -147,15 +157,6 @@ def test_draws_that_cannot_fit_are_refused_before_compiling(compilations):
     assert compilations == []
 
 
-def test_chunks_shrink_for_large_replicates_and_grow_for_accelerators():
-    (large,) = tracing.trace(
-        lambda key: mc.normal(key, 10**6).sum(), [tracing.Call({}, {})], double=True
-    )
-    assert schedule.schedule(large.code, None, tuple(jax.devices("cpu")), None, False).chunk == 1
-    cpu, gpu = (type("Device", (), {"platform": name}) for name in ("cpu", "gpu"))
-    assert schedule.best_chunk(800, 0, gpu) >= 100 * schedule.best_chunk(800, 0, cpu)
-
-
 @pytest.mark.parametrize("keep", [True, False])
 def test_stopping_at_a_precision(keep):
     study = run(10**6, precision={"mean": 0.005}, keep=keep)
@@ -164,6 +165,20 @@ def test_stopping_at_a_precision(keep):
     assert run(10**6, precision={"mean": 0.005}, chunk=7).reps == study.reps
     with pytest.warns(RuntimeWarning, match=r"ran out .*'mean'"):
         assert run(2000, precision={"mean": 0.005}, keep=keep).reps == 2000
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_an_infinite_output_does_not_keep_a_study_running(keep):
+    grid = {"shift": [np.inf], "n": [4]}
+    with pytest.warns(RuntimeWarning, match=r"cannot be reached for \['mean'\].* infinite"):
+        study = run(10**7, grid=grid, precision={"mean": 0.01, "positive": 1e-3}, keep=keep)
+    assert 1000 < study.reps < 3000  # The other output is still waited for.
+
+
+def test_nor_does_an_output_that_always_fails():
+    with pytest.warns(RuntimeWarning, match="NaN in all"):
+        study = run(10**12, grid={"shift": [-99.0], "n": [4]}, precision={"log": 1}, keep=False)
+    assert study.reps < 2 * 10**6
 
 
 def test_an_event_not_yet_seen_does_not_count_as_precise():
@@ -246,7 +261,10 @@ def test_a_progress_bar_shows_on_long_runs_only(monkeypatch, capsys):
     run(progress=False)
     assert capsys.readouterr().err == ""
     run()
-    assert "replicates" in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    assert "replicates" in shown
+    assert "compilations" in shown
+    assert shown.isascii()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,126 @@
+"""A key is used once, and all random numbers come from it. Nothing here needs compiling."""
+
+import random
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.random import clone, fold_in, split
+from scipy import stats
+
+from regx import mc
+from regx.mc.engine import randomness, tracing
+
+
+def trace(function):
+    (call,) = tracing.trace_trial(function, [tracing.Arguments({}, {})], double=True)
+    return call
+
+
+def while_loop(step, key):
+    return lax.while_loop(lambda state: state[1] < 3, lambda state: step(state[0]), (key, 0.0))[1]
+
+
+def splitting(key, _=None):
+    key, own = split(key)
+    return key, mc.uniform(own)
+
+
+def splitting_in_vain(key, _=None):
+    return key, mc.uniform(split(key)[1])
+
+
+REUSED = {
+    "two samplers": lambda k: mc.uniform(k) + mc.normal(k),
+    "one sampler twice": lambda k: mc.normal(k) + mc.normal(k),
+    "regx and jax": lambda k: mc.student_t(k, (), 3) + jax.random.normal(k),
+    "jax twice": lambda k: jax.random.bernoulli(k) + jax.random.gamma(k, 2.0),
+    "mixtures and series": lambda k: mc.contaminated_normal(k, ()) + mc.ar1(k, 3, 0.5),
+    "one part of a split": lambda k: mc.normal((keys := split(k, 3))[2]) + mc.normal(keys[-1]),
+    "two splits": lambda k: mc.normal(split(k)[0]) + mc.normal(split(k, 3)[0]),
+    "a split and a fold": lambda k: mc.normal(split(k)[1]) + mc.normal(fold_in(k, 1)),
+    "a batch and one of it": lambda k: jax.vmap(mc.normal)(split(k, 3)) + mc.normal(split(k)[1]),
+    "a jitted helper": lambda k: jax.jit(lambda k: mc.normal(k))(k) + mc.uniform(k),
+    "raw words": lambda k: mc.normal(jax.random.key_data(k)) + mc.uniform(k),
+    "a branch and after it": lambda k: lax.cond(True, mc.normal, mc.uniform, k) + mc.normal(k),
+    "every step of a loop": lambda k: lax.fori_loop(0, 3, lambda i, x: x + mc.normal(k), 0.0),
+    "a key carried unchanged": lambda k: lax.scan(splitting_in_vain, k, length=3)[1],
+    "the same in a while loop": partial(while_loop, splitting_in_vain),
+    "a chosen key": lambda k: mc.normal(c := split(k)[jnp.argmax(jnp.ones(2))]) + mc.uniform(c),
+}
+
+DISTINCT = {
+    "a split": lambda k: sum(map(mc.normal, split(k, 3))),
+    "a key and its parts": lambda k: mc.normal(k) + sum(map(mc.normal, split(k))),
+    "folds": lambda k: sum(mc.normal(fold_in(fold_in(k, i), j)) for i in (0, 1) for j in (0, 1)),
+    "a table of keys": lambda k: sum(map(mc.normal, split(k, (2, 2)).T.ravel())),
+    "nested batches": lambda k: jax.vmap(lambda k: sum(map(mc.normal, split(k))))(split(k, 3)),
+    "branches": lambda k: lax.cond(True, mc.normal, mc.uniform, k),
+    "a loop that folds": lambda k: lax.fori_loop(0, 3, lambda i, x: mc.normal(fold_in(k, i)), 0.0),
+    "a loop that splits": lambda k: lax.scan(splitting, k, length=3)[1],
+    "a while loop that splits": partial(while_loop, splitting),
+    "a loop over keys": lambda k: lax.map(mc.normal, split(k, 5), batch_size=2),
+    "a clone": lambda k: mc.normal(k) + mc.uniform(clone(k)),
+    "a fixed key": lambda k: mc.normal(fixed := jax.random.key(0)) + mc.normal(fixed),
+    "poisson": lambda k: jax.random.poisson(k, 3.0),
+    "binomial": lambda k: jax.random.binomial(k, 9, 0.3),
+    "choice": lambda k: jax.random.choice(k, 9, (3,), replace=False),
+}
+
+
+@pytest.mark.parametrize("name", REUSED)
+def test_a_key_that_is_used_twice_is_refused(name):
+    with pytest.raises(ValueError, match=r"one key is used for two draws.*jax.random.split"):
+        mc.simulate(REUSED[name])
+
+
+@pytest.mark.parametrize("name", DISTINCT)
+def test_distinct_keys_are_accepted(name):
+    assert trace(DISTINCT[name]).code.outputs.size > 0
+
+
+def test_the_refusal_names_the_samplers_and_covers_verify():
+    with pytest.raises(ValueError, match=r"\(mc.uniform, then mc.normal\)"):
+        mc.verify(errors=lambda key, X: mc.uniform(key, len(X)) * mc.normal(key, len(X)))
+
+
+GENERATOR, LEGACY, PYTHON = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.normal(size=2),
+        np.random.rand,
+        random.random,
+        GENERATOR.normal,
+        LEGACY.normal,
+        PYTHON.random,
+        stats.norm.rvs,
+        lambda: GENERATOR.spawn(1)[0].random(),
+        lambda: np.random.default_rng().normal(),
+        lambda: np.random.RandomState().rand(),
+        lambda: random.Random().random(),
+        lambda: random.SystemRandom().random(),
+    ],
+)
+def test_other_random_numbers_are_refused_even_if_two_traces_agree(draw):
+    before = random.Random.seed, random._urandom
+    with pytest.raises(TypeError, match="Draw from the key"):
+        mc.simulate(lambda key: {"hit": np.all(draw() > 99)})
+    assert (random.Random.seed, random._urandom) == before
+
+
+def test_a_spare_normal_is_noticed():
+    for source in np.random, np.random.RandomState(1):
+        source.seed(1)
+        source.normal()
+        assert randomness.OtherGenerators().call(source.normal)[1]
+
+
+def test_a_design_from_a_fixed_seed_is_accepted():
+    call = trace(lambda key: mc.normal(key) * np.random.default_rng(3).random(2))
+    np.testing.assert_array_equal(call.inputs, [np.random.default_rng(3).random(2)])
