@@ -8,6 +8,7 @@ nav:
       - formulas.md
       - inference.md
       - selection.md
+      - tables.md
       - large-data.md
       - translation.md
   - Monte Carlo:

@@ -20,10 +20,12 @@ from ._select.results import BestSubsets, Selection
 from ._select.stepwise import stepwise
 from ._select.subsets import best_subsets
 from ._stored import _restore as _restore
+from ._table import RegressionTable, table
 
 if TYPE_CHECKING:
     from . import mc as mc
     from . import plot as plot
+    from . import sklearn as sklearn
 
 __version__ = "0.1.0"
 
@@ -36,6 +38,7 @@ __all__ = [
     "Fit",
     "Influence",
     "Prediction",
+    "RegressionTable",
     "RegxWarning",
     "Selection",
     "Status",
@@ -45,11 +48,12 @@ __all__ = [
     "ols",
     "ols_stream",
     "stepwise",
+    "table",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These load JAX and matplotlib, which take most of a second.
-    if name in ("mc", "plot"):
+    # These load JAX, matplotlib and scikit-learn, which take most of a second.
+    if name in ("mc", "plot", "sklearn"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

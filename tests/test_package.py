@@ -25,6 +25,8 @@ LAYERS = [
     "_report",
     "_model",
     "_select",
+    "_table",
+    "sklearn",
     "mc",
     "plot",
     "__main__",

@@ -51,6 +51,8 @@ def full_model(
 
     A search that needs the triangle passes a `check`, which may refuse the layout before any work.
     """
+    if isinstance(X, FullModel):
+        return X, []
     if isinstance(X, Fit):
         if check is not None:
             check(X._layout)
