@@ -7,16 +7,18 @@ from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import regx
 from regx.sklearn import LinearRegression, Stepwise
 
 
 @pytest.mark.filterwarnings("ignore:No features were selected")
-@parametrize_with_checks([LinearRegression(), Stepwise()])
-def test_estimator_checks(estimator, check):
-    check(estimator)
+@pytest.mark.parametrize("estimator", [LinearRegression(), Stepwise()], ids=repr)
+def test_estimator_checks(estimator):
+    # Only the check that needs SciPy's array API switch may skip itself.
+    statuses = [result["status"] for result in check_estimator(estimator, on_skip=None)]
+    assert statuses.count("passed") >= max(len(statuses) - 1, 40)
 
 
 @pytest.mark.parametrize("seed", range(16))

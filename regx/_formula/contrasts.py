@@ -31,6 +31,7 @@ class Contrasts(NamedTuple):
     how_many: int | None = None
     first: tuple[tuple[Any, bool], ...] = ()
     """For each `relevel`: its `ref`, and whether R could take that for a position."""
+    never_full: bool = False
 
     def __call__(self, *args: Any, **options: Any) -> Contrasts:
         return self._replace(args=args, options=options)
@@ -138,6 +139,12 @@ def relevel(x: Column, ref: Any) -> Column:
     return column._replace(contrasts=Contrasts(first=(*earlier, (ref, x.is_coded))))
 
 
+def dummy(x: Column) -> Column:
+    """A factor that has its contrasts in every term, and never a column for each level."""
+    column = factor(x, state={})
+    return column._replace(contrasts=(x.contrasts or Contrasts())._replace(never_full=True))
+
+
 @stored("NumericCoding")
 class NumericCoding(NamedTuple):
     """A number in each row, or `basis` of them."""
@@ -175,6 +182,7 @@ class FactorCoding(NamedTuple):
     contrasts: np.ndarray | None = None
     """(levels, columns). None means a dummy for each level but the first."""
     contrast_labels: tuple[str, ...] = ()
+    never_full: bool = False
 
     def width(self, full: bool) -> int:
         if full or self.contrasts is None:
@@ -245,7 +253,8 @@ def find_factor(name: str, column: Column, rows: RowIndex, *, keep_levels: bool)
         if order[0] not in levels:
             raise LevelError(f"The baseline of {name}, {order[0]!r}, is in no complete row.")
         levels.insert(0, levels.pop(levels.index(order[0])))
-    return FactorCoding(name, tuple(levels), labels.declared)
+    never_full = bool(column.contrasts and column.contrasts.never_full)
+    return FactorCoding(name, tuple(levels), labels.declared, never_full=never_full)
 
 
 def _reference(name: str, ref: Any, levels: list[Any], may_be_position: bool) -> int:

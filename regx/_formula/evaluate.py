@@ -49,7 +49,7 @@ _OPERATORS: dict[type, tuple[Any, Callable[..., Any]]] = {
     **dict.fromkeys((ast.Invert, ast.Not), (np.logical_not, operator.invert)),
 }
 _MAKES_GAPS = frozenset({"NA", "NaN", "nan", "None", "where", "mask", "replace", "extrapolation"})
-_FACTORS = tuple(BUILTINS[name] for name in ("C", "factor", "relevel"))
+_FACTORS = tuple(BUILTINS[name] for name in ("C", "factor", "relevel", "dummy"))
 
 
 @stored("Expression")

@@ -51,7 +51,7 @@ def plan(
         parts = []
         for variable in term:
             full = False
-            if isinstance(codings[variable], FactorCoding):
+            if isinstance(coding := codings[variable], FactorCoding) and not coding.never_full:
                 rest = set(term) - {variable}
                 full = lacks_constant or not any(rest <= other for other in earlier)
                 lacks_constant = False

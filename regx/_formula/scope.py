@@ -66,6 +66,7 @@ BUILTINS: dict[str, Any] = {
     **dict.fromkeys(("I", "offset"), Builtin(_identity)),
     "C": Builtin(contrasts.coded),
     "factor": Builtin(contrasts.factor),
+    "dummy": Builtin(contrasts.dummy),
     "relevel": Builtin(contrasts.relevel),
     **{name: Contrasts(name) for name in ("Treatment", "Sum", "Helmert", "Poly", "Diff")},
     "contr": SimpleNamespace(

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend import Array, backend_of, record, static
 from .._backend.on_dask import is_dask
+from .._formula.deparse import deparse
 from .._formula.encoding import Encoding
 from .._inference.estimate import Estimate, estimate
 from .._inference.prediction import Prediction
@@ -87,12 +88,10 @@ def _cut_layout(layout: Layout, columns: tuple[int, ...]) -> Layout:
         chosen = [layout.terms[t] for t in terms]
         renumbered = (t._replace(columns=tuple(place[j] for j in t.columns)) for t in chosen)
         cut = cut._replace(formula_terms=tuple(renumbered))
-    if layout.formula:
-        parts = [*(() if layout.intercept else "0"), *(term.name for term in cut.terms)]
-        response = layout.formula.partition("~")[0].strip()
-        cut = cut._replace(formula=f"{response} ~ {' + '.join(parts) or 1}")
     if isinstance(layout.encode, Encoding):
         cut = cut._replace(encode=layout.encode.of_terms(terms))
+    if layout.formula:
+        cut = cut._replace(formula=deparse(layout.formula, cut.encode, intercept=layout.intercept))
     return cut
 
 
