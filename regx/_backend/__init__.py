@@ -14,19 +14,19 @@ from .dispatch import (
     to_device,
 )
 from .records import Array, leaves, record, static, tree_map
-from .threads import borrow_cores
+from .threads import one_blas_thread
 
 __all__ = [
     "Array",
     "Backend",
     "backend_for",
     "backend_of",
-    "borrow_cores",
     "is_numpy",
     "kernel",
     "leaves",
     "library_name",
     "namespace",
+    "one_blas_thread",
     "record",
     "row_map",
     "row_reduction",

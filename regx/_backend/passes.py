@@ -29,7 +29,7 @@ Checksum = tuple[Array, Array]
 _MOST_PAIRED = 48
 """Up to this many columns, the products of all pairs of them fit in a block."""
 
-_SAMPLED_ROWS = 16
+SAMPLED_ROWS = 16
 """The mean of this many rows lies close enough to the middle of the data to serve as the shift.
 
 As a power of two, it leaves dummies and counts with few digits, so their products sum exactly.
@@ -79,7 +79,7 @@ def find_shift(rows: Rows, include: Array | None, *, intercept: bool) -> Shift:
         x, y = backend.sum_rows(weighted, rows, rows.axis)
     elif intercept:
         n = rows.y.shape[-1]
-        count = min(_SAMPLED_ROWS, 2 ** (n.bit_length() - 1))
+        count = min(SAMPLED_ROWS, 2 ** (n.bit_length() - 1))
         sample = slice(0, n // count * count, n // count)
         x, y = backend.mean(rows.X[..., sample, :].mT), backend.mean(rows.y[..., sample])
     else:

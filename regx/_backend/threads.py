@@ -13,7 +13,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -23,17 +23,20 @@ from .blocking import pairwise
 
 T = TypeVar("T")
 
-_GROUPS = 16
+GROUPS = 16
 """Pieces are summed in this many groups on any machine, so results do not depend on its cores."""
 
-_cores = threading.Lock()
-_borrowed: contextvars.ContextVar[int] = contextvars.ContextVar("cores", default=1)
+_callers: list[object] = []
+"""BLAS's limit is global, so only the first of the callers now at work may lower and restore it."""
+
+_cores: contextvars.ContextVar[int] = contextvars.ContextVar("cores")
+"""Within `with_cores`: the number of threads that the caller may use."""
 
 
 @functools.cache
-def _blas(scipy_is_loaded: bool) -> list[Any]:
+def _blas(scipy_is_loaded: bool) -> ThreadpoolController:
     """The BLAS libraries in the process. SciPy, which JAX calls, brings one of its own."""
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
 @functools.cache
@@ -55,38 +58,52 @@ def _helpers(count: int, process: int) -> SimpleQueue[Callable[[], None]]:
     return jobs
 
 
-@contextlib.contextmanager
-def borrow_cores() -> Iterator[int]:
-    """Hold BLAS to one thread, and yield the number of threads that it would have used."""
-    # The setting is global, so only one caller at a time may lower and restore it.
-    counts: dict[Any, int] = {}
-    if not _cores.acquire(blocking=False):
-        yield _borrowed.get()
-        return
+def _using(cores: int, function: Callable[[], T]) -> T:
+    context = contextvars.copy_context()
+    context.run(_cores.set, cores)
+    return context.run(function)
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+    """Hold BLAS to one thread, around work that runs on other threads than ours."""
+    return _blas("scipy.linalg" in sys.modules).limit(limits=1)
+
+
+def with_cores(function: Callable[[], T]) -> T:
+    """Call `function` with BLAS held to one thread, and as many of ours as BLAS would have used.
+
+    It is not a context manager, since Ctrl-C can fall between one's steps and skip the last.
+    """
+    if _cores.get(0):
+        return function()
+    caller = object()
     try:
-        counts = {blas: blas.num_threads for blas in _blas("scipy.linalg" in sys.modules)}
-        _borrowed.set(min(counts.values(), default=1))
-        for blas in counts:
-            blas.set_num_threads(1)
-        yield _borrowed.get()
+        _callers.append(caller)
+        if _callers[0] is not caller:
+            return _using(1, function)
+        blas = _blas("scipy.linalg" in sys.modules)
+        counts = [library.num_threads for library in blas.lib_controllers]
+        # This sets no limit. On leaving, it finishes a restoration that Ctrl-C has cut short.
+        with blas.limit() as original:
+            try:
+                for library in blas.lib_controllers:
+                    library.set_num_threads(1)
+                return _using(min(counts, default=1), function)
+            finally:
+                original.restore_original_limits()
     finally:
-        try:
-            _borrowed.set(1)
-            for blas, count in counts.items():
-                blas.set_num_threads(count)
-        finally:
-            _cores.release()
+        _callers.remove(caller)
 
 
 def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], count: int) -> T:
     """Combine `item(0)` to `item(count - 1)` on as many threads as BLAS is allowed to use."""
     if count == 1:
         return item(0)
-    groups = min(count, _GROUPS)
+    groups = min(count, GROUPS)
     waiting, done = collections.deque(range(groups)), SimpleQueue[tuple[int, Any]]()
 
     def work() -> None:
-        _borrowed.set(1)
+        _cores.set(1)
         with contextlib.suppress(IndexError):  # No group is waiting.
             while True:
                 g = waiting.popleft()
@@ -97,12 +114,13 @@ def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], c
                     done.put((g, error))
                     return
 
-    with borrow_cores() as workers:
+    def share() -> T:
+        workers = min(_cores.get(), GROUPS)
         try:
             # NumPy keeps its floating-point error settings in the context.
             for _ in range(min(workers, groups) - 1):
                 job = functools.partial(contextvars.copy_context().run, work)
-                _helpers(min(workers, _GROUPS) - 1, os.getpid()).put(job)
+                _helpers(workers - 1, os.getpid()).put(job)
             contextvars.copy_context().run(work)
             totals: dict[int, T] = {}
             while len(totals) < groups:
@@ -112,3 +130,5 @@ def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], c
             return pairwise(combine, totals.__getitem__, 0, groups)
         finally:
             waiting.clear()
+
+    return with_cores(share)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from regx._backend import backend_of, passes, tree_map
+from regx._backend.on_numpy import fused
 from regx._backend.rows import Rows, Shift
 from tests import libraries
 
@@ -349,3 +350,23 @@ class TestPortable(Conformance):
         backend = type(backend_of(library.asarray(0.0)))
         monkeypatch.setattr(backend, "fused", lambda *args, **options: None)
         return Runner(library)
+
+
+class TestNumba(Conformance):
+    """The compiled passes, which must serve all but what BLAS does as well."""
+
+    class Compiled(Runner):
+        def call(self, name, *args, **options):
+            if name == "find_shift":
+                pytest.skip("The kernel finds the shift with the products")
+            with np.errstate(all="ignore"):
+                result = fused.PASSES[name](*args, **options)
+            if result is None:
+                assert name in ("residual_products", "row_forms", "score_products")
+                assert args[0].y.size > args[0].X[..., 0].size
+                pytest.skip("Many responses on one design are a matrix product")
+            return result
+
+    @pytest.fixture
+    def runner(self):
+        return self.Compiled(libraries.load("numpy"))

@@ -12,14 +12,11 @@ import numpy as np
 from ..base import CHECKSUM_PERIOD, Backend
 from ..blocking import CACHE, Sizes, pairwise, part_of
 from ..records import Array, first_leaf, leaves, tree_map
-from ..threads import borrow_cores, reduce_in_parallel
-from . import products
-from .cholesky import across_batch, by_lapack
+from ..threads import reduce_in_parallel, with_cores
+from . import loading, products
+from .cholesky import SMALL, across_batch, by_lapack
 
 T = TypeVar("T")
-
-_SMALL = 12
-"""Up to this order, arithmetic across a batch of matrices beats a LAPACK call for each."""
 
 _WIDE = 200
 """From this many columns on, BLAS threads a matrix product well by itself."""
@@ -31,8 +28,12 @@ _WORTH_THREADS = 2**18
 """The number of elements whose processing repays waking threads."""
 
 
+def _size(arrays: Any) -> int:
+    return sum([array.size for array in leaves(arrays)])
+
+
 def _is_small_batch(matrices: Array) -> bool:
-    return matrices.shape[-1] <= _SMALL and math.prod(matrices.shape[:-2]) >= 32
+    return matrices.shape[-1] <= SMALL and math.prod(matrices.shape[:-2]) >= 32
 
 
 @functools.cache
@@ -56,7 +57,7 @@ def _allocate(sample: T, count: int) -> T:
         if len(like) == 1:
             return like
         start, stop = stop, stop + size(like)
-        order: Any = "F" if like.shape[-1] <= _SMALL else "C"
+        order: Any = "F" if like.shape[-1] <= SMALL else "C"
         return np.ndarray((count, *like.shape[1:]), like.dtype, memory, start, order=order)
 
     return tree_map(place, sample)
@@ -68,8 +69,15 @@ class NumPyBackend(Backend):
         X = first_leaf(args)
         if X.size < _WORTH_THREADS or (X.ndim > 1 and X.shape[-1] >= _WIDE):
             return function(*args, **options)
-        with borrow_cores():  # Our own threads will share this work.
-            return function(*args, **options)
+        return with_cores(lambda: function(*args, **options))  # Our threads will share this work.
+
+    @np.errstate(all="ignore")
+    def fused(self, name: str, *args: Any, **options: Any) -> Any:
+        if name == "find_shift" or not loading.worthwhile(_size(args[0])):
+            return None
+        from .fused import PASSES
+
+        return PASSES[name](*args, **options) if name in PASSES else None
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
@@ -96,9 +104,9 @@ class NumPyBackend(Backend):
     ) -> T:
         X = first_leaf(arrays)
         wide = X.ndim > 1 and X.shape[-1] >= _WIDE and math.prod(X.shape[:-2]) == 1
-        if wide or sum(array.size for array in leaves(arrays)) < _WORTH_THREADS:
+        if wide or (size := _size(arrays)) < _WORTH_THREADS:
             return pairwise(combine, item, 0, count)
-        return reduce_in_parallel(combine, item, count)
+        return loading.as_one_job(size, lambda: reduce_in_parallel(combine, item, count))
 
     def map_rows(self, function: Callable[[Any], T], arrays: Any, axis: int) -> T:
         n, rows = self.block_rows(arrays, axis, None)
@@ -124,7 +132,7 @@ class NumPyBackend(Backend):
             return function(arrays)
         # Each thread stores its own results while they are in its cache. Two problems show
         # which results vary over the batch.
-        sample = function(part_of(arrays, 0, 2))
+        sample = loading.as_one_job(_size(arrays), lambda: function(part_of(arrays, 0, 2)))
         result = _allocate(sample, count)
 
         def chunk(i: int) -> None:
@@ -171,7 +179,7 @@ class NumPyBackend(Backend):
     def matvec(self, A: Array, v: Array) -> Array:
         if v.ndim == 1:
             return A.dot(v) if A.ndim == 2 and A.size < _WIDE else A @ v
-        if v.ndim == 2 and A.shape[:-2] == (1,) and A.shape[1] <= 2 * _SMALL:
+        if v.ndim == 2 and A.shape[:-2] == (1,) and A.shape[1] <= 2 * SMALL:
             return (A[0] @ v.T).T
         if A.shape[:-2] == v.shape[:-1] and _is_small_batch(A):
             return np.einsum("...ij,...j->...i", A, v)

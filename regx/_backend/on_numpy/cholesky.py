@@ -8,6 +8,9 @@ import numpy as np
 
 from ..records import Array
 
+SMALL = 12
+"""Up to this order, arithmetic across a batch of matrices beats a LAPACK call for each."""
+
 _BORDERED = 2**15
 """Up to about this many operations, one LAPACK call on twice the order beats several on less."""
 

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from ..._backend import borrow_cores
+from ..._backend import one_blas_thread
 from ..._backend.on_jax.compiling import own_jit
 from ..samplers.rng import halves, stream
 from .compilation import CompiledBlock, compiled
@@ -164,7 +164,7 @@ class Engine:
             while start < stop:
                 found = _ahead(run, range(start, stop, size), workers)
                 # Beside ours, BLAS's spinning threads can cost a factor of ten.
-                with borrow_cores(), contextlib.closing(found):
+                with one_blas_thread(), contextlib.closing(found):
                     for count, result in itertools.chain.from_iterable(
                         itertools.takewhile(bool, found)
                     ):

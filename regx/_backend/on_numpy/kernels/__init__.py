@@ -1,0 +1,1 @@
+"""Loops that Numba compiles. Importing one takes time, so `loading.worthwhile` decides first."""

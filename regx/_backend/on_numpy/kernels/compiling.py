@@ -1,0 +1,61 @@
+"""Compiling a kernel once for each dtype, whatever the order of its arrays in memory."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from ..loading import LOADING
+
+# A kernel allocates nothing, so it runs without reference counts, which would slow every view.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+"""Numba's cache notices a change to a kernel's own file, but not to the files that it calls."""
+
+subroutine = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
+"""Marks a function that only kernels call."""
+
+
+def compiled(*, writes: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Compile a function of numbers and arrays. It runs without the GIL, and is cached on disk.
+
+    It may change only the arrays that `writes` names. One that is named `work` is C-contiguous.
+    """
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        names, versions = list(inspect.signature(function).parameters), {}
+        function.__qualname__ += f"_{_SOURCES:x}"
+
+        def type_of(name: str, value: Any) -> Any:
+            found = numba.typeof(value)
+            if not isinstance(value, np.ndarray) or name == "work":
+                return found
+            return found.copy(layout="A", readonly=name not in writes.split())
+
+        def build(args: tuple[Any, ...]) -> Any:
+            jit = functools.partial(numba.njit, nogil=True, **_OPTIONS)
+            signature = [tuple(map(type_of, names, args))]
+            try:
+                return jit(signature, cache=True)(function)
+            except (RuntimeError, OSError):  # No folder can be written to, or the disk is full.
+                return jit(signature)(function)
+
+        @functools.wraps(function)
+        def run(*args: Any) -> None:
+            dtypes = tuple([a.dtype for a in args if isinstance(a, np.ndarray)])
+            if dtypes not in versions:
+                with LOADING:
+                    versions[dtypes] = versions.get(dtypes) or build(args)
+            versions[dtypes](*args)
+
+        return run
+
+    return decorate

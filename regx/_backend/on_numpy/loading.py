@@ -1,0 +1,69 @@
+"""When the compiled kernels are worth loading.
+
+Loading Numba takes about half a second, and a kernel's first compilation on a machine up to two.
+The choice depends on sizes alone, never on a clock or on the cache, so that a program gives the
+same digits on every run.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+LEAST = 2**13
+"""Work on fewer numbers than this always stays in NumPy, since a kernel would gain nothing."""
+
+LARGE = 2**23
+"""Work on this many numbers always goes to the kernels."""
+
+REPEATED = 2**27
+"""Work in between goes to the kernels once the process has done this much in all.
+
+A kernel saves 1 to 2 ns for each number, so by then NumPy has lost about half the time of loading.
+"""
+
+LOADING = threading.RLock()
+"""Held while a kernel is compiled. A fork waits for it, or the child would find Numba locked."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release
+    )
+
+_done = 0
+_whole: contextvars.ContextVar[tuple[int, int]] = contextvars.ContextVar("whole")
+
+
+@functools.cache
+def numba_runs() -> bool:
+    """False if Numba refuses this version of NumPy, or is switched off."""
+    try:
+        with LOADING:
+            import numba
+    except ImportError:
+        return False
+    return not numba.config.DISABLE_JIT
+
+
+def worthwhile(size: int) -> bool:
+    """Whether a kernel should do work on `size` numbers. Asking counts the work as done."""
+    global _done
+    whole, before = _whole.get((size, _done))
+    if whole < LEAST:
+        return False
+    _done += size
+    return (whole >= LARGE or before >= REPEATED) and numba_runs()
+
+
+def as_one_job(size: int, function: Callable[[], T]) -> T:
+    """Call a function that cuts work of this size into pieces, and judge them all by the whole."""
+    context = contextvars.copy_context()
+    if _whole not in context:
+        context.run(_whole.set, (size, _done))
+    return context.run(function)
