@@ -13,7 +13,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -58,41 +58,42 @@ def _helpers(count: int, process: int) -> SimpleQueue[Callable[[], None]]:
     return jobs
 
 
-def _using(cores: int, function: Callable[[], T]) -> T:
-    context = contextvars.copy_context()
-    context.run(_cores.set, cores)
-    return context.run(function)
-
-
-def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
-    """Hold BLAS to one thread, around work that runs on other threads than ours."""
-    return _blas("scipy.linalg" in sys.modules).limit(limits=1)
-
-
-def with_cores(function: Callable[[], T]) -> T:
-    """Call `function` with BLAS held to one thread, and as many of ours as BLAS would have used.
-
-    It is not a context manager, since Ctrl-C can fall between one's steps and skip the last.
-    """
-    if _cores.get(0):
-        return function()
+def _limit_blas() -> Generator[int]:
+    """Hold BLAS to one thread until closed, and yield the number that it would have used."""
     caller = object()
     try:
         _callers.append(caller)
         if _callers[0] is not caller:
-            return _using(1, function)
+            yield 1
+            return
         blas = _blas("scipy.linalg" in sys.modules)
         counts = [library.num_threads for library in blas.lib_controllers]
-        # This sets no limit. On leaving, it finishes a restoration that Ctrl-C has cut short.
+        # This limiter sets nothing. It finishes a restoration that Ctrl-C has cut short.
         with blas.limit() as original:
             try:
                 for library in blas.lib_controllers:
                     library.set_num_threads(1)
-                return _using(min(counts, default=1), function)
+                yield min(counts, default=1)
             finally:
                 original.restore_original_limits()
     finally:
         _callers.remove(caller)
+
+
+one_blas_thread = contextlib.contextmanager(_limit_blas)
+
+
+def with_cores(function: Callable[[], T]) -> T:
+    """Call `function` with BLAS held to one thread, and as many of ours as BLAS would have used."""
+    if _cores.get(0):
+        return function()
+    # Ctrl-C can fall between the steps of a context manager and skip its last, so none is used.
+    limit, context = _limit_blas(), contextvars.copy_context()
+    try:
+        context.run(_cores.set, next(limit))
+        return context.run(function)
+    finally:
+        limit.close()
 
 
 def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], count: int) -> T:

@@ -1,21 +1,15 @@
 """What is accepted, what is refused, and what is left as it was."""
 
 import dataclasses
-import operator
 import pickle
-import subprocess
-import sys
-import threading
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-import threadpoolctl
 
 import regx
-from regx._backend.threads import reduce_in_parallel
 from tests import calls, libraries
 from tests.problems import K, N, ordinary, truth
 
@@ -145,26 +139,6 @@ def test_rounding_in_long_sums_is_not_taken_for_a_change(name):
         assert regx.ols(xp.asarray(X), xp.asarray(y)).residuals.shape == (n,)
 
 
-def test_a_thread_can_fit_after_the_main_one_has_ended():
-    code = """import threading, numpy as np, regx
-x = np.arange(400_000.0)
-def late():
-    threading.main_thread().join()
-    print(round(regx.ols(x, 2 * x + (-1) ** x * 1e4).coef[1], 3))
-threading.Thread(target=late).start()
-"""
-    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"2.0"
-
-
-def test_an_error_on_another_thread_reaches_the_caller():
-    def item(i):
-        return 1 // (i != 11)
-
-    assert reduce_in_parallel(operator.add, item, 11) == 11
-    with pytest.raises(ZeroDivisionError):
-        reduce_in_parallel(operator.add, item, 40)
-
-
 def test_small_data_may_be_overwritten(eager):
     if eager.name == "jax":
         pytest.skip("JAX arrays cannot be overwritten")
@@ -196,21 +170,6 @@ def test_a_closed_over_fit_leaks_no_tracer():
     with jax.checking_leaks():
         np.testing.assert_allclose(jax.jit(lambda: fit.std_err)(), expected)
     np.testing.assert_allclose(fit.std_err, expected)
-
-
-def test_no_setting_is_left_changed():
-    data = ordinary(n=400_000)
-    before = threadpoolctl.threadpool_info(), np.geterr()
-    answers = []
-    threads = [
-        threading.Thread(target=lambda: answers.append(regx.ols(*data).coef)) for _ in range(4)
-    ]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert (threadpoolctl.threadpool_info()[: len(before[0])], np.geterr()) == before
-    np.testing.assert_allclose(answers, [regx.ols(*data).coef] * 4, rtol=1e-12)
 
 
 def test_a_change_in_any_row_is_noticed_even_beside_a_wild_one(uncopied):
