@@ -22,21 +22,21 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(params=libraries.NAMES)
-def xp(request):
+def xp(request, monkeypatch):
     """Each array library in turn."""
-    return libraries.load(request.param)
+    return libraries.place_algebra(libraries.load(request.param), monkeypatch)
 
 
 @pytest.fixture(params=[name for name in libraries.NAMES if name != "jit"])
-def eager(request):
+def eager(request, monkeypatch):
     """Each array library whose values can be read, so that it can warn and raise."""
-    return libraries.load(request.param)
+    return libraries.place_algebra(libraries.load(request.param), monkeypatch)
 
 
 @pytest.fixture
 def uncopied(monkeypatch):
-    """Fits treat small data as they do large, and keep a fingerprint in place of a copy."""
-    monkeypatch.setattr("regx._solve.checksum.MOST_COPIED", 0)
+    """Fits treat small data as they do large, and keep a checksum in place of a copy."""
+    monkeypatch.setattr("regx._sources.memory.MOST_COPIED", 0)
 
 
 @pytest.fixture(scope="session")

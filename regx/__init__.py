@@ -5,17 +5,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ._inference.hypotheses import FTest
-from ._inference.prediction import Prediction
 from ._inference.residual_tests import ChiSquareTest
 from ._inference.status import Status
 from ._model.adjust import adjust
-from ._model.comparison import compare
+from ._model.compare import compare
 from ._model.fit import Fit
 from ._model.ols import ols
-from ._model.problems import RegxWarning
 from ._model.stream import Accumulator, ols_stream
-from ._report.anova import Anova
-from ._report.influence import Influence
+from ._model.warnings import RegxWarning
+from ._report.results import Anova, Influence, Prediction
 from ._select.results import BestSubsets, Selection
 from ._select.stepwise import stepwise
 from ._select.subsets import best_subsets

@@ -17,6 +17,9 @@ Upgrade = Callable[[State], State]
 
 _classes: dict[str, tuple[Any, Sequence[Upgrade]]] = {}
 
+before_restoring: list[Callable[[], object]] = []
+"""What must be set up first, since opening a pickle may be a process's first use of regx."""
+
 
 def _state(instance: Any) -> State:
     if isinstance(instance, tuple):
@@ -49,6 +52,8 @@ def _restore(label: str, version: int, state: State) -> Any:
             f"This pickle was written by a newer regx (it holds {label!r}, version {version}). "
             "Upgrade regx to open it."
         )
+    for prepare in before_restoring:
+        prepare()
     for upgrade in upgrades[version - 1 :]:
         state = upgrade(state)
     if issubclass(cls, tuple) or dataclasses.is_dataclass(cls):

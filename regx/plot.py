@@ -16,6 +16,7 @@ from scipy.special import ndtri
 from ._backend.rows import times_sqrt_w
 from ._inference.influence import unexplained_column
 from ._inputs.conversion import beside
+from ._inputs.placement import to_host
 from ._model.fit import Fit
 from ._model.slices import position, slice_along, used_rows
 from ._report import drawing
@@ -55,7 +56,8 @@ def _by_row(fit: Fit, *columns: Any) -> list[Any]:
 def residuals_vs_fitted(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Residuals, times the roots of any weights, against fitted values. A bend is a lack of fit."""
     _check(fit)
-    labels, x, e = _by_row(fit, fit.fitted, times_sqrt_w(fit.residuals, fit._rows().weights))
+    weighted = times_sqrt_w(on_host(fit.residuals), to_host(fit._rows().weights))
+    labels, x, e = _by_row(fit, fit.fitted, weighted)
     ax = drawing.axes(ax)
     drawing.cloud(ax, x, e, labels, np.abs(e))
     drawing.trend(ax, x, e)
@@ -178,7 +180,7 @@ def added_variable(fit: Fit, names: str | Sequence[str] | None = None) -> Figure
     high = math.ceil(len(chosen) / wide)
     figure = drawing.pyplot().figure(figsize=(3.8 * wide, 3.2 * high), layout="constrained")
     for panel, j in enumerate(chosen, 1):
-        unit = beside(np.arange(len(absent)) == j, "names", fit.coef, constant=True)
+        unit = beside(np.arange(len(absent)) == j, "names", fit._like, constant=True)
         column = unexplained_column(fit._rows(), fit._estimate, unit)
         (labels, x, e), slope = _by_row(fit, column, fit.residuals), on_host(fit.coef)[j]
         ax = figure.add_subplot(high, wide, panel)

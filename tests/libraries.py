@@ -13,7 +13,9 @@ from regx._backend import backend_of
 ON_GPU = os.environ.get("REGX_TEST_DEVICE", "cpu") == "gpu"
 NO_SKIPS = "REGX_TEST_NO_SKIPS" in os.environ
 """Whether a missing library or data folder fails the tests that need it."""
-NAMES = ["numpy", "jax", "jit", "strict", "torch", "cupy"]
+NAMES = ["numpy", "jax", "jit", "strict", "split", "torch", "cupy"]
+"""On "jax", arrays on a CPU are read in place, as by default. On "split", the rows stay on a device
+and the algebra runs on the host. On the others, the library itself does all of the algebra."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,15 @@ class Library:
         )
 
 
+def place_algebra(library, monkeypatch):
+    """Make small test problems take the route that `NAMES` describes."""
+    if library.name == "split":
+        monkeypatch.setattr("regx._inputs.placement.MOST_FETCHED", 0)
+    elif library.name in ("strict", "torch", "cupy"):
+        monkeypatch.setattr(backend_of(library.asarray(0.0)), "most_host_columns", -1)
+    return library
+
+
 def load(name):
     """The library called `name`, or a skip where it cannot run. On a GPU, none may be missing."""
     need = importlib.import_module if ON_GPU or NO_SKIPS else pytest.importorskip
@@ -59,7 +70,7 @@ def load(name):
         return Library(name, np)
     if name in ("jax", "jit"):
         return Library(name, need("jax.numpy"))
-    if name == "strict":
+    if name in ("strict", "split"):
         strict = need("array_api_strict")
         return Library(name, strict, strict.Device("device1"))
     if name == "torch":

@@ -22,6 +22,7 @@ LAYERS = [
     "_inference",
     "_inputs",
     "_formula",
+    "_sources",
     "_report",
     "_model",
     "_select",

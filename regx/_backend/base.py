@@ -39,7 +39,7 @@ class Backend(Blocking):
     compiles = False
     """Whether every new shape costs a compilation."""
 
-    most_host_columns = -1
+    most_host_columns = 512
     """Up to this width, the algebra of one problem is faster in NumPy than on a device."""
 
     def fused(self, name: str, *args: Any, **options: Any) -> Any:

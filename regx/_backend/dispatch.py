@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import array_api_compat as compat
 import numpy as np
 
+from .._stored import before_restoring
 from .base import Backend
 from .records import Array, first_leaf, tree_map
 
@@ -44,6 +45,15 @@ def backend_for(xp: Any) -> Backend:
     return getattr(importlib.import_module(f"{__package__}.on_{library}"), name)(xp)
 
 
+def _register_pytrees() -> None:
+    """If JAX is in use, load its backend, which lets any result be passed to `jit`."""
+    if "jax.numpy" in sys.modules:
+        backend_for(sys.modules["jax.numpy"])
+
+
+before_restoring.append(_register_pytrees)
+
+
 def backend_of(array: Array) -> Backend:
     """The backend of an array, or of the first array in nested tuples."""
     while isinstance(array, tuple):  # `first_leaf`, without the cost of calling it.
@@ -51,8 +61,7 @@ def backend_of(array: Array) -> Backend:
     try:
         return _by_type[type(array)]
     except KeyError:
-        if "jax.numpy" in sys.modules:  # Loading its backend lets any fit be passed to `jit`.
-            backend_for(sys.modules["jax.numpy"])
+        _register_pytrees()
         return _by_type.setdefault(type(array), backend_for(compat.array_namespace(array)))
 
 
@@ -83,6 +92,8 @@ def is_numpy(array: Array) -> bool:
 
 def to_device(arrays: T, like: Array) -> T:
     """Nested tuples of arrays, with those of NumPy moved to the library and device of `like`."""
+    if is_numpy(like):
+        return arrays
     backend = backend_of(like)
     return tree_map(lambda a: backend.from_host(a, like) if is_numpy(a) else a, arrays)
 
@@ -93,8 +104,7 @@ def row_map(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def run(*args: P.args, **options: P.kwargs) -> T:
         rows = first_leaf(args)
-        there = args if is_numpy(rows) else to_device(args, rows)
-        return backend_of(rows).run(function, there, options)
+        return backend_of(rows).run(function, to_device(args, rows), options)
 
     return run
 

@@ -18,7 +18,7 @@ import numpy as np
 from .._stored import stored
 from .dispatch import backend_of, row_map, row_reduction
 from .records import Array
-from .rows import Rows, Shift, design, masked, only_weighted
+from .rows import Rows, Shift, design, design_and_residuals, masked, only_weighted
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -148,12 +148,6 @@ def checksums(rows: Rows, shift: Shift) -> Checksum:
     return backend.sum_rows(block, rows, rows.axis)
 
 
-def _design_and_residuals(rows: Rows, shift: Shift, coef: Array) -> tuple[Array, Array]:
-    X, y = masked(rows, shift)
-    D = design(X, shift, intercept=coef.shape[-1] > X.shape[-1])
-    return D, (y - shift.y[..., None]) - backend_of(D).matvec(D, coef)
-
-
 @named_pass
 @row_reduction
 def transformed_gram(rows: Rows, shift: Shift, basis: Array, *, at_once: bool = False) -> Array:
@@ -176,7 +170,7 @@ def residual_products(
     backend = backend_of(rows)
 
     def block(rows: Rows, _: Any) -> tuple[Array, Array]:
-        D, e = _design_and_residuals(rows, shift, coef)
+        D, e = design_and_residuals(rows, shift, coef)
         weighted = e if rows.weights is None else e * rows.weights
         return backend.matvec(D.mT, weighted), backend.xp.sum(weighted * e, axis=-1)
 
@@ -241,7 +235,7 @@ def score_products(
         rows, shift, coef, basis, operands = arrays
 
         def block(rows: Rows, _: Any) -> Array:
-            D, e = _design_and_residuals(rows, shift, coef)
+            D, e = design_and_residuals(rows, shift, coef)
             Q = backend.matmul(only_weighted(D, rows.weights), basis)
             h = backend.sum_squares(Q) if quadratic else None
             return _scaled_gram(Q, scale(e, h, rows.weights, *operands))

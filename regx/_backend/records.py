@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -65,3 +66,13 @@ def leaves(tree: Any) -> Iterator[Any]:
             yield from leaves(node)
     elif tree is not None:
         yield tree
+
+
+def map_arrays(function: Callable[[Array], Array], tree: T) -> T:
+    """`tree_map` for one tree that may hold records too. Their static fields stay as they are."""
+    if not dataclasses.is_dataclass(tree):
+        nested = isinstance(tree, tuple)
+        return tree_map(functools.partial(map_arrays, function) if nested else function, tree)
+    names = [field.name for field in dataclasses.fields(tree) if not field.metadata]
+    changes = {name: map_arrays(function, getattr(tree, name)) for name in names}
+    return dataclasses.replace(tree, **changes)  # type: ignore[type-var]

@@ -71,3 +71,10 @@ def times_sqrt_w(values: Array, weights: Array | None) -> Array:
 def only_weighted(D: Array, weights: Array | None) -> Array:
     """Rows with zeros in place of those without weight, whose products might overflow."""
     return D if weights is None else namespace(D).where(weights[..., None] == 0, 0.0, D)
+
+
+def design_and_residuals(rows: Rows, shift: Shift, coef: Array) -> tuple[Array, Array]:
+    """D for some rows, and their shifted y less D·coef."""
+    X, y = masked(rows, shift)
+    D = design(X, shift, intercept=coef.shape[-1] > X.shape[-1])
+    return D, (y - shift.y[..., None]) - backend_of(D).matvec(D, coef)

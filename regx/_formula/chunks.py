@@ -56,6 +56,8 @@ class Chunk(NamedTuple):
     """(n,): the sum of a frame's offsets in the kept rows. It has not been subtracted from y."""
     messages: tuple[str, ...] = ()
     """Warnings about a frame's text."""
+    template: Any = None
+    """An empty array of the library in which the rows were given, unless that is NumPy."""
 
 
 @stored("Reader")
@@ -101,10 +103,14 @@ class Reader:
             return Chunk(None, layout, count)
         except LevelError as error:
             raise ValueError(f"{error} {_DECLARE_LEVELS}") from None
-        rows = self._arrange(data.X, data.y, data.weights) if data.X.shape[0] else None
-        if rows is not None and self.missing == "drop" and data.y.ndim > 1:
+        if not data.X.shape[0]:
+            return Chunk(None, data.layout, data.n_dropped, data.kept)
+        rows, template = self._arrange(data.X, data.y, data.weights)
+        if self.missing == "drop" and data.y.ndim > 1:
             rows = arrays.drop_incomplete(rows)
-        return Chunk(rows, data.layout, data.n_dropped, data.kept, data.offset, data.messages)
+        return Chunk(
+            rows, data.layout, data.n_dropped, data.kept, data.offset, data.messages, template
+        )
 
     def _read_frame(self, layout: Layout | None, X: Any, y: Any, **options: Any) -> FrameData:
         options["missing"] = self.missing
@@ -136,21 +142,22 @@ class Reader:
     def _read_arrays(self, layout: Layout | None, X: Any, y: Any, weights: Any) -> Chunk:
         if np.shape(X)[-2:][:1] == (0,) and 0 in np.shape(y):
             return Chunk(None, layout)
-        rows = self._arrange(X, y, weights)
+        rows, template = self._arrange(X, y, weights)
         k = rows.X.shape[-1]
         if layout is None:
             layout = arrays.plain_layout(k, self.names, self.intercept)
         _check_width(k, len(layout.names))
-        return Chunk(arrays.drop_incomplete(rows) if self.missing == "drop" else rows, layout)
+        rows = arrays.drop_incomplete(rows) if self.missing == "drop" else rows
+        return Chunk(rows, layout, template=template)
 
-    def _arrange(self, X: Any, y: Any, weights: Any) -> Rows:
+    def _arrange(self, X: Any, y: Any, weights: Any) -> tuple[Rows, Any]:
         inputs = {"X": X, "y": y} if weights is None else {"X": X, "y": y, "weights": weights}
         xp = None if self.module is None else importlib.import_module(self.module)
-        X, *vectors = to_floats(inputs, xp, self.device)
+        (X, *vectors), template = to_floats(inputs, xp, self.device)
         if X.ndim > 1 and X.shape[-1] > arrays.MOST_COLUMNS:
             arrays.check_width(X)
         # One row of a column is not a batch of one.
-        return arrays.arrange(X, *(v[:, 0] if v.shape == (1, 1) else v for v in vectors))
+        return arrays.arrange(X, *(v[:, 0] if v.shape == (1, 1) else v for v in vectors)), template
 
 
 def reader(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._backend import Array, backend_of, kernel, namespace, select, tree_map
+from .._backend import Array, backend_of, kernel, namespace, row_reduction, select, tree_map
 from .._solve.tiers import Solved, solve
 from .._solve.types import Rows, Solution
+from .._stored import stored
 
 
+@stored("Sandwich")
 class Sandwich(NamedTuple):
     """A robust covariance."""
 
@@ -20,6 +22,7 @@ class Sandwich(NamedTuple):
     """(..., n): the cluster of each row, if there are clusters."""
 
 
+@stored("Estimate")
 class Estimate(NamedTuple):
     """A solution, the number of rows that have weight in it, and the rank of its design.
 
@@ -30,6 +33,13 @@ class Estimate(NamedTuple):
     nobs: Array
     rank: Array
     sandwich: Sandwich | None = None
+    absorbed_df: Array | None = None
+    """(...): the rank of what an estimator projected out of the rows before they were solved."""
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        """The shape of the batch."""
+        return tuple(self.solution.projection.residual_norm.shape)
 
     @property
     def df_test(self) -> Array:
@@ -39,7 +49,8 @@ class Estimate(NamedTuple):
     @property
     def df_resid(self) -> Array:
         """The residual degrees of freedom."""
-        return self.nobs - self.rank
+        df = self.nobs - self.rank
+        return df if self.absorbed_df is None else df - self.absorbed_df
 
     @property
     def has_constant(self) -> Array | bool:
@@ -59,10 +70,14 @@ class Estimate(NamedTuple):
 
 
 @kernel
-def _counts(absent: Array, weights: Array | None, *, n: int) -> tuple[Array, Array]:
-    backend = backend_of(absent)
-    rank = backend.count(~absent)
-    return rank * 0 + n if weights is None else backend.count(weights != 0), rank
+def _counts(absent: Array, *, n: int) -> tuple[Array, Array]:
+    rank = backend_of(absent).count(~absent)
+    return rank * 0 + n, rank
+
+
+@row_reduction
+def _used_rows(weights: Array, like: Array) -> Array:
+    return backend_of(weights).count(weights != 0)
 
 
 @kernel
@@ -75,9 +90,11 @@ def _void_if_empty(solution: Solution, nobs: Array) -> Solution:
 def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Estimate, Solved]:
     """Fit by least squares."""
     solved = solve(rows, include, intercept=intercept)
-    nobs, rank = _counts(solved.solution.factor.absent, rows.weights, n=rows.y.shape[-1])
+    nobs, rank = _counts(solved.solution.factor.absent, n=rows.y.shape[-1])
+    if rows.weights is not None:
+        nobs = _used_rows(rows.weights, rank)
     backend, solution = backend_of(nobs), solved.solution
-    # A problem without rows is never routine.
+    # A problem without rows never passes the first tier.
     if rows.weights is not None and not backend.surely_all(solved.first_tier_ok):
         solution = _void_if_empty(solution, nobs)
     return Estimate(solution, nobs, rank), solved

@@ -1,19 +1,17 @@
-"""How the result of a test prints.
-
-F tests of linear hypotheses and of nested models.
-"""
+"""F tests of linear hypotheses and of nested models."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
 
-from .._backend import Array, backend_of, kernel, namespace, record
+from .._backend import Array, backend_of, kernel, namespace, record, row_reduction
 from .._backend.rows import times_sqrt_w
 from .._distributions import f_tail
 from .._solve.rank import coordinates, estimable, lies_within, orthonormalise
 from .._solve.submodel import restrict
-from .._solve.types import Rows, epsilon, left_out, prepend, rounding
+from .._solve.types import Rows, Solution, epsilon, left_out, prepend, rounding
+from .._stored import stored
 from .estimate import Estimate
 from .prediction import residuals
 from .residuals import design_and_errors
@@ -34,6 +32,7 @@ def one_line(result: Any) -> str:
     return f"{type(result).__name__}({fields})"
 
 
+@stored("FTest")
 @record
 class FTest:
     """An F test. Each attribute has the shape of the batch.
@@ -90,10 +89,10 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
     return _f_test(length, backend.count(independent), estimate, valid)
 
 
-@kernel
-def same_sample(a: Rows, b: Rows) -> Array:
+@row_reduction
+def same_sample(both: tuple[Rows, Rows], like: Array) -> Array:
     """Whether two fits have the same response and weights in each row that either uses."""
-    xp = namespace(a)
+    xp, (a, b) = namespace(both), both
     if a.weights is b.weights is None:
         return ~xp.any((a.y != b.y) & ~xp.isnan(a.y + b.y), axis=-1)
     w_a, w_b = (xp.ones_like(r.y) if r.weights is None else r.weights for r in (a, b))
@@ -101,9 +100,10 @@ def same_sample(a: Rows, b: Rows) -> Array:
     return ~xp.any(differs & ~xp.isnan(a.y * w_a + b.y * w_b) | (w_a == 0) & (w_b != 0), axis=-1)
 
 
-def _wald_length(large: Estimate, large_rows: Rows, small: Estimate, small_rows: Rows) -> Array:
-    """The length of what the larger fit adds, as its robust covariance measures it."""
-    backend = backend_of(large)
+@row_reduction
+def _overlap(both: tuple[Rows, Rows], large: Estimate, small: Estimate) -> tuple[Array, Array]:
+    """The smaller fit's basis and its residuals, in the basis of the larger."""
+    backend = backend_of(both)
 
     def products(both: tuple[Rows, Rows], _: Any) -> tuple[Array, Array]:
         rows, weights = both[1], both[1].weights
@@ -113,7 +113,12 @@ def _wald_length(large: Estimate, large_rows: Rows, small: Estimate, small_rows:
         overlap = coordinates(D, small.solution).mT @ weighted
         return overlap, backend.matvec(Q.mT, times_sqrt_w(e, weights))
 
-    overlap, added = backend.sum_rows(products, (large_rows, small_rows), large_rows.axis)
+    return backend.sum_rows(products, both, both[0].axis)
+
+
+def _wald_length(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> Array:
+    """The length of what the larger fit adds, as its robust covariance measures it."""
+    backend, (overlap, added) = backend_of(large), _overlap(both, large, small)
     identity = backend.eye(overlap.shape[-1], overlap)
     span = backend.xp.where(large.solution.factor.absent[..., None], 0.0, identity)
     return sigma(small) * backend.norm(whiten(large, span - overlap.mT @ overlap, added))
@@ -135,19 +140,21 @@ def subset_test(estimate: Estimate, include: Array) -> FTest:
     return _f_test(length, df, estimate, df > 0)
 
 
+@row_reduction
+def _distance(both: tuple[Rows, Rows], large: Solution, small: Solution) -> Array:
+    """√(SSE₀ - SSE), as the distance between the residuals, in which nothing cancels."""
+    change = residuals(both[0], large) - residuals(both[1], small)
+    return backend_of(change).norm(times_sqrt_w(change, both[0].weights))
+
+
 @kernel
-def _within(
-    large_rows: Rows, large: Estimate, small_rows: Rows, small: Estimate
-) -> tuple[FTest, Array]:
-    backend = backend_of(large)
-    nested = lies_within(small_rows, small.solution, large_rows, large.solution)
+def _within(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> tuple[FTest, Array]:
+    nested = lies_within(both[1], small.solution, both[0], large.solution)
     if large.sandwich is None:
-        # SSE₀ - SSE is the squared distance between the residuals, and this way nothing cancels.
-        change = residuals(large_rows, large.solution) - residuals(small_rows, small.solution)
-        length = backend.norm(times_sqrt_w(change, large_rows.weights))
+        length = _distance(both, large.solution, small.solution)
     else:
-        length = _wald_length(large, large_rows, small, small_rows)
-    valid = nested & same_sample(large_rows, small_rows)
+        length = _wald_length(large, small, both)
+    valid = nested & same_sample(both, nested)
     return _f_test(length, large.rank - small.rank, large, valid), nested
 
 
@@ -155,10 +162,10 @@ def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[F
     """The partial F test of two fits in either order, and whether they are nested."""
     backend, a_larger = backend_of(a), a.rank >= b.rank
     if backend.surely_all(~a_larger):
-        return _within(b_rows, b, a_rows, a)
-    first, b_in_a = _within(a_rows, a, b_rows, b)
+        return _within(b, a, (b_rows, a_rows))
+    first, b_in_a = _within(a, b, (a_rows, b_rows))
     if backend.surely_all(a_larger):
         return first, b_in_a
-    second, a_in_b = _within(b_rows, b, a_rows, a)
+    second, a_in_b = _within(b, a, (b_rows, a_rows))
     either = functools.partial(backend.xp.where, a_larger)
     return FTest(*map(either, vars(first).values(), vars(second).values())), either(b_in_a, a_in_b)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .._backend import Array, backend_of, kernel, namespace
+from .._backend import Array, backend_of, namespace, row_map, row_reduction
 from .._solve.guards import GRAM_LOSS
 from .._solve.rank import coordinates
 from .._solve.types import Rows, epsilon
@@ -32,7 +32,7 @@ def _residual_error(estimate: Estimate) -> Array:
     return 8 * epsilon(xp, signal.dtype) * growth[..., None]
 
 
-@kernel
+@row_map
 def measures(rows: Rows, estimate: Estimate) -> Measures:
     """The deletion diagnostics. They are NaN for a row with no weight or with leverage 1."""
     backend, solution = backend_of(rows), estimate.solution
@@ -62,7 +62,7 @@ def measures(rows: Rows, estimate: Estimate) -> Measures:
     return backend.map_rows(block, rows, rows.axis)
 
 
-@kernel
+@row_reduction
 def press(rows: Rows, estimate: Estimate) -> Array:
     """The weighted sum of squared errors in predicting each row from the others."""
     backend, solution = backend_of(rows), estimate.solution
@@ -76,7 +76,7 @@ def press(rows: Rows, estimate: Estimate) -> Array:
     return backend.sum_rows(block, rows, rows.axis) * sigma(estimate) ** 2
 
 
-@kernel
+@row_map
 def unexplained_column(rows: Rows, estimate: Estimate, unit: Array) -> Array:
     """(..., n): the residuals on all other columns of the one that the vector `unit` (p,) picks."""
     backend, solution = backend_of(rows), estimate.solution

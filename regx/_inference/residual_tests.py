@@ -5,9 +5,19 @@ All use the residuals times the roots of the weights, and pass over the rows wit
 
 from __future__ import annotations
 
-from .._backend import Array, backend_of, kernel, namespace, record
+from .._backend import (
+    Array,
+    backend_of,
+    kernel,
+    namespace,
+    record,
+    row_map,
+    row_reduction,
+    to_device,
+)
 from .._distributions import chi2_tail
 from .._solve.types import Rows, epsilon
+from .._stored import stored
 from . import sums_of_squares
 from .estimate import Estimate
 from .estimate import estimate as least_squares
@@ -15,6 +25,7 @@ from .hypotheses import one_line
 from .residuals import closing_order, design_and_errors
 
 
+@stored("ChiSquareTest")
 @record
 class ChiSquareTest:
     """A χ² test. Each attribute has the shape of the batch.
@@ -58,7 +69,7 @@ def _deviations(values: Array, rows: Rows, estimate: Estimate) -> Array:
     return xp.where(equal, 0.0, deviations)
 
 
-@kernel
+@row_map
 def _squares(rows: Rows, estimate: Estimate) -> Rows:
     """The unweighted regression of the squared residuals on the predictors."""
     xp, weights = namespace(rows), rows.weights
@@ -83,11 +94,13 @@ def _score_test(estimate: Estimate, auxiliary: Estimate, *, studentize: bool) ->
 def breusch_pagan(rows: Rows, estimate: Estimate, *, studentize: bool) -> ChiSquareTest:
     """The score test of a variance that depends on the predictors."""
     include = estimate.solution.shift.include
-    auxiliary, _ = least_squares(_squares(rows, estimate), include, intercept=True)
+    auxiliary, _ = least_squares(
+        _squares(rows, estimate), to_device(include, rows.X), intercept=True
+    )
     return _score_test(estimate, auxiliary, studentize=studentize)
 
 
-@kernel
+@row_reduction
 def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
     """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²."""
     backend = backend_of(rows)
@@ -99,12 +112,17 @@ def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
     return backend.sum_squares(steps) / backend.sum_squares(e)
 
 
-@kernel
-def jarque_bera(rows: Rows, estimate: Estimate) -> ChiSquareTest:
-    """n (skewness² + excess kurtosis² / 4) / 6, on 2 df."""
+@row_reduction
+def _central_moments(rows: Rows, estimate: Estimate) -> tuple[Array, ...]:
     xp, n = namespace(rows), estimate.real(estimate.nobs)
     d = _deviations(_errors(rows, estimate), rows, estimate)
     squares = d * d
-    m2, m3, m4 = (xp.sum(power, axis=-1) / n for power in (squares, squares * d, squares * squares))
-    statistic = n / 6 * (m3**2 / m2**3 + (m4 / m2**2 - 3) ** 2 / 4)
+    return tuple(xp.sum(power, axis=-1) / n for power in (squares, squares * d, squares * squares))
+
+
+@kernel
+def jarque_bera(estimate: Estimate, rows: Rows) -> ChiSquareTest:
+    """n (skewness² + excess kurtosis² / 4) / 6, on 2 df."""
+    m2, m3, m4 = _central_moments(rows, estimate)
+    statistic = estimate.real(estimate.nobs) / 6 * (m3**2 / m2**3 + (m4 / m2**2 - 3) ** 2 / 4)
     return _test(statistic, estimate.rank * 0 + 2, estimate)

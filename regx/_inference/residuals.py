@@ -5,28 +5,36 @@ from __future__ import annotations
 import numpy as np
 
 from .._backend import Array, backend_of, namespace, tree_map
-from .._backend.rows import design, masked, only_weighted, times_sqrt_w
+from .._backend.rows import design_and_residuals, only_weighted, times_sqrt_w
 from .._solve.guards import GRAM_LOSS
 from .._solve.types import Rows, Solution, epsilon
 from .estimate import Estimate
 from .sums_of_squares import sigma
 
 
+def error_unit(estimate: Estimate) -> Array:
+    """(..., 1): s, by which residuals are divided; or infinity, to make an exact fit's zero."""
+    xp, exact = namespace(estimate), estimate.solution.projection.residual_norm == 0
+    return xp.where(exact, xp.inf, sigma(estimate))[..., None]
+
+
 def design_and_errors(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
     """D for some rows, and their weighted residuals in units of s: zero for an exact fit."""
-    backend, solution = backend_of(rows), estimate.solution
-    X, y = masked(rows, solution.shift)
-    D = only_weighted(design(X, solution.shift, intercept=solution.intercept), rows.weights)
-    e = (y - solution.shift.y[..., None]) - backend.matvec(D, solution.shifted)
-    exact = solution.projection.residual_norm == 0
-    unit = backend.xp.where(exact, backend.xp.inf, sigma(estimate))
-    return D, times_sqrt_w(e, rows.weights) / unit[..., None]
+    solution = estimate.solution
+    D, e = design_and_residuals(rows, solution.shift, solution.shifted)
+    return only_weighted(D, rows.weights), times_sqrt_w(e, rows.weights) / error_unit(estimate)
+
+
+def leverage_from(squares: Array, weights: Array | None) -> Array:
+    """The leverage of rows with these squared lengths in the orthonormal basis."""
+    if weights is None:
+        return squares
+    return namespace(squares).where(weights == 0, 0.0, squares) * weights
 
 
 def leverage_of(Q: Array, weights: Array | None) -> Array:
     """The leverage of rows whose coordinates in the orthonormal basis are `Q`."""
-    h = backend_of(Q).sum_squares(Q)
-    return h if weights is None else h * weights
+    return leverage_from(backend_of(Q).sum_squares(Q), weights)
 
 
 def leverage_error(solution: Solution) -> Array:

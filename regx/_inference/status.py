@@ -35,11 +35,11 @@ class Status(enum.IntFlag):
 
 
 @kernel
-def status(estimate: Estimate, weights: Array | None) -> Array:
-    """The `Status` bits of each problem."""
+def status(estimate: Estimate, negative: Array | None) -> Array:
+    """The `Status` bits of each problem, given those that have a `negative` weight."""
     xp, residual_norm = namespace(estimate), estimate.solution.projection.residual_norm
     failed, empty = xp.isnan(residual_norm), estimate.nobs == 0
-    negative = xp.zeros_like(empty) if weights is None else xp.any(weights < 0, axis=-1)
+    negative = xp.zeros_like(empty) if negative is None else negative
     sound = ~failed & ~empty
     flags = {
         Status.NOT_FINITE: failed & ~negative & ~empty,

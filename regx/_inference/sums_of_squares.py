@@ -120,30 +120,13 @@ def f_p_value(estimate: Estimate, statistic: Array) -> Array:
     return f_tail(statistic, df_model(estimate), estimate.df_test)
 
 
-class LogWeights(NamedTuple):
-    """What the likelihood needs of the weights, which stands in for them once they are gone."""
-
-    total: Array
-    """(..., 1): the sum of the logarithms of those that are not zero."""
-
-
 @kernel
-def log_weights(weights: Array) -> LogWeights:
-    """The `LogWeights` of `weights` (..., n)."""
-    xp = namespace(weights)
-    return LogWeights(xp.sum(xp.log(xp.where(weights == 0, 1.0, weights)), axis=-1, keepdims=True))
-
-
-@kernel
-def log_lik(estimate: Estimate, weights: Array | LogWeights | None) -> Array:
-    """The normal log likelihood at its maximum, where σ² = SSE / n."""
+def log_lik(estimate: Estimate, log_weights: Array | None) -> Array:
+    """The normal log likelihood at its maximum, given the sum of the weights' logarithms."""
     xp, n = namespace(estimate), estimate.real(estimate.nobs)
     log_variance = 2 * xp.log(estimate.solution.projection.residual_norm / xp.sqrt(n))
     value = -n / 2 * (math.log(2 * math.pi) + 1 + log_variance)
-    if weights is None:
-        return value
-    logs = weights if isinstance(weights, LogWeights) else log_weights(weights)
-    return value + logs.total[..., 0] / 2
+    return value if log_weights is None else value + log_weights / 2
 
 
 @kernel

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of, kernel, namespace
+from .._backend import Array, backend_of, is_numpy, kernel, namespace
 from .._solve.types import Rows
 from .conversion import beside
 from .layout import INTERCEPT, Layout
+from .placement import to_host
 
 MOST_COLUMNS = 10_000
 """The factorisation holds several k × k matrices, which take 0.8 GB each at this size."""
@@ -92,7 +94,7 @@ def arrange(X: Array, y: Array, weights: Array | None = None) -> Rows:
     axes = len(common_batch(**batches))
     if weights is not None:
         weights = with_axes(weights, axes + 1)
-        if backend_of(X).mutable:  # X and y may be too large to copy: see `safeguard`.
+        if backend_of(X).mutable:  # X and y may be too large to copy: see `InMemory`.
             weights = weights * 1
     return Rows(with_axes(X, axes + 2), with_axes(y, axes + 1), weights)
 
@@ -112,6 +114,8 @@ def arrange_include(include: Any, rows: Rows) -> tuple[Rows, Array]:
     """Check a mask of columns, which may add batch axes."""
     k = rows.X.shape[-1]
     dtype = include.dtype if hasattr(include, "dtype") else np.asarray(include).dtype
+    if is_numpy(rows.X) and is_array_api_obj(include):
+        include = to_host(include)
     mask = beside(include, "include", rows.X, constant=True) != 0
     if "bool" not in str(dtype) or mask.shape[-1:] != (k,):
         raise ValueError(
@@ -223,3 +227,45 @@ def new_weights(weights: Any, new: Array, batch: tuple[int, ...]) -> Array:
     if backend.is_concrete(weights) and backend.xp.any(weights < 0):
         raise ValueError("`weights` must not be negative.")
     return weights
+
+
+def _first(flags: Array) -> tuple[int, ...] | None:
+    """The index of the first true element. Only that leaves the device."""
+    xp = backend_of(flags).xp
+    if not xp.any(flags):
+        return None
+    position = xp.argmax(xp.astype(xp.reshape(flags, (-1,)), xp.int8))
+    return tuple(map(int, np.unravel_index(int(position), flags.shape)))
+
+
+def refuse_bad_values(rows: Rows, names: Sequence[str], *, in_batches: bool) -> None:
+    """Raise for the first bad value in an input that the whole batch shares, or else in any."""
+    backend = backend_of(rows)
+    xp, axis = backend.xp, rows.axis
+    for name, array in (("X", rows.X), ("y", rows.y), ("weights", rows.weights)):
+        if array is None or not backend.is_concrete(array):
+            continue
+        shared = all(length == 1 for length in array.shape[:axis]) and not _one_member(array, rows)
+        if not (shared or in_batches):
+            continue
+        bad = ~xp.isfinite(array) if rows.complete is None else xp.isinf(array)
+        if (index := _first(bad | (array < 0) if name == "weights" else bad)) is None:
+            continue
+        value = float(backend.to_numpy(array[index]))
+        place = f"row {index[axis]}"
+        if name == "X":
+            place += f", column {index[-1]} ({names[index[-1]]})"
+        if not shared:
+            place += f" of problem {index[:axis]}"
+        if np.isnan(value):
+            cause = f"has NaN in {place}. Pass missing='drop' to leave out incomplete rows."
+        elif np.isinf(value):
+            cause = f"has an infinite value in {place}. Correct it or remove the row."
+        else:
+            cause = f"must not be negative, but has {value:g} in {place}."
+        raise ValueError(f"`{name}` {cause}")
+
+
+def _one_member(array: Array, rows: Rows) -> bool:
+    """Whether an array belongs to a batch of one, which behaves as any other batch does."""
+    return rows.axis > 0 and all(v.shape[: rows.axis] == (1,) * rows.axis for v in rows[:2])

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, Backend, backend_for, backend_of, library_name
+from .._backend import Array, Backend, backend_for, backend_of, is_numpy, library_name
+from .placement import is_cheap_on_host, template_of
 
 _HOST = backend_for(np)
 _FLOAT64 = np.dtype(np.float64)
@@ -51,7 +52,7 @@ def _library_name(array: Array) -> str:
     return library_name(backend_of(array).xp)
 
 
-def _mixed(first: str, a: Array, second: str, b: Array) -> TypeError:
+def mixed_libraries(first: str, a: Array, second: str, b: Array) -> TypeError:
     return TypeError(
         f"`{first}` is a {_library_name(a)} array but `{second}` is a {_library_name(b)} array. "
         "Convert one of them, so that both belong to the same library."
@@ -77,7 +78,9 @@ def _needs_float64(values: Array, available: bool) -> bool:
     xp = backend.xp
     if not backend.is_concrete(values) or values.dtype == xp.bool:
         return False
-    if backend is not _HOST:
+    if backend.on_host(values):
+        values, xp = backend.to_numpy(values), np
+    elif backend is not _HOST:
         values = xp.astype(values, xp.float32)
     if xp.any((values >= 2.0**24) | (values <= -(2.0**24))):
         return True
@@ -99,7 +102,7 @@ def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend,
     for name, array in arrays.items():
         if backend_of(array) is not backend:
             if name in foreign or not host_may_join:
-                raise _mixed(lead_name, lead, name, array)
+                raise mixed_libraries(lead_name, lead, name, array)
         elif device is None and backend.device(array) != backend.device(lead):
             raise ValueError(
                 f"`{lead_name}` is on {backend.device(lead)} but `{name}` is on "
@@ -108,15 +111,19 @@ def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend,
     return backend, backend.device(lead) if device is None else device
 
 
-def to_floats(inputs: Mapping[str, Any], xp: Any = None, device: Any = None) -> list[Array]:
-    """The named inputs as arrays of one library, device and floating dtype.
+def to_floats(
+    inputs: Mapping[str, Any], xp: Any = None, device: Any = None
+) -> tuple[list[Array], Array | None]:
+    """The named inputs as arrays of one library, device and floating dtype, and their `template`.
+
+    They are NumPy's if that is faster (see `placement`). The first input is X.
 
     The dtype is the widest among the floating arrays, and at least float32. Lists and integers
     take it on if it can hold them, and alone they become the widest that the device has.
     """
     given = list(inputs.values())
     if xp is device is None and all(type(a) is np.ndarray and a.dtype == _FLOAT64 for a in given):
-        return given  # The usual case, in which the checks below would outlast a small fit.
+        return given, None  # The usual case, in which the checks would outlast a small fit.
     if xp is not None and not hasattr(xp, "asarray"):
         raise TypeError(f"`xp` must be an array module such as jax.numpy; received {xp!r}.")
     for name, values in inputs.items():
@@ -143,7 +150,34 @@ def to_floats(inputs: Mapping[str, Any], xp: Any = None, device: Any = None) -> 
             "jax.config.update('jax_enable_x64', True). Or convert the data to float32 yourself."
         )
     dtype = widest if wide or not narrow else xp.float32
-    return [backend.convert(array, dtype, device) for array in arrays.values()]
+    return _place(list(arrays.values()), backend, dtype, device)
+
+
+def _place(
+    arrays: list[Array], backend: Backend, dtype: Any, device: Any
+) -> tuple[list[Array], Array | None]:
+    if backend is _HOST:
+        return [backend.convert(array, dtype, device) for array in arrays], None
+    name = f"float{backend.xp.finfo(dtype).bits}"
+    own = [array for array in arrays if not is_numpy(array)]
+    if own and device == backend.device(own[0]):
+        template = template_of(own[0], dtype=name)
+    else:
+        with backend.eagerly():
+            template = backend.convert(np.empty(0, name), dtype, device)
+    single = arrays[0].ndim <= 2 and all(array.ndim <= 1 for array in arrays[1:])
+    if not is_cheap_on_host((template, *arrays), single=single):
+        return [backend.convert(array, dtype, device) for array in arrays], template
+
+    def on_host(array: Array) -> np.ndarray:
+        if is_numpy(array):  # Moving it to another library makes a copy, so this does too.
+            return np.array(array, name)
+        if backend.xp.isdtype(array.dtype, "real floating") and array.dtype != dtype:
+            with backend.eagerly():  # NumPy lacks some narrow dtypes.
+                array = backend.convert(array, dtype, backend.device(array))
+        return np.asarray(backend.to_numpy(array), name)
+
+    return list(map(on_host, arrays)), template
 
 
 def beside(values: Any, name: str, like: Array, *, constant: bool = False) -> Array:
@@ -153,9 +187,20 @@ def beside(values: Any, name: str, like: Array, *, constant: bool = False) -> Ar
     if not is_array_api_obj(values) or isinstance(values, np.ndarray | np.generic):
         may_join = constant or backend is _HOST or not backend.is_concrete(like)
         if isinstance(values, np.ndarray) and not may_join:
-            raise _mixed("X", like, name, values)
+            raise mixed_libraries("X", like, name, values)
         values = _host_numbers(values, name)
     elif backend_of(values) is not backend:
-        raise _mixed("X", like, name, values)
+        raise mixed_libraries("X", like, name, values)
     _float_bits(values, name)
     return backend.convert(values, like.dtype, backend.device(like))
+
+
+def is_tracked(template: Array | None, **arguments: Any) -> bool:
+    """Whether a later argument of a fit is traced or has a gradient. Refuse a third library's."""
+    if template is None:
+        return False
+    own = {k: v for k, v in arguments.items() if is_array_api_obj(v) and not is_numpy(v)}
+    for name, values in own.items():
+        if backend_of(values) is not backend_of(template):
+            raise mixed_libraries("X", template, name, values)
+    return backend_of(template).is_tracked(tuple(own.values()))

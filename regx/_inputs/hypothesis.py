@@ -7,9 +7,13 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from .._backend import Array
+from . import arrays
+from .conversion import beside
 from .layout import INTERCEPT
 from .spelling import listing, suggestion
 
@@ -208,3 +212,17 @@ def _spellings(names: tuple[str, ...]) -> dict[str, list[tuple[int, str, re.Patt
         pattern = re.compile("|".join(ways))
         spellings.setdefault(name.lstrip("`")[:1], []).append((position, name, pattern))
     return spellings
+
+
+def restrictions(
+    hypothesis: Any, value: Any, names: tuple[str, ...], like: Array
+) -> tuple[Array, Array]:
+    """A hypothesis in text or as a matrix, as L (..., q, p) and its right side (..., q)."""
+    texts = hypothesis if isinstance(hypothesis, list | tuple) else [hypothesis]
+    written = None
+    if texts and all(isinstance(text, str) for text in texts):
+        hypothesis, written = parse("\n".join(texts), names)
+    L = beside(hypothesis, "hypothesis", like, constant=True)
+    value = beside(value, "value", like, constant=True)
+    L, value = arrays.arrange_hypothesis(L, value, len(names), like.shape)
+    return L, value if written is None else value + beside(written, "value", like, constant=True)

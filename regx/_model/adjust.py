@@ -14,6 +14,7 @@ from .._inputs.arrays import choice
 from .._inputs.columns import frame_library
 from .._inputs.conversion import to_floats
 from .._inputs.frames import is_frame
+from .._inputs.placement import hand_back
 
 Method = Literal["holm", "bonferroni", "hochberg", "BH", "BY"]
 
@@ -65,7 +66,7 @@ def adjust(p: Any, method: Method = "holm", *, n: int | None = None, axis: int |
         )
     library = frame_library(p)
     values = p.to_numpy(na_value=np.nan) if library == "pandas" and p.hasnans else p
-    (values,) = to_floats({"p": np.asarray(values) if library else values})
+    (values,), template = to_floats({"p": np.asarray(values) if library else values})
     xp, shape = backend_of(values).xp, values.shape
     if single := axis is None or values.ndim == 0:
         values = xp.reshape(values, (math.prod(shape),))
@@ -80,7 +81,7 @@ def adjust(p: Any, method: Method = "holm", *, n: int | None = None, axis: int |
         return type(p)(result, index=p.index, name=p.name)
     if library == "polars":
         return type(p)(p.name, result).scatter(p.is_null().arg_true(), None)
-    return result
+    return hand_back(result, template)
 
 
 def _check(p: Array, n: Any) -> None:

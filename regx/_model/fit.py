@@ -3,27 +3,42 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from .._backend import Array, backend_of, record
-from .._backend.on_dask import is_dask
-from .._inference import collinearity, hypotheses, influence, prediction, residual_tests
+from array_api_compat import is_array_api_obj
+
+from .._backend import Array, is_numpy, record, static
+from .._inference import (
+    coefficients,
+    collinearity,
+    hypotheses,
+    influence,
+    prediction,
+    residual_tests,
+    sums_of_squares,
+)
+from .._inference.covariance import CLASSICAL, Covariance, parse
+from .._inference.covariance.base import RowSource
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
-from .._inference.prediction import Prediction
 from .._inference.residual_tests import ChiSquareTest
+from .._inference.status import status
 from .._inputs import arrays
-from .._inputs.covariances import Covariance, check_covariance
-from .._inputs.frames import AS_GIVEN
+from .._inputs.conversion import is_tracked
+from .._inputs.frames import AS_GIVEN, RowOrigin
+from .._inputs.hypothesis import restrictions
+from .._inputs.layout import Layout
+from .._inputs.placement import hand_back, to_host
 from .._report import summary
-from .._report.anova import Anova
-from .._report.influence import Influence
+from .._report.results import Anova, Influence, Prediction
 from .._report.table import Table, Tables
-from . import deferred
-from .covariance import by_second_pass, with_covariance
+from .._solve.rank import aliased
+from .._solve.types import Rows
+from .._sources.absent import NoRows
+from .._sources.memory import InMemory, WeightSummary
+from .._stored import stored
 from .lazy import lazy
-from .queries import check_interval, new_rows, restrictions, row_weights
-from .statistics import Statistics
+from .predict import by_row, new_rows, predict
 from .terms import analyse, term_vifs
 
 if TYPE_CHECKING:
@@ -31,16 +46,237 @@ if TYPE_CHECKING:
     import pandas
 
 
+@stored("Fit")
 @record
-class Fit(Statistics):
+class Fit:
     """A fitted linear model, or a batch of them. `regx.ols` makes it.
 
     Attributes are arrays of the data's library, device and dtype, computed on first use. Their
     leading axes ``...`` are the batch; n counts rows and p coefficients, the intercept first.
-    A fit is immutable, pickles, and is a JAX pytree.
+    A fit is immutable and is a JAX pytree. It pickles together with its rows: see `without_rows`.
     """
 
-    def with_cov(self, cov: Covariance, *, cluster: Any = None, lags: int | None = None) -> Fit:
+    _estimate: Estimate
+    _source: InMemory | NoRows
+    _layout: Layout = static()
+    _template: Array | None = None
+    """An empty array of the library and device of the results, unless that is NumPy."""
+    _n_removed: int = static(default=0)
+    """The rows of a frame that were dropped before it became arrays."""
+    _origin: RowOrigin | None = static(default=None)
+    _covariance: Covariance = static(default=CLASSICAL)
+
+    @property
+    def _like(self) -> Array:
+        """An array with the library and dtype of the estimate, and the shape of the batch."""
+        return self._estimate.solution.projection.residual_norm
+
+    def _rows(self) -> Rows:
+        return self._source.in_memory()
+
+    def _new_rows(self, new: Any) -> Array:
+        return new_rows(new, self._layout, self)
+
+    def _weights(self) -> WeightSummary:
+        return self._source.weights(self._like)
+
+    def _as_computed(self) -> Self:
+        """This fit with its results left where they are computed, for tables and warnings."""
+        return self if self._template is None else dataclasses.replace(self, _template=None)
+
+    def _meet(self, **arguments: Any) -> tuple[Self, list[Any]]:
+        """This fit and the small arguments of a method, all on the host or all on the device."""
+        template, values = self._template, list(arguments.values())
+        if template is None or not is_numpy(self._like):
+            return self, values
+        if is_tracked(template, **arguments):
+            return hand_back(self, template), values
+        return self, [to_host(v) if is_array_api_obj(v) else v for v in values]
+
+    # Coefficients
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the p coefficients."""
+        return self._layout.coefficients
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the terms, each of which has one column or more. The intercept is none."""
+        return tuple(term.name for term in self._layout.terms)
+
+    @lazy
+    def coef(self) -> Array:
+        """``(..., p)``: the estimates b, with NaN for an aliased column."""
+        return coefficients.coef(self._estimate)
+
+    @lazy
+    def std_err(self) -> Array:
+        """``(..., p)``: the standard errors s(b)."""
+        return coefficients.std_err(self._estimate)
+
+    @lazy
+    def t_stat(self) -> Array:
+        """``(..., p)``: b / s(b)."""
+        return coefficients.t_stat(self._estimate)
+
+    @lazy
+    def p_value(self) -> Array:
+        """``(..., p)``: the two-sided p-values of `t_stat`."""
+        return coefficients.p_value(self._estimate, Fit.t_stat.computed(self))
+
+    @lazy
+    def vcov(self) -> Array:
+        """``(..., p, p)``: the estimated covariance matrix of b."""
+        return coefficients.vcov(self._estimate)
+
+    def conf_int(
+        self, level: float = 0.95, *, simultaneous: Literal["bonferroni", "scheffe"] | None = None
+    ) -> Array:
+        """``(..., p, 2)``: lower and upper confidence limits b ± t·s(b), as R's ``confint``.
+
+        With `simultaneous`, `level` is the probability that all of them cover: for
+        ``"scheffe"``, together with the limits of every linear combination.
+        """
+        arrays.choice(simultaneous, "simultaneous", (None, "bonferroni", "scheffe"))
+        fit, (level,) = self._meet(level=level)
+        tail = arrays.tail_of(level, fit._like)
+        limits = coefficients.conf_int(fit._estimate, tail, simultaneous=simultaneous)
+        return hand_back(limits, self._template)
+
+    # Variation
+
+    @lazy
+    def ss_total(self) -> Array:
+        """SSTO: about the mean of y if `has_constant`, and otherwise about zero."""
+        return sums_of_squares.partition(self._estimate).total
+
+    @lazy
+    def ss_regression(self) -> Array:
+        """SSR: the part of `ss_total` that the model explains."""
+        return sums_of_squares.partition(self._estimate).regression
+
+    @lazy
+    def ss_residual(self) -> Array:
+        """SSE: the weighted sum of squared residuals."""
+        return sums_of_squares.partition(self._estimate).residual
+
+    @lazy
+    def msr(self) -> Array:
+        """SSR / `df_model`."""
+        return sums_of_squares.partition(self._estimate).msr
+
+    @lazy
+    def mse(self) -> Array:
+        """SSE / `df_resid`: the unbiased estimate of σ²."""
+        return sums_of_squares.partition(self._estimate).mse
+
+    @lazy
+    def sigma(self) -> Array:
+        """√MSE: the residual standard error."""
+        return sums_of_squares.sigma(self._estimate)
+
+    @lazy
+    def r2(self) -> Array:
+        """SSR / SSTO."""
+        return sums_of_squares.r2(self._estimate)
+
+    @lazy
+    def r2_adj(self) -> Array:
+        """R² adjusted for the degrees of freedom."""
+        return sums_of_squares.r2_adj(self._estimate)
+
+    @lazy
+    def f_stat(self) -> Array:
+        """The F statistic for the hypothesis that every slope is zero."""
+        return sums_of_squares.f_stat(self._estimate)
+
+    @lazy
+    def f_p_value(self) -> Array:
+        """The p-value of `f_stat`."""
+        return sums_of_squares.f_p_value(self._estimate, Fit.f_stat.computed(self))
+
+    @lazy
+    def log_lik(self) -> Array:
+        """The normal log likelihood at b and σ² = SSE / n."""
+        return sums_of_squares.log_lik(self._estimate, self._weights().log_weights)
+
+    @lazy
+    def aic(self) -> Array:
+        """Akaike's criterion. It counts σ as a parameter, as R's ``AIC`` does."""
+        return sums_of_squares.information_criteria(self._estimate, Fit.log_lik.computed(self))[0]
+
+    @lazy
+    def bic(self) -> Array:
+        """Schwarz's criterion. It counts σ as a parameter, as R's ``BIC`` does."""
+        return sums_of_squares.information_criteria(self._estimate, Fit.log_lik.computed(self))[1]
+
+    # Counts and flags
+
+    @lazy
+    def nobs(self) -> Array:
+        """The number of rows used: those that are complete and have a nonzero weight."""
+        return self._estimate.for_each(self._estimate.nobs)
+
+    @lazy
+    def n_dropped(self) -> Array:
+        """The number of rows dropped for missing values."""
+        count, incomplete = (
+            Fit.nobs.computed(self) * 0 + self._n_removed,
+            self._weights().incomplete,
+        )
+        return count if incomplete is None else count + incomplete
+
+    @lazy
+    def rank(self) -> Array:
+        """The number of coefficients estimated."""
+        return self._estimate.for_each(self._estimate.rank)
+
+    @lazy
+    def df_model(self) -> Array:
+        """The rank, less one if `has_constant`."""
+        return self._estimate.for_each(sums_of_squares.df_model(self._estimate))
+
+    @lazy
+    def df_resid(self) -> Array:
+        """`nobs` less the rank."""
+        return self._estimate.for_each(self._estimate.df_resid)
+
+    @lazy
+    def df_test(self) -> Array:
+        """The df of t tests and of F's denominator: `df_resid`, or one less than the clusters."""
+        return self._estimate.for_each(self._estimate.df_test)
+
+    @lazy
+    def has_constant(self) -> Array:
+        """Whether the model has an intercept, or columns that combine to a constant."""
+        return (Fit.rank.computed(self) >= 0) & self._estimate.has_constant
+
+    @lazy
+    def aliased(self) -> Array:
+        """``(..., p)``: which columns depend on those before them."""
+        return self._estimate.for_each(aliased(self._estimate.solution), 1)
+
+    @lazy
+    def status(self) -> Array:
+        """The bits of `regx.Status`: 0 for an ordinary fit."""
+        return status(self._estimate, self._weights().negative)
+
+    # Covariance
+
+    @property
+    def cov(self) -> str:
+        """The kind of covariance behind the standard errors, tests and limits."""
+        return self._covariance.name
+
+    @property
+    def lags(self) -> int | None:
+        """The number of lags of a Newey–West covariance."""
+        return getattr(self._covariance, "lags", None)
+
+    def with_cov(
+        self, cov: str | None = None, *, cluster: Any = None, lags: int | None = None
+    ) -> Self:
         """The same fit with another covariance, without refitting. See `regx.ols` for the options.
 
         Examples
@@ -50,18 +286,38 @@ class Fit(Statistics):
         >>> fit.with_cov("HC3").std_err.round(3)
         array([0.268, 0.087])
         """
-        check_covariance(cov, cluster, lags)
-        estimate, name = self._estimate._replace(sandwich=None), str(cov)
+        chosen = parse(cov, cluster, lags)
         if cluster is not None and self._origin is not None:
             cluster = self._origin.select(cluster, "`cluster`")
-        if cov != "classical" and self._partitions is not None:
-            columns = self._partitions, self._layout.names
-            estimate, name, lags = by_second_pass(estimate, *columns, cov, cluster, lags)
-        elif cov != "classical":
-            estimate, name, lags = with_covariance(estimate, self._rows(), cov, cluster, lags)
-        return dataclasses.replace(self, _estimate=estimate, cov=name, lags=lags)
+        return self._with_covariance(chosen, cluster, self._source)
+
+    def _with_covariance(self, chosen: Covariance, cluster: Any, source: RowSource) -> Self:
+        fit = self
+        if is_array_api_obj(cluster) and is_tracked(self._template, cluster=cluster):
+            fit, source = hand_back((self, source), self._template)
+        estimate = fit._estimate._replace(sandwich=None)
+        chosen = chosen.for_fit(estimate, source)
+        estimate = estimate._replace(sandwich=chosen.sandwich(estimate, source, cluster))
+        return dataclasses.replace(fit, _estimate=estimate, _covariance=chosen)
 
     # Rows
+
+    def without_rows(self) -> Self:
+        """The same fit with none of its rows, which is small and can be shared without the data.
+
+        It keeps its coefficients, tests and covariance, and predicts at new rows. What needs the
+        fitted rows, such as `residuals` or `with_cov`, raises an error.
+
+        Examples
+        --------
+        >>> import regx
+        >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1]).without_rows()
+        >>> fit.predict([6]).mean.round(2)
+        array([5.95])
+        """
+        source, sandwich = NoRows(self._weights(), self._source.n_rows), self._estimate.sandwich
+        estimate = self._estimate._replace(sandwich=sandwich and sandwich._replace(codes=None))
+        return dataclasses.replace(self, _estimate=estimate, _source=source, _origin=None)
 
     @property
     def row_positions(self) -> np.ndarray:
@@ -76,22 +332,22 @@ class Fit(Statistics):
     @lazy
     def fitted(self) -> Array:
         """``(..., n)``: Xb."""
-        return deferred.by_row(self, prediction.fitted)
+        return by_row(self, prediction.fitted)
 
     @lazy
     def residuals(self) -> Array:
         """``(..., n)``: y - Xb, not multiplied by any weight."""
-        return deferred.by_row(self, prediction.residuals)
+        return by_row(self, prediction.residuals)
 
     @lazy
     def leverage(self) -> Array:
         """``(..., n)``: the diagonal of the hat matrix, found without forming it."""
-        return deferred.by_row(self, prediction.leverage)
+        return by_row(self, prediction.leverage)
 
     def hat_matrix(self) -> Array:
         """``(..., n, n)``: the matrix H = X(X'WX)⁻¹X'W, for which Hy is `fitted`."""
-        H = prediction.hat_matrix(self._estimate.solution, self._rows())
-        return self._estimate.for_each(H, 2)
+        H = prediction.hat_matrix(self._rows(), self._estimate.solution)
+        return hand_back(self._estimate.for_each(H, 2), self._template)
 
     def predict(
         self,
@@ -130,28 +386,7 @@ class Fit(Statistics):
         >>> band.lower.round(2), band.mean.round(2), band.upper.round(2)
         (array([5.02]), array([5.95]), array([6.88]))
         """
-        check_interval(interval, simultaneous)
-        tail = arrays.tail_of(level, self._like)
-        if is_dask(new) or (new is None and self._partitions is not None):
-            return deferred.predict(
-                self,
-                new,
-                interval=interval,
-                level=level,
-                weights=weights,
-                simultaneous=simultaneous,
-            )
-        if new is None:
-            X, _, own, *_ = self._rows()
-        else:
-            X, own = new_rows(new, self._layout, self._like), None
-        if weights is not None:
-            weights = arrays.new_weights(row_weights(weights, new), X, self._like.shape)
-        else:
-            weights = 1.0 if own is None else own
-        return prediction.predict(
-            self._estimate, X, weights, tail, interval=interval, simultaneous=simultaneous
-        )
+        return predict(self, new, interval, level, weights, simultaneous)
 
     # Diagnostics. They describe the least-squares fit, whatever its covariance.
 
@@ -166,7 +401,7 @@ class Fit(Statistics):
         4
         """
         measures = influence.measures(self._rows(), self._estimate)
-        return Influence(*measures, self._layout, self._origin)
+        return Influence(*hand_back(measures, self._template), self._layout, self._origin)
 
     @lazy
     def press(self) -> Array:
@@ -194,13 +429,14 @@ class Fit(Statistics):
         The default is Koenker's n·R². Without `studentize`, the errors must be normal.
         """
         arrays.choice(studentize, "studentize", (True, False))
-        return residual_tests.breusch_pagan(
+        test = residual_tests.breusch_pagan(
             self._rows(), self._estimate, studentize=bool(studentize)
         )
+        return hand_back(test, self._template)
 
     def jarque_bera(self) -> ChiSquareTest:
         """Test that the errors have the skewness and kurtosis of a normal distribution."""
-        return residual_tests.jarque_bera(self._rows(), self._estimate)
+        return hand_back(residual_tests.jarque_bera(self._estimate, self._rows()), self._template)
 
     # Tests and tables
 
@@ -225,8 +461,9 @@ class Fit(Statistics):
         >>> print(fit.test("x1 = 1").p_value.round(3))
         0.671
         """
-        L, value = restrictions(hypothesis, value, self.names, self._like)
-        return hypotheses.linear_test(self._estimate, L, value)
+        fit, (hypothesis, value) = self._meet(hypothesis=hypothesis, value=value)
+        L, value = restrictions(hypothesis, value, self.names, fit._like)
+        return hand_back(hypotheses.linear_test(fit._estimate, L, value), self._template)
 
     def anova(self, kind: Literal[1, 2, 3] | None = None) -> Anova:
         """The analysis of variance: by default, regression, residual and total.
@@ -246,24 +483,16 @@ class Fit(Statistics):
         >>> table.terms, table.df
         (('g', 'x', 'Residual'), array([2, 1, 2]))
         """
-        return analyse(self._estimate, self._layout, kind, self.cov)
+        return hand_back(analyse(self._estimate, self._layout, kind, self.cov), self._template)
 
     def summary(self) -> Table | Tables:
         """The coefficients and the overall fit: text in a terminal, HTML in a notebook."""
-        return summary.summarise(self, self._layout)
+        return summary.summarise(self._as_computed(), self._layout)
 
     def to_frame(self, level: float = 0.95) -> pandas.DataFrame:
         """A pandas frame with a row for each coefficient of each fit, and limits at `level`."""
-        return summary.coefficient_frame(self, self._layout, level)
+        return summary.coefficient_frame(self._as_computed(), self._layout, level)
 
     def __repr__(self) -> str:
         batch = f", batch={tuple(self._like.shape)}" if getattr(self._like, "ndim", 0) else ""
         return f"Fit(names={self.names}{batch})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
-
-
-def _restore(estimate: Estimate, *fields: Any) -> Fit:
-    backend_of(estimate)  # Loading JAX's backend is what registers the records as pytrees.
-    return Fit(estimate, *fields)

@@ -6,19 +6,18 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from .._backend import backend_of
-from .._backend.on_dask import is_dask
 from .._formula import chunks
 from .._formula.scope import caller_context
-from .._inference.estimate import estimate
+from .._inference.covariance import parse
 from .._inputs import arrays
-from .._inputs.covariances import Covariance, check_covariance
-from .._solve.checksum import safeguard
-from .covariance import with_covariance
+from .._inputs.conversion import is_tracked
+from .._inputs.placement import hand_back
+from .._sources.dask import first_pass
+from .._sources.graphs import is_dask
+from .estimator import fit_chunks, fit_rows
 from .fit import Fit
-from .partitioned import fit_partitions
-from .problems import describe_problems, warn
 from .reading import read
+from .warnings import warn
 
 
 def ols(
@@ -27,7 +26,7 @@ def ols(
     *,
     intercept: bool = True,
     weights: Any = None,
-    cov: Covariance = "classical",
+    cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
     missing: Literal["raise", "drop"] | None = None,
@@ -59,6 +58,7 @@ def ols(
         The covariance behind standard errors, tests and limits: ``"classical"``; ``"HC0"`` to
         ``"HC4"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
         within groups; ``"newey_west"``, or ``"HAC"``, for errors correlated from row to row.
+        By default it is classical, unless `cluster` or `lags` is given.
     cluster
         For ``cov="cluster"``: the group of each row, ``(..., n)``, or the name of a column.
     lags
@@ -88,8 +88,7 @@ def ols(
     >>> fit.coef.round(2), fit.std_err.round(3)
     (array([0.13, 0.97]), array([0.212, 0.064]))
     """
-    if not (type(cov) is str and cov == "classical" and cluster is lags is None):
-        check_covariance(cov, cluster, lags)
+    covariance = parse(cov, cluster, lags)
     if is_dask(X) or is_dask(y):
         if include is not None:
             raise ValueError(
@@ -106,8 +105,8 @@ def ols(
             xp=xp,
             device=device,
         )
-        fit, messages = fit_partitions(reader, X, y, weights, cluster)
-        fit = fit.with_cov(cov, cluster=cluster, lags=lags)
+        fit, messages = fit_chunks(*first_pass(reader, X, y, weights, cluster))
+        fit = fit._with_covariance(covariance, cluster, fit._source)
         warn(messages)
         return fit
     data = read(
@@ -122,18 +121,14 @@ def ols(
         device=device,
         cluster=cluster,
     )
-    rows, layout, cluster, origin, removed, strict = data[:6]
-    arrays.check_width(rows.X)
     if include is not None:
+        rows = (
+            hand_back(data.rows, data.template)
+            if is_tracked(data.template, include=include)
+            else data.rows
+        )
         rows, include = arrays.arrange_include(include, rows)
-
-    result, solved = estimate(rows, include, intercept=layout.intercept)
-    name = str(cov)
-    if name != "classical":
-        result, name, lags = with_covariance(result, rows, name, cluster, lags)
-    fit = Fit(result, *safeguard(rows, solved.checksum), layout, removed, origin, name, lags)
-    backend, messages = backend_of(solved.first_tier_ok), data.messages
-    if backend.is_concrete(solved.first_tier_ok) and not backend.all(solved.first_tier_ok):
-        messages += describe_problems(fit, strict=strict)
+        data = data._replace(rows=rows)
+    fit, messages = fit_rows(data, include, covariance)
     warn(messages)
     return fit

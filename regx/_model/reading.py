@@ -37,13 +37,9 @@ class Reading(NamedTuple):
     extra: Mapping[str, tuple[Labels, ...]] = MappingProxyType({})
     """For a frame, the labels of its kept rows. Beside arrays, labels are left to the caller."""
     doubts: tuple[str, ...] = ()
-
-    @property
-    def messages(self) -> list[str]:
-        """What to warn of."""
-        total = self.removed + self.rows.y.shape[-1]
-        dropped = f"{self.removed:,} of {total:,} rows were dropped for missing values."
-        return [dropped, *self.doubts] if self.removed else [*self.doubts]
+    """Warnings about the text in a frame."""
+    template: Any = None
+    """An empty array of the library in which the data was given, unless that is NumPy."""
 
 
 def read(
@@ -70,11 +66,13 @@ def read(
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))
     if not (isinstance(X, str) or is_labelled(X) or is_labelled(y)):
-        rows, offset, _ = _arrange(X, y, weights, offset, None, xp, device)
+        rows, offset, _, template = _arrange(X, y, weights, offset, None, xp, device)
         layout = arrays.plain_layout(rows.X.shape[-1], names, bool(intercept))
         if missing == "drop":
             rows = arrays.drop_incomplete(rows)
-        return Reading(rows, layout, cluster, None, 0, missing == "raise", offset)
+        return Reading(
+            rows, layout, cluster, None, 0, missing == "raise", offset, template=template
+        )
     data = design.read(
         X,
         y,
@@ -87,7 +85,9 @@ def read(
         allow=allow,
         context=ChainMap(caller.f_locals, caller.f_globals) if isinstance(X, str) else None,
     )
-    rows, offset, instruments = _arrange(*data[:3], data.offset, data.instruments, xp, device)
+    rows, offset, instruments, template = _arrange(
+        *data[:3], data.offset, data.instruments, xp, device
+    )
     if missing == "drop" and (rows.axis or not (is_known(rows.X) and is_known(rows.y))):
         rows = arrays.drop_incomplete(rows)
     clusters = data.extra.get("cluster", ())
@@ -106,17 +106,20 @@ def read(
         instruments,
         data.extra,
         data.messages,
+        template,
     )
 
 
 def _arrange(
     X: Any, y: Any, weights: Any, offset: Any, instruments: Any, xp: Any, device: Any
-) -> tuple[Rows, Array | None, Array | None]:
-    """The rows, the offset and the instruments, in one library and dtype."""
+) -> tuple[Rows, Array | None, Array | None, Array | None]:
+    """The rows, the offset and the instruments, in one library and dtype; and the template."""
     if weights is offset is instruments is None:
-        return arrays.arrange(*to_floats({"X": X, "y": y}, xp, device)), None, None
+        both, template = to_floats({"X": X, "y": y}, xp, device)
+        return arrays.arrange(*both), None, None, template
     optional = {"weights": weights, "offset": offset, "instruments": instruments}
     inputs = {"X": X, "y": y} | {name: v for name, v in optional.items() if v is not None}
-    floats = dict(zip(inputs, to_floats(inputs, xp, device), strict=True))
+    converted, template = to_floats(inputs, xp, device)
+    floats = dict(zip(inputs, converted, strict=True))
     rows = arrays.arrange(floats["X"], floats["y"], floats.get("weights"))
-    return rows, floats.get("offset"), floats.get("instruments")
+    return rows, floats.get("offset"), floats.get("instruments"), template

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -11,18 +13,22 @@ from .._formula import chunks
 from .._formula.scope import caller_context
 from .._inputs import arrays
 from .._inputs.frames import is_frame
-from .digest import Digest, digest, merge, to_fit
+from .._sources.stream import Accumulated, accumulate, merge, solve
+from .._stored import stored
+from .estimator import fit_chunks
 from .fit import Fit
-from .problems import warn
+from .warnings import warn
 
 _QUIET_SECONDS = 2
 """A stream that ends sooner shows no progress unless it is asked to."""
 
 
+@stored("Accumulator")
 class Accumulator:
     """A regression that takes its rows a chunk at a time, in memory that does not grow with them.
 
-    It pickles, and accumulators that saw different rows merge without loss.
+    It pickles, and accumulators that saw different rows merge without loss. Several threads may
+    update one accumulator.
 
     Parameters
     ----------
@@ -60,7 +66,7 @@ class Accumulator:
             xp=xp,
             device=device,
         )
-        self._digest, self._chunks = Digest(), 0
+        self._whole, self._chunks, self._lock = Accumulated(), 0, threading.RLock()
 
     @property
     def n_chunks(self) -> int:
@@ -70,7 +76,7 @@ class Accumulator:
     @property
     def n_rows(self) -> int:
         """The number of rows in those chunks, the incomplete ones too."""
-        return self._digest.counts.rows + self._digest.counts.removed
+        return self._whole.counts.rows + self._whole.counts.removed
 
     def update(self, X: Any, y: Any = None, weights: Any = None) -> Accumulator:
         """Take one chunk, and return this accumulator. A bad chunk raises and changes nothing.
@@ -83,14 +89,17 @@ class Accumulator:
         weights
             ``(..., m)``, or the name of a column. By default they are 1.
         """
-        reader, before = self._reader, self._digest
-        with chunks.numbered("Chunk", self._chunks):
+        # The first chunk decides what the columns mean, so the others wait for it.
+        first = self._lock if self._whole.layout is None else contextlib.nullcontext()
+        with first, chunks.numbered("Chunk", self._chunks):
+            reader, before = self._reader, self._whole
             if (y is None) == (reader.formula is None):
                 raise TypeError("Pass X and y or, if there is a formula, only its frame.")
-            after = merge(before, digest(reader.read(before.layout, X, y, weights), before))
-        if reader.context and after.layout is not None:
-            reader = reader.without_context()
-        self._reader, self._digest, self._chunks = reader, after, self._chunks + 1
+            own = accumulate(reader.read(before.layout, X, y, weights), before)
+            with self._lock:
+                self._whole, self._chunks = merge(self._whole, own), self._chunks + 1
+                if reader.context and self._whole.layout is not None:
+                    self._reader = reader.without_context()
         return self
 
     def merge(self, other: Accumulator) -> Accumulator:
@@ -100,18 +109,26 @@ class Accumulator:
         mine, theirs = self._reader, other._reader
         if (mine.formula, mine.intercept) != (theirs.formula, theirs.intercept):
             raise ValueError("The accumulators differ in their formula or their intercept.")
-        both = copy.copy(self)
-        both._digest, both._chunks = (
-            merge(self._digest, other._digest),
-            self._chunks + other._chunks,
-        )
+        both, added = copy.copy(self), copy.copy(other)
+        both._whole, both._chunks = merge(both._whole, added._whole), both._chunks + added._chunks
         return both
 
     def fit(self) -> Fit:
         """The fit of the rows so far. More may be added afterwards."""
-        fit, messages = to_fit(self._digest)
+        fit, messages = self._fit()
         warn(messages)
         return fit
+
+    def _fit(self) -> tuple[Fit, list[str]]:
+        whole = self._whole
+        return fit_chunks(whole, *solve(whole))
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def __repr__(self) -> str:
         return f"Accumulator({self.n_rows:,} rows in {self.n_chunks:,} chunks)"
@@ -199,6 +216,6 @@ def ols_stream(
             done = total.n_rows
             bar.update(total.update(*arguments).n_rows - done)
             del chunk, arguments  # Otherwise they would be held while the next is made.
-    fit, messages = to_fit(total._digest)
+    fit, messages = total._fit()
     warn(messages)
     return fit

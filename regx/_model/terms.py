@@ -10,7 +10,7 @@ from .._inference import anova, collinearity
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.layout import Layout, Term
-from .._report.anova import Anova
+from .._report.results import Anova
 
 _TITLES = {
     None: "Analysis of variance",

@@ -56,16 +56,8 @@ def _stars(p_value: float) -> str:
 
 def _covariance(fit: Any, df_test: int | None) -> list[str]:
     """The line that names a robust covariance."""
-    if fit.cov == "classical":
-        return []
-    kind = f"heteroskedasticity-consistent ({fit.cov})"
-    if fit.cov == "newey_west":
-        kind = f"Newey–West, to lag {fit.lags}"
-    elif fit.cov == "cluster":
-        kind = "clustered"
-        if df_test is not None:
-            kind += f", from {df_test + 1:,} clusters and so on {df_test:,} df"
-    return [f"Standard errors and tests are {kind}."]
+    label = fit._covariance.label(df_test)
+    return [] if label is None else [f"Standard errors and tests are {label}."]
 
 
 def _one(fit: Any, index: tuple[int, ...], title: str) -> Table:
@@ -110,7 +102,7 @@ def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> li
         remarks = " and ".join(_REMARKS[bit] for bit in status)
         return [*notes, f"Some statistics are undefined, because of {remarks}."]
     estimated = np.count_nonzero(~np.isnan(get("std_err")))
-    if fit.cov in ("HC2", "HC3", "HC4") and not estimated:
+    if getattr(fit._covariance, "uses_leverage", False) and not estimated:
         notes.append(f"{fit.cov} is undefined, because a row has leverage 1. HC1 is not.")
     elif estimated < get("rank") or (get("df_model") and math.isnan(get("f_stat"))):
         notes.append("Some tests are undefined, because the robust covariance is singular.")

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .._backend import Array, backend_of, namespace, record, static
-from .._backend.on_dask import is_dask
+from .._backend import Array, backend_of, is_numpy, namespace, record, static
 from .._backend.rows import masked, times_sqrt_w
-from .._inference.estimate import estimate
 from .._inputs import arrays
+from .._inputs.arrays import refuse_bad_values
 from .._inputs.layout import Layout
+from .._inputs.placement import hand_back
+from .._model.estimator import fit_rows
 from .._model.fit import Fit
-from .._model.problems import describe_problems, refuse_bad_values
 from .._model.reading import read
-from .._solve.checksum import safeguard
 from .._solve.types import Rows, Shift, Solution, epsilon, rounding, slopes
+from .._sources.graphs import is_dask
 from .._stored import stored
 
 
@@ -62,22 +62,18 @@ def full_model(
     if y is None:
         raise TypeError("Pass X and y, a formula and its data, or a fit; received no `y`.")
     data = read(X, y, caller, **options)
-    (rows, layout, _, origin, removed, strict), messages = data[:6], data.messages
+    rows, layout = data.rows, data.layout
     n, k = rows.X.shape[-2:]
     if check is not None:
         check(layout)
     wide = check is None and (k + layout.intercept >= n or k > arrays.MOST_COLUMNS)
     fitted, names = (rows._replace(X=rows.X[..., :0]), ()) if wide else (rows, layout.names)
-    arrays.check_width(fitted.X)
-    result, solved = estimate(fitted, None, intercept=layout.intercept)
-    fit = Fit(
-        result, *safeguard(fitted, solved.checksum), layout._replace(names=names), removed, origin
-    )
-    backend = backend_of(solved.first_tier_ok)
     if wide:
-        refuse_bad_values(rows, layout.names, in_batches=strict)
-    if backend.is_concrete(solved.first_tier_ok) and not backend.all(solved.first_tier_ok):
-        messages += describe_problems(fit, strict=strict, aliasing=False)
+        refuse_bad_values(rows, layout.names, in_batches=data.strict)
+    data = data._replace(rows=fitted, layout=layout._replace(names=names))
+    fit, messages = fit_rows(data, warn_of_aliasing=False)
+    if wide and not is_numpy(rows.X):  # The search itself then runs on the rows.
+        fit = hand_back(fit, data.template)
     return FullModel(fit, rows if wide else None, layout), messages
 
 
@@ -94,7 +90,7 @@ def need_full_model(pool: FullModel, user: str, remedy: str) -> None:
     if backend.is_concrete(nobs):
         n = int(backend.to_numpy(nobs).max(initial=0))
     else:
-        n = p + 1 if (rows := pool.fit._data) is None else rows.y.shape[-1]
+        n = pool.fit._source.n_rows
     if n <= p and 0 not in nobs.shape:
         raise ValueError(
             f"{user} needs more rows than coefficients (n > p), but there are {n:,} rows and "

@@ -45,7 +45,7 @@ def ss_residual(estimate: Estimate, shares: Array) -> Array:
 @kernel
 def evaluate(
     estimate: Estimate,
-    weights: Array | sums_of_squares.LogWeights | None,
+    log_weights: Array | None,
     shares: Array,
     rank: Array,
     *,
@@ -64,7 +64,7 @@ def evaluate(
         return misfit - nobs + 2 * (rank + constant)
     solution = solution._replace(projection=solution.projection._replace(residual_norm=residual))
     models = Estimate(solution, nobs, rank + constant)
-    log_lik = sums_of_squares.log_lik(models, tree_map(lambda w: w[..., None, :], weights))
+    log_lik = sums_of_squares.log_lik(models, tree_map(lambda w: w[..., None], log_weights))
     return sums_of_squares.information_criteria(models, log_lik)[criterion == "bic"]
 
 

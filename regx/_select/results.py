@@ -12,6 +12,7 @@ import numpy as np
 from .._backend import Array, backend_of, kernel, leaves, namespace, record, static
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
+from .._inputs.placement import hand_back
 from .._model.fit import Fit
 from .._model.lazy import lazy
 from .._report.drawing import PLAIN, axes, caption, pyplot
@@ -194,6 +195,10 @@ class Selection:
     _criterion: str = static()
     _method: str = static()
 
+    @property
+    def _template(self) -> Array | None:
+        return self._full.fit._template
+
     @lazy
     def mask(self) -> Array:
         """``(..., k)``: which columns of X are in the model."""
@@ -219,9 +224,10 @@ class Selection:
         """
         if (fit := self._fit or vars(self).get("_made")) is None:
             # A member whose data was bad gets all its columns, and with them their NaN.
-            xp, steps = backend_of(self.mask).xp, self._steps
+            mask, steps = Selection.mask.computed(self), self._steps
+            xp = backend_of(mask).xp
             bad = ~self.converged if steps is None else xp.isnan(steps.sse[..., 0])
-            fit = fit_of(self._full, self.mask | bad[..., None])
+            fit = fit_of(self._full, mask | bad[..., None])
             if all(backend_of(array).is_concrete(array) for array in leaves(fit._estimate)):
                 vars(self)["_made"] = fit
         return fit
@@ -233,9 +239,9 @@ class Selection:
             raise AttributeError("A best subset is not reached by steps: see its `BestSubsets`.")
         backend, full = backend_of(steps), self._full.fit
         if steps.p_value is None:
-            weights, name = full._weights, self._criterion
+            log_weights, name = full._weights().log_weights, self._criterion
             values = criteria.evaluate(
-                full._estimate, weights, steps.sse, steps.rank, criterion=name
+                full._estimate, log_weights, steps.sse, steps.rank, criterion=name
             )
             start, values = values[..., 0], values[..., 1:]
         else:
@@ -246,7 +252,8 @@ class Selection:
         sse = criteria.ss_residual(full._estimate, steps.sse)[..., 1:]
         move, values, sse = (column[..., :count] for column in (steps.move, values, sse))
         names, responses = term_names(self._full.layout), self._full.layout.responses
-        return Path(move, values, sse, start, names, responses, self._criterion, self._method)
+        path = Path(move, values, sse, start, names, responses, self._criterion, self._method)
+        return hand_back(path, self._template)
 
     def summary(self) -> Any:
         """The summary of the chosen model, which says that its p-values ignore the selection."""
@@ -325,6 +332,10 @@ class BestSubsets:
     _rank: Array
     _hierarchy: Hierarchy = static()
 
+    @property
+    def _template(self) -> Array | None:
+        return self._full.fit._template
+
     @lazy
     def masks(self) -> Array:
         """``(..., sizes, k)``: which columns of X are in each model."""
@@ -388,7 +399,11 @@ class BestSubsets:
     def _values(self, criterion: str) -> Array:
         full = self._full.fit
         return criteria.evaluate(
-            full._estimate, full._weights, self._shares, self._rank, criterion=criterion
+            full._estimate,
+            full._weights().log_weights,
+            self._shares,
+            self._rank,
+            criterion=criterion,
         )
 
     def _named(self) -> np.ndarray:

@@ -8,20 +8,17 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, backend_of, record, static
-from .._backend.on_dask import is_dask
 from .._formula.deparse import deparse
 from .._formula.encoding import Encoding
 from .._inference.estimate import Estimate, estimate
-from .._inference.prediction import Prediction
 from .._inputs import arrays
 from .._inputs.frames import Frame, is_frame, is_labelled
 from .._inputs.layout import Layout
 from .._model.fit import Fit
-from .._model.queries import new_rows, row_weights
+from .._model.predict import new_rows
 from .._report import table
-from .._solve.checksum import safeguard
 from .._solve.submodel import extract, restrict
-from .._solve.types import Rows
+from .._sources.memory import InMemory, keep
 from .._stored import stored
 from .candidates import FullModel
 from .indexing import take
@@ -41,17 +38,11 @@ class SelectedFit(Fit):
     _candidates: Layout = static(kw_only=True)
     _columns: tuple[int, ...] = static(kw_only=True)
     """Its columns' positions among the candidates."""
-    _source: Fit | None = dataclasses.field(kw_only=True)
-    """The fit whose triangle it came from, and whose rows it shares."""
-    _in_source: tuple[int, ...] = static(kw_only=True)
-    """Its columns' positions there, which differ if that fit was itself selected."""
 
-    def predict(self, new: Any = None, *args: Any, **options: Any) -> Prediction:
-        """Predict the response, as `Fit.predict`, from all the candidates or the chosen ones."""
-        if not (new is None or is_dask(new) or self._has_own_columns(new)):
-            options["weights"] = row_weights(options.get("weights"), new)
-            new = take(new_rows(new, self._candidates, self._like), self._columns)
-        return super().predict(new, *args, **options)
+    def _new_rows(self, new: Any) -> Array:
+        if self._has_own_columns(new):
+            return super()._new_rows(new)
+        return take(new_rows(new, self._candidates, self), self._columns)
 
     def summary(self) -> table.Table | table.Tables:
         """As `Fit.summary`, with a note on what selection does to its tests."""
@@ -66,13 +57,6 @@ class SelectedFit(Fit):
         if is_frame(new):
             return bool(self._columns) and {*self._layout.names} <= {*Frame(new, "new").names}
         return np.shape(new)[-1:] == (len(self._columns),)
-
-    def _rows(self) -> Rows:
-        if self._source is None:
-            return super()._rows()
-        rows = self._source._rows()
-        whole = len(self._in_source) == rows.X.shape[-1]
-        return rows if whole else rows._replace(X=take(rows.X, self._in_source))
 
 
 def _with_caveat(report: table.Table) -> table.Table:
@@ -107,20 +91,21 @@ def fit_of(pool: FullModel, mask: Array) -> SelectedFit:
     if single := mask.ndim == 1 and backend.is_concrete(mask):
         columns = tuple(np.flatnonzero(backend.to_numpy(mask)).tolist())
     fields["_layout"] = _cut_layout(layout, columns) if single else layout
-    fields |= {"_candidates": layout, "_columns": columns, "_in_source": columns}
+    fields |= {"_candidates": layout, "_columns": columns}
     if isinstance(full, SelectedFit):
         original = tuple(full._columns[j] for j in columns)
         fields |= {"_candidates": full._candidates, "_columns": original}
     regular = single and pool.rows is None and all_sweepable(solution)
 
-    if regular or full._data is None:
+    if regular or not isinstance(full._source, InMemory):
         if single:
             solution = extract(solution, backend.xp.nonzero(mask)[0], regular=regular)
         else:
             solution = restrict(solution, mask)
         rank = backend.count(~solution.factor.absent)
         fields["_estimate"] = Estimate(solution, full._estimate.nobs, rank)
-        return SelectedFit(**fields, _source=full)
+        fields["_source"] = full._source.take(columns)
+        return SelectedFit(**fields)
 
     rows = full._rows() if pool.rows is None else pool.rows
     include = solution.shift.include  # What the full fit left out stays out, as in the search.
@@ -131,6 +116,5 @@ def fit_of(pool: FullModel, mask: Array) -> SelectedFit:
         include = mask if include is None else mask & include
     arrays.check_width(rows.X)
     result, solved = estimate(rows, include, intercept=layout.intercept)
-    rows, marks = safeguard(rows, solved.checksum)
-    fields |= {"_estimate": result, "_data": rows, "_marks": marks}
-    return SelectedFit(**fields, _source=None)
+    fields |= {"_estimate": result, "_source": keep(rows, solved, full._template)}
+    return SelectedFit(**fields)

@@ -16,7 +16,7 @@ import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, select, tree_map
 from .._inference.estimate import Estimate
-from .._model.problems import warn
+from .._model.warnings import warn
 from .._report.frames import on_host
 from .._solve.types import Rows
 from .candidates import (

@@ -17,7 +17,7 @@ from .._backend import Array, backend_of, kernel, tree_map
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.layout import Layout
-from .._model.problems import warn
+from .._model.warnings import warn
 from .._report.frames import on_host
 from .._solve.submodel import restrict
 from .._solve.types import epsilon

@@ -17,18 +17,8 @@ from .._backend.rows import design, masked, times_sqrt_w
 from .streaming import SufficientStats, offsets
 from .types import Rows, Shift, Solution, epsilon, rounding, slopes
 
-MOST_COPIED = 2**15
-"""Up to this many numbers, a copy takes a few microseconds, and a check over a hundred."""
-
 _LONGEST_RUN = 2**19
 """A GPU's longer blocks of rows are narrow, and are summed in short runs."""
-
-
-def safeguard(rows: Rows, checksum: Checksum | None) -> tuple[Rows, Checksum | None]:
-    """What a fit keeps of its rows: either its own copy, or the caller's and their `checksum`."""
-    if checksum is None or math.prod(rows.X.shape) + math.prod(rows.y.shape) > MOST_COPIED:
-        return rows, checksum
-    return Rows(rows.X * 1, rows.y * 1, *rows[2:]), None
 
 
 @row_reduction

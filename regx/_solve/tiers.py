@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -46,7 +45,7 @@ def algebra_on_host(rows: Rows) -> bool:
     if is_numpy(X) or X.ndim > 2 or X.shape[-1] > backend.most_host_columns:
         return False
     whole = all(backend.is_concrete(a) and backend.on_one_device(a) for a in leaves(rows))
-    return whole and not backend.is_tracked(rows)
+    return whole
 
 
 def _judge(
@@ -162,13 +161,15 @@ def _without_redundant(rows: Rows, solution: Solution, evidence: _Evidence) -> S
     (index,) = xp.nonzero(xp.reshape(suspects & include, (-1,)))
     if index.shape == (0,):
         return None
-    reduced = _tiers(rows, include & ~suspects, solution.intercept).solution
+    reduced = _tiers(
+        rows, include & ~suspects, solution.intercept, backend is not backend_of(rows)
+    ).solution
     restored, proven = restore(rows, reduced, shift, index)
     return restored if proven else None
 
 
-def _tiers(rows: Rows, include: Array | None, intercept: bool) -> Solved:
-    if algebra_on_host(rows):
+def _tiers(rows: Rows, include: Array | None, intercept: bool, on_host: bool) -> Solved:
+    if on_host:
         sums = passes.shift_and_products(rows, include, intercept=intercept)
         solved, evidence = _judged(*backend_of(rows).to_host(sums), n=rows.y.shape[-1], one=True)
     else:
@@ -187,8 +188,8 @@ def _centred(rows: Rows, solved: Solved) -> Solved:
     return solved._replace(solution=solution._replace(centre=find_centre(solution, rows)))
 
 
-def _solve(rows: Rows, include: Array | None, intercept: bool) -> Solved:
-    return _centred(rows, _tiers(rows, include, intercept))
+def _solve(rows: Rows, include: Array | None, intercept: bool, on_host: bool = False) -> Solved:
+    return _centred(rows, _tiers(rows, include, intercept, on_host))
 
 
 def _smooth(solved: Solved, rows: Rows, include: Array | None) -> Solved:
@@ -225,9 +226,11 @@ def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
     """Solve least-squares problems, using only the columns where `include` (..., k) is true."""
     backend = backend_of(rows)
     if not backend.is_tracked((rows, include)):
+        if algebra_on_host(rows):
+            with backend.eagerly():
+                return _solve(rows, include, intercept, on_host=True)
         # Step by step, JAX compiles the later tiers only when it meets data that needs them.
-        with backend.eagerly() if algebra_on_host(rows) else contextlib.nullcontext():
-            return _solve(rows, include, intercept)
+        return _solve(rows, include, intercept)
     if (assumptions := backend.assumptions()) is None:
         return _transformable(rows, include, intercept=intercept)
     solved = _first_tier_only(rows, include, intercept=intercept)

@@ -119,9 +119,9 @@ def test_comparison_in_either_order_but_only_on_the_same_rows():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda fit: fit.with_cov("HC5"), "`cov` must be one of"),
-        (lambda fit: regx.ols(X, Y, cov=None), "`cov` must be one of"),
-        (lambda fit: regx.ols(X, Y, cluster=np.arange(N)), "`cluster` goes with"),
+        (lambda fit: fit.with_cov("HC9"), "`cov` must be one of"),
+        (lambda fit: regx.ols(X, Y, cov=3), "`cov` must be one of"),
+        (lambda fit: regx.ols(X, Y, cov="classical", cluster=np.arange(N)), "`cluster` goes with"),
         (lambda fit: fit.with_cov("cluster"), "needs `cluster`"),
         (lambda fit: fit.with_cov("cluster", cluster="firm"), "Pass the labels themselves"),
         (lambda fit: fit.with_cov("cluster", cluster=[1, 2]), r"shape \(48,\)"),

@@ -19,12 +19,12 @@ from ..._inference.estimate import Estimate, estimate
 from ..._inference.hypotheses import FTest, linear_test
 from ..._inference.residuals import design_and_errors
 from ..._inference.sums_of_squares import sigma
-from ..._model.covariance import with_covariance
+from ..._inputs.hypothesis import restrictions
 from ..._model.fit import Fit
-from ..._model.queries import restrictions
 from ..._report.frames import on_host
 from ..._solve.rank import coordinates, orthonormalise
 from ..._solve.types import Rows, slopes
+from ..._sources.memory import InMemory
 
 
 class Reduced(NamedTuple):
@@ -85,8 +85,7 @@ def reduce(fit: Fit) -> Reduced:
     result, _ = estimate(host, None, intercept=solution.intercept)
     if clusters is not None:
         clusters = np.unique(clusters.ravel()[used], return_inverse=True)[1]
-    if fit.cov != "classical":
-        result, _, _ = with_covariance(result, host, fit.cov, clusters, fit.lags)
+    result = result._replace(sandwich=fit._covariance.sandwich(result, InMemory(host), clusters))
     with np.errstate(invalid="ignore"):  # A response with NaN in it gives NaN for itself alone.
         D, errors = design_and_errors(host, result)
     basis = times_sqrt_w(coordinates(D, result.solution)[0].T, host.weights).T

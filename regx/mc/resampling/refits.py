@@ -14,8 +14,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..._backend import backend_of
+from ..._inference.covariance.hc import HC
 from ..._inference.residuals import leverage_of
-from ..._inference.sandwiches import deflation
 
 _SINGULAR = 1e-12
 """Gram matrices of size 1 err by some tens of ε, so an eigenvalue below this has no two digits."""
@@ -71,7 +71,7 @@ def _inflation(basis: Array, cov: str) -> ArrayLike:
     n, rank = basis.shape
     if cov in ("HC0", "HC1"):
         return n / (n - rank) if cov == "HC1" else 1.0
-    return deflation(leverage_of(basis, None), _SINGULAR, jnp.full(1, rank / n), cov) ** -2
+    return HC(cov).deflation(leverage_of(basis, None), _SINGULAR, jnp.full(1, rank / n)) ** -2
 
 
 def _effects(basis: Array, errors: Array, weights: Array | None) -> Array:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._backend import backend_of, tree_map
+from .._backend import backend_of, is_numpy, to_device, tree_map
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
 from .._inputs.arrays import common_batch, with_axes
+from .._inputs.placement import hand_back
 from .._solve.submodel import find_columns, profile
 from .._solve.types import Rows
+from .._sources.memory import InMemory
 from .fit import Fit
 
 
@@ -17,7 +19,7 @@ def _without_rows(a: Fit, b: Fit) -> FTest:
     backend = backend_of(a._like)
     small, large = sorted((a, b), key=lambda fit: len(fit.names))
     common_batch(a=a._like.shape, b=b._like.shape)
-    if not backend.all(a.nobs == b.nobs):
+    if not backend.all(a._estimate.nobs == b._estimate.nobs):
         raise ValueError(
             "The fits are not on the same rows: their `nobs` differ. Drop the rows that either "
             "lacks before fitting both."
@@ -39,6 +41,42 @@ def _without_rows(a: Fit, b: Fit) -> FTest:
 def _with_axes(fit: Fit, axes: int) -> tuple[Estimate, Rows]:
     both, added = (fit._estimate, fit._rows()), axes - fit._like.ndim
     return tree_map(lambda v: with_axes(v, v.ndim + added), both) if added else both
+
+
+def _with_rows(a: Fit, b: Fit) -> FTest:
+    backend, sizes = backend_of(a._like), (a._source.n_rows, b._source.n_rows)
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"The fits are not on the same rows: one has {sizes[0]} and the other {sizes[1]}. "
+            "Drop the rows that either lacks before fitting both."
+        )
+    masks = [fit._origin.kept for fit in (a, b) if fit._origin and fit._origin.kept is not None]
+    if len(masks) == 2 and masks[0].shape == masks[1].shape and np.any(masks[0] != masks[1]):
+        raise ValueError(
+            "The fits are not on the same rows: different ones were dropped for missing values. "
+            "Drop the rows that either lacks before fitting both."
+        )
+    axes = len(common_batch(a=a._like.shape, b=b._like.shape))
+    (first, first_rows), (second, second_rows) = _with_axes(a, axes), _with_axes(b, axes)
+    # One fit may be small enough to have been copied to the host.
+    first_rows, second_rows = (
+        to_device(first_rows, second_rows.X),
+        to_device(second_rows, first_rows.X),
+    )
+    test, nested = nested_test(first, first_rows, second, second_rows)
+
+    if backend.is_concrete(nested) and 0 not in test.f_stat.shape:
+        if not backend.xp.any(same_sample((first_rows, second_rows), nested)):
+            raise ValueError(
+                "The fits are not on the same rows: their responses, weights or dropped rows "
+                "differ. Fit both to the same response, without the rows that either lacks."
+            )
+        if not backend.xp.any(nested):
+            raise ValueError(
+                "The fits are not nested: each has a column that the other's cannot form. "
+                "Compare their `aic` or `bic`, or test each against a model that holds both."
+            )
+    return test
 
 
 def compare(a: Fit, b: Fit) -> FTest:
@@ -69,36 +107,10 @@ def compare(a: Fit, b: Fit) -> FTest:
             raise TypeError(
                 f"`{name}` must be a result of regx.ols; received {type(fit).__name__}."
             )
-    backend = backend_of(a._like)
-    if backend_of(b._like) is not backend or a._like.dtype != b._like.dtype:
+    first, second = (fit._like if fit._template is None else fit._template for fit in (a, b))
+    if backend_of(first) is not backend_of(second) or first.dtype != second.dtype:
         raise TypeError("The fits differ in array library or dtype. Fit both to the same data.")
-    if a._data is None or b._data is None:
-        return _without_rows(a, b)
-    sizes = [rows.y.shape[-1] for rows in (a._data, b._data)]
-    if sizes[0] != sizes[1]:
-        raise ValueError(
-            f"The fits are not on the same rows: one has {sizes[0]} and the other {sizes[1]}. "
-            "Drop the rows that either lacks before fitting both."
-        )
-    masks = [fit._origin.kept for fit in (a, b) if fit._origin and fit._origin.kept is not None]
-    if len(masks) == 2 and masks[0].shape == masks[1].shape and np.any(masks[0] != masks[1]):
-        raise ValueError(
-            "The fits are not on the same rows: different ones were dropped for missing values. "
-            "Drop the rows that either lacks before fitting both."
-        )
-    axes = len(common_batch(a=a._like.shape, b=b._like.shape))
-    (first, first_rows), (second, second_rows) = _with_axes(a, axes), _with_axes(b, axes)
-    test, nested = nested_test(first, first_rows, second, second_rows)
-
-    if backend.is_concrete(nested) and 0 not in test.f_stat.shape:
-        if not backend.xp.any(same_sample(first_rows, second_rows)):
-            raise ValueError(
-                "The fits are not on the same rows: their responses, weights or dropped rows "
-                "differ. Fit both to the same response, without the rows that either lacks."
-            )
-        if not backend.xp.any(nested):
-            raise ValueError(
-                "The fits are not nested: each has a column that the other's cannot form. "
-                "Compare their `aic` or `bic`, or test each against a model that holds both."
-            )
-    return test
+    if is_numpy(a._like) != is_numpy(b._like):
+        a, b = hand_back((a, b), first)
+    held = isinstance(a._source, InMemory) and isinstance(b._source, InMemory)
+    return hand_back(_with_rows(a, b) if held else _without_rows(a, b), a._template)

@@ -1,46 +1,19 @@
-"""Checks of the options that choose a covariance."""
+"""Labels of groups of rows, such as clusters, as integer codes."""
 
 from __future__ import annotations
 
-import numbers
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of, kernel, namespace
+from .._backend import Array, backend_of, is_numpy, kernel, namespace
+from .._inference.covariance import Groups
 from .._solve.types import Rows
-from .arrays import choice, with_axes
+from .arrays import with_axes
 from .columns import to_column
 from .conversion import refuse_sparse
-
-Covariance: TypeAlias = Literal[
-    "classical", "HC0", "HC1", "HC2", "HC3", "HC4", "cluster", "newey_west", "HAC"
-]
-_KINDS = get_args(Covariance)
-
-
-def check_covariance(cov: Any, cluster: Any, lags: Any) -> None:
-    """Refuse options that do not go together."""
-    choice(cov, "cov", _KINDS)
-    if cov == "cluster" and cluster is None:
-        raise ValueError('cov="cluster" needs `cluster`, with a label for each row.')
-    if cov != "cluster" and cluster is not None:
-        raise ValueError(f'`cluster` goes with cov="cluster"; received cov={cov!r}.')
-    if lags is not None and cov not in ("newey_west", "HAC"):
-        raise ValueError(f'`lags` goes with cov="newey_west"; received cov={cov!r}.')
-
-
-def checked_lags(lags: Any, n: int) -> int:
-    """The number of lags for n rows, by default Newey and West's ⌊4 (n/100)^(2/9)⌋."""
-    if lags is None:
-        return min(int(4 * (n / 100) ** (2 / 9)), n - 1)
-    if isinstance(lags, bool) or not isinstance(lags, numbers.Integral) or not 0 <= int(lags) < n:
-        raise ValueError(
-            f"`lags` must be an integer from 0 to {n - 1}, one less than the number of rows; "
-            f"received {lags!r}."
-        )
-    return int(lags)
+from .placement import to_host
 
 
 def _host_codes(labels: Any) -> tuple[np.ndarray, np.ndarray | None]:
@@ -79,7 +52,7 @@ def _device_codes(labels: Array) -> Array:
     return backend.repair(xp.any((labels < 0) | (labels >= n)), _ranks, labels, labels)
 
 
-def _unlabelled(gaps: Array, weights: Array | None) -> Array | None:
+def refuse_unlabelled(gaps: Array, weights: Array | None) -> Array | None:
     """Refuse gaps in the labels of rows that have weight. Under tracing, return where they are."""
     if weights is not None:
         backend = backend_of(weights)
@@ -95,8 +68,8 @@ def _unlabelled(gaps: Array, weights: Array | None) -> Array | None:
     return None
 
 
-def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Array, int]:
-    """Cluster labels as codes (..., n) beside the rows, and a bound on those codes.
+def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> Groups:
+    """Cluster labels as codes beside the rows.
 
     A row with weight must have a label. Under tracing, one that lacks it gets the code -1.
     """
@@ -114,6 +87,8 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Arr
             f"`cluster` must have a label for each row, in shape {(n,)}"
             f"{f' or {(*batch, n)}' if batch else ''}; received shape {shape}."
         )
+    if is_numpy(rows.X) and is_array_api_obj(cluster):
+        cluster = to_host(cluster)
     if isinstance(cluster, np.ndarray) or not is_array_api_obj(cluster):
         codes, gaps = _host_codes(cluster)
     elif backend_of(cluster) is backend:
@@ -123,10 +98,10 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> tuple[Arr
         raise TypeError("`cluster` must be a list, a NumPy array or an array of the library of X.")
     xp, unlabelled = namespace(codes), None
     if gaps is not None:  # A row without weight adds nothing to the cluster that it is put in.
-        codes, unlabelled = xp.where(gaps, 0, codes), _unlabelled(gaps, rows.weights)
+        codes, unlabelled = xp.where(gaps, 0, codes), refuse_unlabelled(gaps, rows.weights)
     largest = xp.max(codes)
     count = int(largest) + 1 if backend_of(largest).is_concrete(largest) else n
     codes = backend.convert(codes, None, backend.device(rows.y))
     if unlabelled is not None:
         codes = backend.xp.where(unlabelled, -1, codes)
-    return with_axes(codes, rows.axis + 1), count
+    return Groups(with_axes(codes, rows.axis + 1), count)

@@ -1,0 +1,71 @@
+"""Heteroskedasticity-consistent covariances, as ``vcovHC`` in R's sandwich."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..._backend import Array, namespace, passes
+from ..._backend.rows import times_sqrt_w
+from ..._solve.types import Rows
+from ..._stored import stored
+from ..estimate import Estimate
+from ..residuals import error_unit, leverage_error, leverage_from, remainder
+from .base import Groups, Robust
+
+KINDS = ("HC0", "HC1", "HC2", "HC3", "HC4")
+
+
+@stored("HC")
+@dataclass(frozen=True)
+class HC(Robust):
+    """The sum of the squared scores, each divided by a power of 1 - h."""
+
+    @property
+    def uses_leverage(self) -> bool:
+        """Whether that power is other than 0."""
+        return self.name not in ("HC0", "HC1")
+
+    def deflation(self, h: Array, error: Array, mean_leverage: Array) -> Array:
+        """What a residual is divided by, given its leverage and the rounding `error` of that."""
+        xp, rest = namespace(h), remainder(h, error)
+        match self.name:
+            case "HC2":
+                return xp.sqrt(rest)
+            case "HC3":
+                return rest
+            case "HC4":
+                return xp.exp(xp.log(rest) * xp.minimum(h / mean_leverage, 4 + 0 * error) / 2)
+        raise NotImplementedError(self.name)
+
+    def __call__(
+        self, e: Array, squares: Array, weights: Array, unit: Array, *more: Array
+    ) -> Array:
+        """The factor of each row, for `passes.score_products`."""
+        e = times_sqrt_w(e, weights) / unit
+        if self.uses_leverage:
+            e = e / self.deflation(leverage_from(squares, weights), *more)
+        return times_sqrt_w(e, weights)
+
+    def partial(self, estimate: Estimate, rows: Rows, *groups: Groups) -> Array:
+        solution, operands = estimate.solution, [error_unit(estimate)]
+        if self.uses_leverage:
+            mean_leverage = estimate.real(estimate.rank) / estimate.real(estimate.nobs)
+            operands += [leverage_error(solution), mean_leverage[..., None]]
+        return passes.score_products(
+            rows,
+            solution.shift,
+            solution.shifted,
+            solution.factor.R_inv,
+            tuple(operands),
+            scale=self,
+            quadratic=self.uses_leverage,
+        )
+
+    def finish(self, sums: Array, estimate: Estimate) -> Array:
+        if self.name != "HC1":
+            return sums
+        factor = estimate.real(estimate.nobs) / estimate.real(estimate.df_resid)
+        return sums * factor[..., None, None]
+
+    def label(self, df: int | None) -> str:
+        return f"heteroskedasticity-consistent ({self.name})"
