@@ -22,10 +22,10 @@ from .contrasts import LevelError
 from .design import FrameData, parse_with_scope, read, read_chunk
 from .encoding import Encoding, same
 from .evaluate import Expression
-from .methods import Reach
 from .model_frame import NoCompleteRows, for_fitting, read_columns
 from .parse import Variable, variables_of
 from .scope import mentioned
+from .values import Reach
 
 _ALLOWED: tuple[str, ...] = ()
 """The parts of a formula that chunks can have."""
@@ -211,7 +211,7 @@ def _refuse_other_rows(learned: Mapping[str, str]) -> None:
 def _check_state(data: FrameData, X: Any, y: Any) -> None:
     """Refuse a transform that would learn something else from this chunk than from the first.
 
-    The chunk is also taken twice over, since equal sums or counts in each chunk are not the whole's.
+    The chunk is also taken twice over: a sum that is the same in each chunk is not the whole's.
     """
     frame, encoding = gather(X, y).frame, data.layout.encode
     for first in encoding.expressions:

@@ -21,6 +21,7 @@ class LevelError(ValueError):
     """A factor has a level that the model lacks, or too few levels."""
 
 
+@stored("Contrasts")
 class Contrasts(NamedTuple):
     """The coding that a formula asks for, before the factor's levels are known."""
 

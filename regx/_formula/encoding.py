@@ -18,11 +18,11 @@ from .._inputs.spelling import listing
 from .._stored import stored
 from .contrasts import Coding, FactorCoding, NumericCoding
 from .evaluate import Expression
-from .methods import Reach
 from .model_frame import ModelFrame, for_predicting, read_columns
 from .model_matrix import Block, TermPart, fill
 from .operators import elementwise, to_numbers
 from .parse import Variable
+from .values import Reach
 
 _CONTENT = {"number": "numbers", "boolean": "numbers", "time": "dates or durations", "text": "text"}
 
@@ -43,9 +43,12 @@ class ColumnType(NamedTuple):
         return cls(column.kind, levels, "" if column.is_coded else _dtype_name(dtype))
 
 
-@functools.lru_cache(maxsize=64)
 def _dtype_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
+    return (
+        f"{dtype.kind}{dtype.itemsize}"
+        if isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+        else str(dtype)
+    )
 
 
 @stored("Effect")
@@ -244,8 +247,8 @@ def _with_dtype(column: Column, name: str, dtype: str) -> Column:
     values = column.values
     if column.kind != "number" or type(values) is not np.ndarray or column.original is not None:
         return column
-    target = "int64" if dtype.lower().startswith(("int", "uint")) else dtype
-    if target not in ("int64", "float32", "float64") or values.dtype == target:
+    target = "i8" if dtype.lower().startswith(("i", "u")) else dtype
+    if target not in ("i8", "f4", "f8") or values.dtype == target:
         return column
     gaps = column.gaps()
     filled = values if gaps is None else np.nan_to_num(values, posinf=np.inf, neginf=-np.inf)

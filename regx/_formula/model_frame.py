@@ -10,8 +10,8 @@ import numpy as np
 from .._inputs.columns import EVERY_ROW, Column, RowIndex, union
 from .._inputs.frames import Frame
 from .evaluate import Expression
-from .methods import Reach
 from .parse import Variable
+from .values import Reach
 
 Gaps = dict[str, np.ndarray]
 """For each input that lacks values, the rows where it does."""

@@ -61,9 +61,10 @@ def to_numbers(column: Column, name: str) -> Array:
 
 def host_floats(values: Array) -> np.ndarray:
     """Values for a function that only NumPy or pandas computes."""
-    if type(values) is not np.ndarray and backend_of(values).is_tracked(values):
-        raise TracedColumn("PyTorch's gradients cannot pass through it")
-    return Column("number", values).on_host().values
+    on_host = Column("number", values).on_host().values
+    if on_host is not values and backend_of(values).is_tracked(values):
+        raise TracedColumn("gradients cannot pass through it")
+    return on_host
 
 
 def together(arrays: Sequence[Any]) -> list[Any]:

@@ -105,7 +105,8 @@ class _Parser:
         at = tokens.index("~") if "~" in tokens else 0
         if not 0 < at < len(tokens) - 1:
             raise ValueError(
-                f"A formula has a response, one `~` and terms, as in 'y ~ a + b'; got {self.text!r}."
+                "A formula has a response, one `~` and terms, as in 'y ~ a + b'; got "
+                f"{self.text!r}."
             )
         left = _responses(tokens[:at])
         right, *bars = split(tokens[at + 1 :], "|")
@@ -287,7 +288,8 @@ def _is_logical(tokens: list[Token]) -> bool:
     """Whether round brackets hold a condition, and not terms."""
     if "|" in tokens and tokens[0] in ("0", "1") and not has_sign(tokens, COMPARISONS):
         raise ValueError(
-            "regx does not fit random effects such as (1 | g). For fixed effects, write 'y ~ x | g'."
+            "regx does not fit random effects such as (1 | g). For fixed effects, write "
+            "'y ~ x | g'."
         )
     return has_sign(tokens, COMPARISONS | LOGIC - {"!"})
 

@@ -379,13 +379,8 @@ def _refuse_unsorted(index: Any, rows: np.ndarray, units: np.ndarray, is_panel: 
             )
 
 
-def shift(x: Column, periods: int = 1) -> Column:
-    """pandas' method, which takes the rows as they come."""
-    return lag(x, periods, state={})
-
-
 def diff(x: Column, periods: int = 1) -> Column:
-    return elementwise(np.subtract, x, shift(x, periods))
+    return elementwise(np.subtract, x, lag(x, periods, state={}))
 
 
 def cumsum(x: Column) -> Column:

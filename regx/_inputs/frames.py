@@ -36,9 +36,11 @@ def index_of(obj: Any) -> Any:
 
 def float_type(dtypes: Iterable[Any]) -> np.dtype:
     """float32 if all the dtypes, of any library, are that, otherwise float64."""
-    kinds = set(dtypes)
-    is_single = kinds and _DOUBLE not in kinds and all(str(d).endswith("float32") for d in kinds)
-    return _SINGLE if is_single else _DOUBLE
+    kinds = {
+        d if isinstance(d, np.dtype) else _SINGLE if str(d).endswith("float32") else _DOUBLE
+        for d in dtypes
+    }
+    return _SINGLE if kinds == {_SINGLE} else _DOUBLE
 
 
 def is_default_index(index: Any) -> bool:

@@ -114,7 +114,11 @@ def _factorize(column: Column, name: str) -> tuple[np.ndarray, Any]:
         if (span := int(values.max()) - low + 1) <= 4 * len(values) + 1024:  # Faster than hashing.
             codes, used = _renumber(np.subtract(values, low, dtype=np.intp), span)
             return codes, pd.Index(used + low)
-    codes, found = pd.factorize(values if column.original is None else column.original, sort=True)
+    values = values if column.original is None else column.original
+    codes, found = pd.factorize(
+        np.asarray(values) if values.dtype.kind == "O" and column.kind == "number" else values,
+        sort=True,
+    )
     if hasattr(found.dtype, "numpy_dtype"):
         found = found.to_numpy(found.dtype.numpy_dtype)
     if found.dtype.kind == "f" and len(found) > 1:
