@@ -87,7 +87,7 @@ def _gaps(operands: Sequence[Any]) -> np.ndarray | None:
 def _integers(value: Any) -> Any:
     """An operand as exact integers, with 1 in its gaps, or None if it is not such."""
     if not isinstance(value, Column):
-        return int(value) if isinstance(value, Integral) and abs(int(value)) < 2**63 else None
+        return int(value) if isinstance(value, Integral) else None
     if value.original is not None and value.original.dtype.kind in "iu":
         return value.original.to_numpy(value.original.dtype.numpy_dtype, na_value=1)
     if value.original is not None and value.kind == "number":
@@ -145,7 +145,10 @@ def _fits(floats: np.ndarray, whole: list[Any], gaps: np.ndarray | None) -> bool
     low, high = floats.min(initial=0), floats.max(initial=0)
     if "u" in kinds:
         return kinds == {"u"} and 0 <= low <= high < 2**64 and all(np.all(v >= 0) for v in whole)
-    return bool(np.isfinite(high - low) if "O" in kinds else -(2**63) < low <= high < 2**63)
+    if "O" in kinds:
+        return bool(np.isfinite(high - low))
+    constants = [value for value in whole if isinstance(value, int)]
+    return all(abs(number) < 2**63 for number in (low, high, *constants))
 
 
 def _compare(function: np.ufunc, operands: Sequence[Any]) -> Any:
