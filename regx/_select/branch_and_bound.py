@@ -14,13 +14,12 @@ from __future__ import annotations
 
 import copy
 import functools
-import time
 from typing import NamedTuple
 
 import numpy as np
 
+from .._backend.on_numpy.loading import numba_runs
 from .._backend.on_numpy.projections import (
-    compile_loop,
     eigenvalue_bound,
     explained,
     project_out,
@@ -34,16 +33,16 @@ _TIE = 2.0**-36
 _MANY_FREE, _MANY_ADDED = 12, 5
 """With fewer free terms, or room for fewer, the bound from eigenvalues costs more than it saves."""
 
-_PYTHON_SECONDS = 0.2
-"""How long Python searches, in all the calls of a process, before Numba takes over."""
+_PYTHON_BUDGET = 4000
+"""The steps that Python takes, over all searches, before Numba takes over: about 0.2 seconds."""
 
 _PYTHON_STEPS, _COMPILED_WORK = 20, 2 * 10**7
-"""Steps between looks at the clock and at Ctrl-C; when compiled, steps times columns squared."""
+"""Steps between checks of progress and of Ctrl-C; when compiled, steps times columns squared."""
 
 _MILESTONES = 1000
 """Progress is counted in subtrees of one depth, of which there are about this many."""
 
-_python_seconds = 0.0
+_python_steps = 0
 
 # The columns of `SearchTree.nodes` and of `SearchTree.bounds`.
 _FREE, _DUALS, _VISITS = range(3)
@@ -295,14 +294,17 @@ class SubsetSearch:
 
     def advance(self, mark: int = -1, *, skip: bool = False) -> int:
         """Search for a moment. Returns the number of nodes met that have `mark` free terms."""
-        global _python_seconds
-        function, steps, start = _advance, _PYTHON_STEPS, time.perf_counter()
-        if compiled := _python_seconds >= _PYTHON_SECONDS:
-            function = compile_loop(_advance, *_HELPERS)
-            steps += _COMPILED_WORK // self.tree.work.shape[1]
-        state = tuple(self.tree), self.level, steps, self.kept, self.least, self.noise
-        self.level, marked = function(*state, mark, skip)
-        _python_seconds += 0 if compiled else time.perf_counter() - start
+        global _python_steps
+        compiled = _python_steps >= _PYTHON_BUDGET and numba_runs()
+        steps = _PYTHON_STEPS + compiled * _COMPILED_WORK // self.tree.work.shape[1]
+        args = tuple(self.tree), self.level, steps, self.kept, self.least, self.noise, mark, skip
+        if compiled:
+            from .._backend.on_numpy.kernels.projections import compile_caller
+
+            self.level, marked = compile_caller(_advance, _HELPERS, args)(*args)
+        else:
+            _python_steps += steps
+            self.level, marked = _advance(*args)
         return marked
 
     @property

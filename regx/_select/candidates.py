@@ -6,12 +6,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .._backend import Array, backend_of, is_numpy, namespace, record, static
+from .._backend import Array, backend_of, namespace, record, static
 from .._backend.rows import masked, times_sqrt_w
 from .._inputs import arrays
 from .._inputs.arrays import refuse_bad_values
 from .._inputs.layout import Layout
-from .._inputs.placement import hand_back
 from .._model.estimator import fit_rows
 from .._model.fit import Fit
 from .._model.reading import read
@@ -31,11 +30,25 @@ class FullModel:
     """The data, in that second case."""
     layout: Layout = static()
 
+    def without_rows(self) -> FullModel:
+        return FullModel(self.fit.without_rows(), None, self.layout)
+
 
 def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> FullModel:
     given = [name for name, value in {"y": y, **options}.items() if value is not None]
     if given := [name for name in given if name != "intercept" or options[name] is not True]:
         raise TypeError(f"`{given[0]}` cannot be given with a fit, which has its data already.")
+    if fit._layout.n_endog:
+        raise ValueError(
+            "Selection compares least-squares fits, so it cannot take a fit with instruments."
+        )
+    if fit._layout.effects or fit._estimate.absorbed_df is not None:
+        raise ValueError(
+            "Selection cannot take a fit with absorbed effects. Write the effects as factors and "
+            "keep them, as in regx.stepwise('y ~ a + b + C(firm)', data, keep='C(firm)')."
+        )
+    if getattr(fit, "groups", None) is not None:
+        raise ValueError("Selection cannot take a fit with `by`. Select in each group's data.")
     if fit.cov != "classical":
         raise ValueError(
             f"Selection compares sums of squares, and would ignore this fit's cov={fit.cov!r}. "
@@ -47,10 +60,14 @@ def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> FullModel:
 def full_model(
     X: Any, y: Any, caller: FrameType, check: Callable[[Layout], None] | None, **options: Any
 ) -> tuple[FullModel, list[str]]:
-    """The pool of a fit, or of the arguments of `ols`; and what to warn of.
+    """The full model of a fit, or of the arguments of `ols`; and what to warn of.
 
     A search that needs the triangle passes a `check`, which may refuse the layout before any work.
     """
+    if (frame := options.pop("data", None)) is not None:
+        if y is not None or not isinstance(X, str):
+            raise TypeError("`data` goes with a formula alone, as in ('y ~ a + b', data=frame).")
+        y = frame
     if isinstance(X, FullModel):
         return X, []
     if isinstance(X, Fit):
@@ -72,32 +89,30 @@ def full_model(
         refuse_bad_values(rows, layout.names, in_batches=data.strict)
     data = data._replace(rows=fitted, layout=layout._replace(names=names))
     fit, messages = fit_rows(data, warn_of_aliasing=False)
-    if wide and not is_numpy(rows.X):  # The search itself then runs on the rows.
-        fit = hand_back(fit, data.template)
     return FullModel(fit, rows if wide else None, layout), messages
 
 
-def need_variance(pool: FullModel, criterion: str) -> None:
+def need_variance(full: FullModel, criterion: str) -> None:
     """Refuse Mallows' Cp where the full model cannot estimate σ²."""
     if criterion == "cp":
-        need_full_model(pool, "Mallows' Cp", "Use another criterion, such as 'bic'.")
+        need_full_model(full, "Mallows' Cp", "Use another criterion, such as 'bic'.")
 
 
-def need_full_model(pool: FullModel, user: str, remedy: str) -> None:
+def need_full_model(full: FullModel, user: str, remedy: str) -> None:
     """Refuse a method that estimates σ² from all the candidates, unless some problem can."""
-    p, nobs = len(pool.layout.coefficients), pool.fit._estimate.nobs
+    p, nobs = len(full.layout.coefficients), full.fit._estimate.nobs
     backend = backend_of(nobs)
     if backend.is_concrete(nobs):
         n = int(backend.to_numpy(nobs).max(initial=0))
     else:
-        n = pool.fit._source.n_rows
+        n = full.fit._source.n_rows
     if n <= p and 0 not in nobs.shape:
         raise ValueError(
             f"{user} needs more rows than coefficients (n > p), but there are {n:,} rows and "
             f"{p:,} coefficients. {remedy}"
         )
-    if pool.rows is not None:
-        arrays.check_width(pool.rows.X)
+    if full.rows is not None:
+        arrays.check_width(full.rows.X)
 
 
 _ARITHMETIC = 3

@@ -178,19 +178,14 @@ class Selection:
     """A chosen model, or one for each problem of a batch.
 
     `regx.stepwise` and `BestSubsets.select` make it. It is immutable, pickles, and is a JAX pytree.
-
-    Attributes
-    ----------
-    converged
-        ``(...)``: false where bad data left nothing to search, or a mixed search ran out of steps.
     """
 
     _full: FullModel
     _terms: Array
     _steps: Steps | None
-    converged: Array
+    _converged: Array
     _fit: Fit | None
-    """Made at once where waiting would mean holding a copy of a very wide X."""
+    """The chosen model, if it was made at once because the rows are not kept."""
     _hierarchy: Hierarchy = static()
     _criterion: str = static()
     _method: str = static()
@@ -203,6 +198,11 @@ class Selection:
     def mask(self) -> Array:
         """``(..., k)``: which columns of X are in the model."""
         return self._hierarchy.to_columns(self._terms)
+
+    @lazy
+    def converged(self) -> Array:
+        """``(...)``: false where the data was bad, or a mixed search ran out of steps."""
+        return self._converged
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -226,7 +226,7 @@ class Selection:
             # A member whose data was bad gets all its columns, and with them their NaN.
             mask, steps = Selection.mask.computed(self), self._steps
             xp = backend_of(mask).xp
-            bad = ~self.converged if steps is None else xp.isnan(steps.sse[..., 0])
+            bad = ~self._converged if steps is None else xp.isnan(steps.sse[..., 0])
             fit = fit_of(self._full, mask | bad[..., None])
             if all(backend_of(array).is_concrete(array) for array in leaves(fit._estimate)):
                 vars(self)["_made"] = fit
@@ -254,6 +254,11 @@ class Selection:
         names, responses = term_names(self._full.layout), self._full.layout.responses
         path = Path(move, values, sse, start, names, responses, self._criterion, self._method)
         return hand_back(path, self._template)
+
+    def without_rows(self) -> Selection:
+        """The same selection with none of the data's rows, as `Fit.without_rows`."""
+        fit = self.fit.without_rows()
+        return dataclasses.replace(self, _full=self._full.without_rows(), _fit=fit)
 
     def summary(self) -> Any:
         """The summary of the chosen model, which says that its p-values ignore the selection."""
@@ -384,6 +389,10 @@ class BestSubsets:
             self._full, terms, None, found, None, self._hierarchy, str(criterion), "best-subset"
         )
 
+    def without_rows(self) -> BestSubsets:
+        """The same subsets with none of the data's rows, as `Fit.without_rows`."""
+        return dataclasses.replace(self, _full=self._full.without_rows())
+
     def to_frame(self) -> pandas.DataFrame:
         """A pandas frame with a row for each size of each problem: its criteria and its terms."""
         sizes: Any = range(1, self._shares.shape[-1])
@@ -397,14 +406,9 @@ class BestSubsets:
         return plot_sizes(on_host(self._values(criterion)), size, LABELS[criterion], ax)
 
     def _values(self, criterion: str) -> Array:
-        full = self._full.fit
-        return criteria.evaluate(
-            full._estimate,
-            full._weights().log_weights,
-            self._shares,
-            self._rank,
-            criterion=criterion,
-        )
+        full, models = self._full.fit, (self._shares, self._rank)
+        log_weights = full._weights().log_weights
+        return criteria.evaluate(full._estimate, log_weights, *models, criterion=criterion)
 
     def _named(self) -> np.ndarray:
         """(..., sizes): a tuple of names for each model."""

@@ -79,35 +79,35 @@ def _cut_layout(layout: Layout, columns: tuple[int, ...]) -> Layout:
     return cut
 
 
-def fit_of(pool: FullModel, mask: Array) -> SelectedFit:
+def fit_of(full: FullModel, mask: Array) -> SelectedFit:
     """The model of the columns in `mask`: of those alone for one problem whose mask is known.
 
     A batch keeps a place for every candidate. The rows, if there are any, are fitted again where
     that is more accurate than the triangle, and for a batch, where it is no slower.
     """
-    backend, full, layout = backend_of(mask), pool.fit, pool.layout
-    fields = {field.name: getattr(full, field.name) for field in dataclasses.fields(Fit)}
-    columns, solution = tuple(range(mask.shape[-1])), full._estimate.solution
+    backend, fit, layout = backend_of(mask), full.fit, full.layout
+    fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(Fit)}
+    columns, solution = tuple(range(mask.shape[-1])), fit._estimate.solution
     if single := mask.ndim == 1 and backend.is_concrete(mask):
         columns = tuple(np.flatnonzero(backend.to_numpy(mask)).tolist())
     fields["_layout"] = _cut_layout(layout, columns) if single else layout
     fields |= {"_candidates": layout, "_columns": columns}
-    if isinstance(full, SelectedFit):
-        original = tuple(full._columns[j] for j in columns)
-        fields |= {"_candidates": full._candidates, "_columns": original}
-    regular = single and pool.rows is None and all_sweepable(solution)
+    if isinstance(fit, SelectedFit):
+        original = tuple(fit._columns[j] for j in columns)
+        fields |= {"_candidates": fit._candidates, "_columns": original}
+    regular = single and full.rows is None and all_sweepable(solution)
 
-    if regular or not isinstance(full._source, InMemory):
+    if regular or not isinstance(fit._source, InMemory):
         if single:
             solution = extract(solution, backend.xp.nonzero(mask)[0], regular=regular)
         else:
             solution = restrict(solution, mask)
         rank = backend.count(~solution.factor.absent)
-        fields["_estimate"] = Estimate(solution, full._estimate.nobs, rank)
-        fields["_source"] = full._source.take(columns)
+        fields["_estimate"] = Estimate(solution, fit._estimate.nobs, rank)
+        fields["_source"] = fit._source.take(columns)
         return SelectedFit(**fields)
 
-    rows = full._rows() if pool.rows is None else pool.rows
+    rows = fit._rows() if full.rows is None else full.rows
     include = solution.shift.include  # What the full fit left out stays out, as in the search.
     if single:
         rows = rows._replace(X=take(rows.X, columns))
@@ -116,5 +116,5 @@ def fit_of(pool: FullModel, mask: Array) -> SelectedFit:
         include = mask if include is None else mask & include
     arrays.check_width(rows.X)
     result, solved = estimate(rows, include, intercept=layout.intercept)
-    fields |= {"_estimate": result, "_source": keep(rows, solved, full._template)}
+    fields |= {"_estimate": result, "_source": keep(rows, solved, fit._template)}
     return SelectedFit(**fields)

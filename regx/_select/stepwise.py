@@ -14,8 +14,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, namespace, select, tree_map
+from .._backend import Array, backend_of, is_numpy, kernel, namespace, select, tree_map
 from .._inference.estimate import Estimate
+from .._inputs.placement import hand_back, to_host
 from .._model.warnings import warn
 from .._report.frames import on_host
 from .._solve.types import Rows
@@ -71,6 +72,7 @@ def stepwise(
     X: Any,
     y: Any = None,
     *,
+    data: Any = None,
     direction: Direction = "forward",
     criterion: Criterion | Literal["p_value"] | None = None,
     alpha_enter: float | None = None,
@@ -87,7 +89,7 @@ def stepwise(
 ) -> Selection:
     """Choose terms one at a time, as R's ``step``.
 
-    A factor moves as one term, and an interaction is only in with the terms that it contains.
+    A factor moves as one term, and an interaction needs its main effects in the model.
     Redundant terms are skipped, and of tied terms the earlier one moves. Leading axes broadcast
     as in `regx.ols`, and the search works under JAX's ``jit`` and ``vmap``.
 
@@ -96,6 +98,8 @@ def stepwise(
     X, y
         Candidates ``(..., n, k)`` and responses ``(..., n)``; or a formula and its data; or,
         alone, the `Fit` of all the candidates.
+    data
+        The data of a formula, in place of `y`.
     direction
         ``"forward"`` adds terms, and allows k > n. ``"backward"`` drops them from the full
         model. ``"mixed"`` may do either at each step.
@@ -133,24 +137,31 @@ def stepwise(
     """
     rule = rule_of(direction, criterion, start, alpha_enter, alpha_remove)
     options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
-    pool, messages = full_model(X, y, sys._getframe(1), None, xp=xp, device=device, **options)
+    options |= {"data": data, "xp": xp, "device": device}
+    full, messages = full_model(X, y, sys._getframe(1), None, **options)
     if rule.full:
-        need_full_model(pool, "A search from the full model", "Use direction='forward' or 'mixed'.")
-    need_variance(pool, rule.criterion)
-    hierarchy = hierarchy_of(pool.layout, keep)
+        need_full_model(full, "A search from the full model", "Use direction='forward' or 'mixed'.")
+    need_variance(full, rule.criterion)
+    hierarchy = hierarchy_of(full.layout, keep)
     spec = SearchSpec(hierarchy, rule, size_limit(max_terms, hierarchy))
-    terms, steps, finished = search(pool.fit._estimate, pool.rows, spec)
+    estimate = full.fit._estimate
+    if full.rows is not None and is_numpy(estimate.nobs) and not is_numpy(full.rows.X):
+        # Each step of a wide search is a pass over the rows, so it runs on their device.
+        on_device = search(hand_back(estimate, full.fit._template), full.rows, spec)
+        terms, steps, finished = to_host(on_device)
+    else:
+        terms, steps, finished = search(estimate, full.rows, spec)
     warn(messages + _unfinished(finished))
 
-    fit, backend = None, backend_of(terms)
-    if pool.rows is not None and backend.mutable:
-        # The caller may overwrite X, and a wide one has no fingerprint by which that would show.
-        if terms.ndim == 1 and backend.is_concrete(terms):
-            fit, rows = fit_of(pool, hierarchy.to_columns(terms)), None
+    fit, template = None, full.fit._template
+    if full.rows is not None and backend_of(full.rows.X if template is None else template).mutable:
+        # The caller may overwrite X, and a wide one has no checksum by which that would show.
+        if terms.ndim == 1 and backend_of(terms).is_concrete(terms):
+            fit, rows = fit_of(full, hierarchy.to_columns(terms)), None
         else:
-            rows = tree_map(lambda array: backend.xp.astype(array, array.dtype), pool.rows)
-        pool = dataclasses.replace(pool, rows=rows)
-    return Selection(pool, terms, steps, finished, fit, hierarchy, rule.criterion, str(direction))
+            rows = tree_map(lambda array: namespace(array).astype(array, array.dtype), full.rows)
+        full = dataclasses.replace(full, rows=rows)
+    return Selection(full, terms, steps, finished, fit, hierarchy, rule.criterion, str(direction))
 
 
 def _unfinished(finished: Array) -> list[str]:
@@ -187,9 +198,8 @@ def _search_by_sweep(estimate: Estimate, *, spec: SearchSpec) -> tuple[SearchRes
         sample, sound = _sample(estimate, candidates, spec)
         easy = sound & is_sweepable(estimate.solution, candidates)
         most = most_steps(spec, candidates.y.shape[-1])
-        return walk(
-            SweepScorer(candidates, spec.hierarchy), sample, easy, spec, most
-        ), sound & ~easy
+        scorer = SweepScorer(candidates, spec.hierarchy)
+        return walk(scorer, sample, easy, spec, most), sound & ~easy
 
     return for_each_problem(run, (estimate,))
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, tree_map
+from .._backend import Array, backend_of, is_numpy, kernel, tree_map
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.layout import Layout
@@ -48,6 +48,7 @@ def best_subsets(
     X: Any,
     y: Any = None,
     *,
+    data: Any = None,
     max_terms: int | None = None,
     keep: Any = None,
     progress: bool = True,
@@ -60,7 +61,7 @@ def best_subsets(
 ) -> BestSubsets:
     """Find the model of least SSE for each number of terms, as ``regsubsets`` in R's leaps.
 
-    A factor counts as one term, and an interaction is only in with the terms that it contains.
+    A factor counts as one term, and an interaction needs its main effects in the model.
     The search takes up to 64 terms, or 200 if `max_terms` is very small; under ``jit`` and
     ``vmap`` it takes 16. Kept terms do not count.
 
@@ -69,6 +70,8 @@ def best_subsets(
     X, y
         Candidates ``(..., n, k)`` and responses ``(..., n)``; or a formula and its data; or,
         alone, the `Fit` of all the candidates.
+    data
+        The data of a formula, in place of `y`.
     max_terms
         The largest size to search, kept terms included. A small one saves much time.
     keep
@@ -95,26 +98,19 @@ def best_subsets(
     """
     choice(progress, "progress", (True, False))
     options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
+    options |= {"data": data, "xp": xp, "device": device}
 
     def check(layout: Layout) -> None:
         hierarchy = hierarchy_of(layout, keep)
         _check_size(hierarchy, size_limit(max_terms, hierarchy))
 
-    pool, messages = full_model(X, y, sys._getframe(1), check, xp=xp, device=device, **options)
-    hierarchy = hierarchy_of(pool.layout, keep)
-    estimate, size = pool.fit._estimate, size_limit(max_terms, hierarchy)
+    full, messages = full_model(X, y, sys._getframe(1), check, **options)
+    hierarchy = hierarchy_of(full.layout, keep)
+    estimate, size = full.fit._estimate, size_limit(max_terms, hierarchy)
     warn(messages)
-    like = estimate.solution.projection.residual_norm
-    backend = backend_of(like)
-    # One small triangle is searched sooner on the host than it is compiled for or sent to a device.
-    if alone := like.ndim == 0 and backend.is_concrete(like):
-        estimate = tree_map(on_host, estimate)
     masks, shares = _search(estimate, hierarchy, size, bool(progress))
     shares, rank = _measure(estimate, masks, shares, hierarchy=hierarchy)
-    if alone:
-        masks = backend.asarray(masks, like, backend.xp.bool)
-        shares, rank = backend.asarray(shares, like), backend.asarray(rank, like)
-    return BestSubsets(pool, masks, shares, rank, hierarchy)
+    return BestSubsets(full, masks, shares, rank, hierarchy)
 
 
 def _check_size(hierarchy: Hierarchy, max_terms: int) -> None:
@@ -132,7 +128,7 @@ def _enumerates(like: Array, free: int) -> bool:
     """Whether to fit every subset, for the problems that `like` has an element for."""
     backend = backend_of(like)
     if backend.is_concrete(like):
-        host = isinstance(like, np.ndarray) or backend.on_host(like)
+        host = is_numpy(like) or backend.on_host(like)
         return like.ndim > 0 and free <= (_QUICKER_TO_ENUMERATE if host else _MOST_ENUMERATED)
     if free > _MOST_ENUMERATED:
         raise ValueError(

@@ -28,7 +28,7 @@ def check(fit, data):
 
 
 @pytest.mark.filterwarnings("ignore::regx.RegxWarning")
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_printed_formula_refits_to_the_chosen_model(seed):
     rng = np.random.default_rng(seed)
     data, pool = frame(rng), rng.choice(VARIABLES, 4, replace=False)

@@ -1,7 +1,6 @@
 """Every array library, batches, JAX's transformations and simulation."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -18,14 +17,19 @@ def taken(moves):
     return [[move for move in row if move] for row in np.atleast_2d(moves).tolist()]
 
 
+def select(X, y):
+    fit = regx.ols(X, y)
+    sel, best = regx.stepwise(fit, direction="mixed", alpha_enter=0.3), regx.best_subsets(fit)
+    return sel, best, sel.fit.coef, best.select("aic").mask
+
+
 @pytest.mark.filterwarnings("ignore:Aliased")
 def test_batches(xp):
-    def run(X, y):
-        fit = regx.ols(X, y)
-        sel, best = regx.stepwise(fit, direction="mixed", alpha_enter=0.3), regx.best_subsets(fit)
-        return sel.path.move, sel.mask, sel.fit.coef, best.ss_residual, best.select("aic").mask
-
-    moves, mask, coef, sse, best = map(xp.to_numpy, xp.call(run, X, Y))
+    """Under jit the batch is that of `vmap`, which the results leave as pytrees."""
+    sel, best, coef, chosen = xp.call(jax.vmap(select) if xp.name == "jit" else select, X, Y)
+    results = sel.path.move, sel.mask, coef, best.ss_residual, chosen
+    moves, mask, coef, sse, best = map(xp.to_numpy, results)
+    assert xp.to_numpy(sel.converged).all()
     assert taken(moves) == [refits.path("mixed", "p_value", 0.3, 0.3) for refits in REFITS]
     np.testing.assert_allclose(sse, [refits.least_sse() for refits in REFITS], rtol=1e-10)
     for i, refits in enumerate(REFITS):
@@ -43,6 +47,29 @@ def test_one_problem_with_factors(eager):
     sse = np.sum((data["y"] - eager.to_numpy(sel.fit.predict(data).mean)) ** 2)
     eager.assert_close(sel.path.ss_residual[-1], sse)
     eager.assert_close(regx.best_subsets(formula, data, **where).ss_residual, refits.least_sse())
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("n", [5, 30])
+def test_one_problem_gives_results_in_the_callers_library_and_dtype(eager, n, dtype):
+    refits = Refits(X[0, :n], Y[0, :n])
+    data = eager.asarray(X[0, :n], dtype), eager.asarray(Y[0, :n], dtype)
+    sel, best = regx.stepwise(*data, max_terms=2), regx.best_subsets(*data, max_terms=2)
+    assert eager.to_numpy(sel.path.move).tolist() == refits.path("forward", "bic", most=2)
+    assert eager.to_numpy(sel.converged)
+    assert eager.to_numpy(best.masks).sum(axis=1).tolist() == [1, 2]
+    eager.assert_close(best.ss_residual, refits.least_sse()[:2], rtol=1e-3, dtype=dtype)
+    for chosen in (sel, best.select("bic"), sel.without_rows(), best.without_rows().select("bic")):
+        sse = refits.fit(frozenset(np.flatnonzero(eager.to_numpy(chosen.mask))))[0]
+        eager.assert_close(chosen.fit.ss_residual, sse, rtol=1e-3, dtype=dtype)
+        errors = Y[0, :n] - eager.to_numpy(chosen.fit.predict(data[0]).mean)
+        assert errors @ errors == pytest.approx(sse, rel=1e-3)
+    eager.assert_close(
+        sel.fit.residuals,
+        Y[0, :n] - eager.to_numpy(sel.fit.predict(data[0]).mean),
+        atol=1e-4,
+        dtype=dtype,
+    )
 
 
 def test_wide_in_float32(xp):
@@ -83,15 +110,6 @@ def test_a_bad_member_leaves_the_others_alone(n):
     assert np.isnan(sel.fit.sigma).tolist() == [False, False, True, False]
 
 
-def test_results_leave_vmap_as_pytrees():
-    sel, best = jax.vmap(lambda y: (regx.stepwise(X[1], y), regx.best_subsets(X[1], y)))(
-        jnp.asarray(Y)
-    )
-    refits = [Refits(X[1], y) for y in Y]
-    assert taken(sel.path.move) == [r.path("forward", "bic") for r in refits]
-    np.testing.assert_allclose(best.ss_residual, [r.least_sse() for r in refits])
-
-
 def test_the_gradient_is_that_of_the_chosen_model():
     torch = pytest.importorskip("torch")
     y = torch.tensor(Y[0], requires_grad=True)
@@ -107,11 +125,11 @@ def test_traced_best_subsets_has_a_limit():
 
 
 def test_simulated_rate_of_false_entry():
-    """Each of the independent noise columns is tested first with probability α."""
+    """A column that is unrelated to y enters with probability α. The design is shared."""
 
     def trial(key):
-        draws = mc.normal(key, (30, 2))
-        return {"entered": regx.stepwise(draws[:, :1], draws[:, 1], alpha_enter=0.2).mask[0]}
+        y = mc.normal(key, (30,))
+        return {"entered": regx.stepwise(X[0, :, :1], y, alpha_enter=0.2).mask[0]}
 
     entered = mc.simulate(trial, reps=20_000, seed=0).draws["entered"]
     assert abs(entered.mean() - 0.2) < 4 * (0.2 * 0.8 / 20_000) ** 0.5

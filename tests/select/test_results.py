@@ -152,3 +152,33 @@ def test_dask_data_is_selected_through_its_fit():
     np.testing.assert_allclose(fit.predict(lazy_X).mean.compute(), CHOSEN.fitted)
     np.testing.assert_allclose(fit.residuals.compute(), CHOSEN.residuals)
     np.testing.assert_allclose(fit.with_cov("HC1").std_err, CHOSEN.with_cov("HC1").std_err)
+
+
+def test_data_may_be_named():
+    formula, data, refits = with_factors(0)
+    assert regx.stepwise(formula, data=data).path.move.tolist() == refits.path("forward", "bic")
+    np.testing.assert_allclose(
+        regx.best_subsets(formula, data=data).ss_residual, refits.least_sse()
+    )
+    with pytest.raises(TypeError, match="`data` goes with a formula"):
+        regx.stepwise(formula, data, data=data)
+
+
+@pytest.mark.parametrize("shape", [(300, 5), (2, 300, 5), (20, 40), (2, 20, 40)], ids=str)
+def test_without_rows_leaves_no_response_in_a_pickle(shape):
+    X, y = noisy(0, *shape[-2:], batch=shape[:-2])
+    results = [regx.stepwise(X, y, max_terms=3), regx.best_subsets(X, y, max_terms=2)]
+    results += [results[0].fit, results[1].select()]
+    for result in results:
+        assert y.flat[7].tobytes() in pickle.dumps(result)
+        stored = pickle.dumps(result.without_rows())
+        assert y.flat[7].tobytes() not in stored
+        assert b"regx._" not in stored
+        small, whole = (
+            r.select().fit if hasattr(r, "select") else getattr(r, "fit", r)
+            for r in (pickle.loads(stored), result)
+        )
+        np.testing.assert_allclose(small.predict(X).mean, whole.fitted, equal_nan=False)
+        np.testing.assert_allclose(small.bic, whole.bic, equal_nan=False)
+        with pytest.raises(RuntimeError, match="needs the rows"):
+            _ = small.residuals

@@ -20,7 +20,7 @@ def _each_search(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(subsets, "_enumerates", lambda *_: request.param == "enumeration")
         patch.setattr(
-            branch_and_bound, "_PYTHON_SECONDS", 0 if request.param == "compiled" else np.inf
+            branch_and_bound, "_PYTHON_BUDGET", 0 if request.param == "compiled" else np.inf
         )
         # Small problems then use every bound, and stop and resume at every step.
         small = {"_MANY_FREE": 0, "_MANY_ADDED": 0} if request.param == "in Python" else {}
@@ -99,7 +99,7 @@ def test_fifty_candidates_of_known_order():
 @pytest.mark.parametrize("correlation", [0, 0.9, -0.7])
 def test_pruning_agrees_with_enumeration_on_a_batch(monkeypatch, correlation):
     """Compiled, and with enough terms for the bound from eigenvalues."""
-    monkeypatch.setattr(branch_and_bound, "_PYTHON_SECONDS", 0)
+    monkeypatch.setattr(branch_and_bound, "_PYTHON_BUDGET", 0)
     X, y = noisy(7, k=16, batch=(6,))
     X = X + correlation * np.roll(X, 1, axis=-1)
     pruned = regx.best_subsets(X, y)
@@ -146,7 +146,7 @@ def test_progress_is_the_share_of_the_subtrees_that_are_done(monkeypatch):
     shares, (X, y) = [], noisy(0, n=100, k=24)
     expected = regx.best_subsets(X, y).masks
     monkeypatch.setattr(subsets, "_QUIET_SECONDS", 0)
-    for name, value in {"_COMPILED_WORK": 0, "_PYTHON_SECONDS": 0, "_MILESTONES": 10}.items():
+    for name, value in {"_COMPILED_WORK": 0, "_PYTHON_BUDGET": 0, "_MILESTONES": 10}.items():
         monkeypatch.setattr(branch_and_bound, name, value)
     monkeypatch.setattr("tqdm.tqdm.update", lambda _, share: shares.append(share))
     np.testing.assert_array_equal(regx.best_subsets(X, y).masks, expected)

@@ -15,13 +15,28 @@ import numpy as np
 from ..loading import LOADING
 
 # A kernel allocates nothing, so it runs without reference counts, which would slow every view.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 """Numba's cache notices a change to a kernel's own file, but not to the files that it calls."""
 
-subroutine = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
+subroutine = numba.njit(no_cpython_wrapper=True, **OPTIONS)
 """Marks a function that only kernels call."""
+
+
+def stamp(function: Any) -> Any:
+    """Tie a function's entry in Numba's cache to the sources of all the kernels."""
+    function.__qualname__ += f"_{_SOURCES:x}"
+    return function
+
+
+def build(function: Any, signature: tuple[Any, ...], **options: Any) -> Any:
+    """Compile a stamped function for these types, or load it from the cache on disk."""
+    jit = functools.partial(numba.njit, [signature], nogil=True, **OPTIONS, **options)
+    try:
+        return jit(cache=True)(function)
+    except (RuntimeError, OSError):  # No folder can be written to, or the disk is full.
+        return jit()(function)
 
 
 def compiled(*, writes: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -32,7 +47,7 @@ def compiled(*, writes: str) -> Callable[[Callable[..., None]], Callable[..., No
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         names, versions = list(inspect.signature(function).parameters), {}
-        function.__qualname__ += f"_{_SOURCES:x}"
+        stamp(function)
 
         def type_of(name: str, value: Any) -> Any:
             found = numba.typeof(value)
@@ -40,20 +55,13 @@ def compiled(*, writes: str) -> Callable[[Callable[..., None]], Callable[..., No
                 return found
             return found.copy(layout="A", readonly=name not in writes.split())
 
-        def build(args: tuple[Any, ...]) -> Any:
-            jit = functools.partial(numba.njit, nogil=True, **_OPTIONS)
-            signature = [tuple(map(type_of, names, args))]
-            try:
-                return jit(signature, cache=True)(function)
-            except (RuntimeError, OSError):  # No folder can be written to, or the disk is full.
-                return jit(signature)(function)
-
         @functools.wraps(function)
         def run(*args: Any) -> None:
             dtypes = tuple([a.dtype for a in args if isinstance(a, np.ndarray)])
             if dtypes not in versions:
                 with LOADING:
-                    versions[dtypes] = versions.get(dtypes) or build(args)
+                    signature = tuple(map(type_of, names, args))
+                    versions[dtypes] = versions.get(dtypes) or build(function, signature)
             versions[dtypes](*args)
 
         return run
