@@ -9,8 +9,8 @@ import pytest
 
 from tests import libraries
 
-# This module imports PyTorch, which is optional, and has no examples.
-collect_ignore = ["regx/_backend/on_torch.py"]
+# These import PyTorch and Triton, which are optional, and have no examples.
+collect_ignore = ["regx/_backend/on_torch", "regx/_backend/gpu/kernels.py"]
 
 jax.config.update("jax_enable_x64", True)
 # The tests of the cache turn it on, each in a folder of its own.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -28,6 +29,14 @@ TILE = 4
 
 _LAUNCH_BOUND_SIZE = 2**16
 """Up to about this many values, launching a GPU kernel on each term costs more than running it."""
+
+
+@functools.cache
+def checksum_period() -> np.ndarray:
+    """The checksum's weights for the first `CHECKSUM_PERIOD` rows, after which they repeat."""
+    i = np.arange(CHECKSUM_PERIOD)
+    wave = np.sin(i * i % CHECKSUM_PERIOD * (i + 1234) % CHECKSUM_PERIOD)
+    return np.where(wave < 0, wave - 1, wave + 1) / 2
 
 
 class Backend(Blocking):
@@ -95,6 +104,10 @@ class Backend(Blocking):
     def on_one_device(self, array: Array) -> bool:
         """Whether a concrete array is whole on one device."""
         return True
+
+    def using_device(self, array: Array) -> contextlib.AbstractContextManager[Any]:
+        """A context in which operations outside a `kernel` run on the device of an array."""
+        return contextlib.nullcontext()
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which concrete arrays give concrete results, even in a traced function."""
@@ -314,9 +327,7 @@ class Backend(Blocking):
 
     def checksum_weights(self, start: int, count: int, like: Array) -> Array:
         """Patternless numbers of size ½ to 1 that depend only on their position, from `start`."""
-        xp = self.xp
-        stop = start + min(count, CHECKSUM_PERIOD)
-        i = xp.arange(start, stop, device=self.device(like)) % CHECKSUM_PERIOD
-        wave = xp.sin(xp.astype(i * i % CHECKSUM_PERIOD * (i + 1234) % CHECKSUM_PERIOD, like.dtype))
-        period = xp.where(wave < 0, wave - 1, wave + 1) / 2
-        return xp.tile(period, (-(-count // CHECKSUM_PERIOD),))[:count]
+        period = self.asarray(np.roll(checksum_period(), -start)[:count], like)
+        if count <= CHECKSUM_PERIOD:
+            return period
+        return self.xp.tile(period, (-(-count // CHECKSUM_PERIOD),))[:count]

@@ -122,7 +122,7 @@ def cross_products(
     A negative weight makes them NaN. A fused pass may give float64 products of float32 rows.
     """
     block = functools.partial(block_products, shift=shift, intercept=intercept)
-    return backend_of(rows).sum_rows(block, rows, rows.axis)
+    return backend_of(rows).roomy(rows.X).sum_rows(block, rows, rows.axis)
 
 
 @named_pass

@@ -136,7 +136,7 @@ def _first_pass(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[
 
     if rows.axis == 0:
         return first_tier((rows, include))
-    return backend_of(rows).map_problems(first_tier, (rows, include))
+    return backend_of(rows).roomy(rows.X).map_problems(first_tier, (rows, include))
 
 
 @kernel

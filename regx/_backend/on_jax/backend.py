@@ -16,6 +16,7 @@ from .algebra import FusedAlgebra
 from .assumptions import open_assumptions
 from .blocking import ShardedBlocking, call_partitioned
 from .compiling import own_jit
+from .gpu import JaxOnGpu, without_kernels
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
     return own_jit(at_full_precision, options)
 
 
-class JaxBackend(ShardedBlocking, FusedAlgebra):
+class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
     mutable = False
     compiles = True
 
@@ -82,10 +83,6 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
     def while_any(self, live: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
         return jax.lax.while_loop(lambda state: jnp.any(live(state)), step, state)
 
-    def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
-        total = jnp.zeros((count, values.shape[-1]), values.dtype)
-        return total.at[codes].add(values * factors[:, None])
-
     def count_if(self, needed: Array, count: int) -> Array | int:
         return count * needed.any()
 
@@ -121,7 +118,8 @@ class JaxBackend(ShardedBlocking, FusedAlgebra):
 
         @mapped.def_vmap
         def _(size: int, has_axis: list[Any], arrays: Any) -> tuple[T, T]:
-            result = mapped(tree_map(lambda a, has: a if has else a[None], arrays, has_axis[0]))
+            with without_kernels():
+                result = mapped(tree_map(lambda a, has: a if has else a[None], arrays, has_axis[0]))
             varies = tree_map(lambda a: len(a) == size, result)
             return tree_map(lambda a, has: a if has else a[0], result, varies), varies
 

@@ -117,7 +117,7 @@ class CompiledBlocking(Blocking):
         return lax.while_loop(lambda state: jnp.any(state[0]), step, (waiting, result))[1]
 
 
-def _mesh(arrays: Any) -> Any:
+def mesh_of(arrays: Any) -> Any:
     """The mesh over which any of the arrays may be sharded, or None. Tracers know theirs too."""
     meshes = (jax.typeof(a).sharding.mesh for a in jax.tree.leaves(arrays))
     return next((mesh for mesh in meshes if not mesh.empty), None)
@@ -125,7 +125,7 @@ def _mesh(arrays: Any) -> Any:
 
 def devices(arrays: Any) -> int:
     """The number of devices over which the compiler divides work on these arrays."""
-    if (mesh := _mesh(arrays)) is None:
+    if (mesh := mesh_of(arrays)) is None:
         return 1
     axes = zip(mesh.axis_sizes, mesh.axis_types, strict=True)
     return math.prod(size for size, kind in axes if kind != AxisType.Manual)
@@ -136,7 +136,7 @@ def call_partitioned(function: Callable[..., T], args: tuple[Any, ...]) -> T:
 
     There, an axis of a result is sharded as one of the same place and length is in `args`.
     """
-    mesh = _mesh(args)
+    mesh = mesh_of(args)
     if mesh is None or not mesh.explicit_axes:
         return function(*args)
     types = [jax.typeof(a) for a in jax.tree.leaves(args)]

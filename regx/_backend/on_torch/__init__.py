@@ -1,0 +1,3 @@
+"""PyTorch, with autograd and the transformations of `torch.func`."""
+
+from .backend import TorchBackend as TorchBackend
