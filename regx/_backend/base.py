@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -37,6 +38,13 @@ def checksum_period() -> np.ndarray:
     i = np.arange(CHECKSUM_PERIOD)
     wave = np.sin(i * i % CHECKSUM_PERIOD * (i + 1234) % CHECKSUM_PERIOD)
     return np.where(wave < 0, wave - 1, wave + 1) / 2
+
+
+def amended(xp: Any, **functions: Callable[..., Any]) -> Any:
+    """A copy of a library's namespace with other versions of some functions."""
+    namespace = types.ModuleType(xp.__name__)
+    vars(namespace).update(vars(xp), **functions)
+    return namespace
 
 
 class Backend(Blocking):

@@ -131,6 +131,21 @@ class Blocking:
 
         return self.reduce(combine, block, -(-n // rows), arrays)
 
+    def sum_runs(
+        self,
+        function: Callable[[Any], T],
+        arrays: Any,
+        axis: int,
+        combine: Callable[[T, T], T],
+        total: Callable[[T], T],
+        most: int | None = None,
+    ) -> T:
+        """`sum_rows`, where a device may take many runs at once along a new first batch axis.
+
+        `total` does along that axis what `combine` does for two results.
+        """
+        return self.sum_rows(lambda block, _: function(block), arrays, axis, combine, most)
+
     def map_rows(self, function: Callable[[Any], T], arrays: Any, axis: int) -> T:
         """`function(arrays)` for a function that treats each row along `axis` on its own."""
         parts = self.sum_rows(lambda block, _: [function(block)], arrays, axis, operator.add)

@@ -9,27 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from .base import amended
 from .gpu import Card, GpuBackend
 from .gpu.launch import Launch, Operands
 from .records import Array, first_leaf, leaves
 
 
-class _Namespace:
-    """array-api-compat's namespace, whose `clip` indexes with a mask and so waits for the GPU."""
-
-    def __init__(self, xp: Any) -> None:
-        vars(self).update(vars(xp), clip=self._clip)
-
-    def _clip(self: Any, x: Array, /, min: Any = None, max: Any = None) -> Array:
-        low = x if min is None else self.maximum(x, min)
-        clipped = low if max is None else self.minimum(low, max)
-        return self.astype(clipped, x.dtype, copy=clipped is x)
-
-
 class CuPyBackend(GpuBackend):
     def __init__(self, xp: Any) -> None:
-        super().__init__(_Namespace(xp))
+        super().__init__(amended(xp, clip=self._clip))
         self.card_at = functools.cache(self._describe)
+
+    def _clip(self, x: Array, /, min: Any = None, max: Any = None) -> Array:
+        """array-api-compat's version indexes with a mask, and so waits for the GPU."""
+        low = x if min is None else self.xp.maximum(x, min)
+        clipped = low if max is None else self.xp.minimum(low, max)
+        return clipped.astype(x.dtype, copy=clipped is x)
 
     def _describe(self, index: int) -> Card:
         runtime = self.xp.cuda.runtime

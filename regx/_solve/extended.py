@@ -49,14 +49,20 @@ def find_scales(rows: Rows, shift: Shift) -> Scales:
     backend = backend_of(rows)
     xp = backend.xp
 
-    def peaks(block: Rows, _: Any) -> tuple[Array, Array]:
+    def peaks(block: Rows) -> tuple[Array, Array]:
         X, y = masked(block, shift)
         if block.weights is not None:
             used = block.weights != 0
             X, y = xp.where(used[..., None], X, 0.0), xp.where(used, y, 0.0)
         return xp.max(xp.abs(X), axis=-2), xp.max(xp.abs(y), axis=-1)
 
-    x, y = backend.sum_rows(peaks, rows, rows.axis, lambda a, b: tree_map(xp.maximum, a, b))
+    x, y = backend.sum_runs(
+        peaks,
+        rows,
+        rows.axis,
+        lambda a, b: tree_map(xp.maximum, a, b),
+        lambda runs: tree_map(lambda a: xp.max(a, axis=0), runs),
+    )
     if rows.weights is None:
         return Scales(dd.power_of_two(x), dd.power_of_two(y), backend.asarray(1.0, y))
     return Scales(*map(dd.power_of_two, (x, y, xp.sqrt(xp.max(rows.weights, axis=-1)))))
@@ -98,11 +104,18 @@ def exact_moments(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool) 
     """The moments of the scaled rows about a scaled `shift`, as `Doubled` in its dtype."""
     # float64 products of float32 data have doubled precision as they are.
     count = dd.SLICES if shift.y.dtype == rows.y.dtype else 0
-    return backend_of(rows).sum_rows(
-        lambda block, _: _block_moments(block, shift, scales, count, intercept=intercept),
+    backend = backend_of(rows)
+
+    def total(runs: CrossProducts) -> CrossProducts:
+        last = tree_map(lambda part: backend.xp.moveaxis(part, 0, -1), runs)
+        return CrossProducts(*map(dd.total, last))
+
+    return backend.sum_runs(
+        lambda block: _block_moments(block, shift, scales, count, intercept=intercept),
         rows,
         rows.axis,
         lambda a, b: CrossProducts(*map(dd.add, a, b)),
+        total,
         _BLOCK_ROWS[dd.digits(shift.y)],
     )
 

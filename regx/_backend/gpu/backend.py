@@ -6,15 +6,17 @@ import copy
 import logging
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from ..base import Backend
 from ..blocking import ACCELERATOR, Blocking, Sizes
 from ..dispatch import is_numpy, to_device
-from ..records import Array, first_leaf, tree_map
+from ..records import Array, first_leaf, leaves, tree_map
 from . import passes
 from .cards import Card
 from .launch import MOST_COLUMNS, Launch, Operands, check, sample
+
+T = TypeVar("T")
 
 _log = logging.getLogger("regx")
 
@@ -28,6 +30,12 @@ _SLOTS = 2**15
 """Atomic additions into fewer totals than this collide, and can take a hundred times as long."""
 
 _MOST_SPREAD = 1024
+
+_RUN = 4096
+"""A reduction down a few long columns occupies few cores, so it is done in runs of this length."""
+
+_MOST_COPIES = 64
+"""Of a block of rows, in doubled precision and with weights."""
 
 
 def _first_line(error: Exception) -> str:
@@ -121,6 +129,39 @@ class GpuBackend(Backend):
         blocking = copy.copy(self)
         blocking.sizes = lambda like: Sizes(elements, elements, elements)  # type: ignore[method-assign]
         return blocking
+
+    def sum_runs(
+        self,
+        function: Callable[[Any], T],
+        arrays: Any,
+        axis: int,
+        combine: Callable[[T, T], T],
+        total: Callable[[T], T],
+        most: int | None = None,
+    ) -> T:
+        xp, first, run = self.xp, first_leaf(arrays), most or _RUN
+        if self.compiles or first.shape[axis] <= run or self.card(first) is None:
+            return super().sum_runs(function, arrays, axis, combine, total, most)
+
+        def block(arrays: Any, _: int) -> T:
+            (runs, left), before = (
+                divmod(first_leaf(arrays).shape[axis], run),
+                (slice(None),) * axis,
+            )
+            if not runs:
+                return function(arrays)
+
+            def stacked(a: Array) -> Array:
+                shape = (*a.shape[:axis], runs, run, *a.shape[axis + 1 :])
+                return xp.moveaxis(xp.reshape(a[(*before, slice(runs * run))], shape), axis, 0)
+
+            head = total(function(tree_map(stacked, arrays)))
+            tail = tree_map(lambda a: a[(*before, slice(runs * run, None))], arrays)
+            return combine(head, function(tail)) if left else head
+
+        width = sum(math.prod(a.shape) for a in leaves(arrays)) // first.shape[axis]
+        fitting = self.free_memory(first) // (8 * _MOST_COPIES * width)
+        return self.sum_rows(block, arrays, axis, combine, max(fitting, run))
 
     def gram(self, A: Array) -> Array:
         # cuBLAS divides a long product among the cores, which leaves float64 enough digits.

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from ..base import amended
 from ..blocking import ACCELERATOR, Sizes
 from ..dispatch import to_device
 from ..gpu import Card, GpuBackend
@@ -32,7 +33,15 @@ def _card(device: Any) -> Card:
     return Card(device, found.name, capability, found.multi_processor_count, found.total_memory)
 
 
+def _unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+    return x.unbind(axis)
+
+
 class TorchBackend(GpuBackend):
+    def __init__(self, xp: Any) -> None:
+        # `vmap` has no rule for `moveaxis`, which array-api-compat's `unstack` calls too.
+        super().__init__(amended(xp, moveaxis=torch.movedim, unstack=_unstack))
+
     def card(self, array: Array) -> Card | None:
         return _card(array.device) if type(array) in _PLAIN and array.is_cuda else None
 
