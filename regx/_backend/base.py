@@ -127,7 +127,9 @@ class Backend(Blocking):
 
     def read_only(self, array: Array) -> Array:
         """An array that we keep, in a form through which the caller cannot change it."""
-        return self.xp.asarray(array, copy=True) if self.mutable else array
+        if not self.mutable:
+            return array
+        return self.xp.asarray(array, copy=True, device=self.device(array))
 
     def widest_float(self, device: Any) -> Any:
         """float64 where the device offers it, and otherwise float32."""

@@ -113,6 +113,8 @@ def on_device(name, function):
         if viewed and "out" not in options and result is not None:
             return viewed[0] if result is viewed[0].host else _wrapped(result, viewed[0].device.id)
         _launch(name, arrays)
+        if name == "concatenate" and options.get("axis", 0) is None:  # It ravels each first.
+            counts["launch"] += sum(not array.flags.c_contiguous for array in arrays)
         if name.startswith("empty") and first.dtype.kind == "f":
             first.fill(np.nan)
         return None if result is None else _wrapped(result, Device.current)
@@ -243,6 +245,7 @@ def _build():
             setattr(module, name, lambda *args, value=value: value(*_unwrapped(args)))
         elif callable(value):
             setattr(module, name, on_device(name, value))
+    module.concat = module.concatenate
     module.add.at = on_device("add.at", np.add.at)
     module.ndarray, module.array, module.asarray, module.newaxis = ndarray, array, asarray, None
     pool = types.SimpleNamespace(free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: 0)

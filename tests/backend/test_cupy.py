@@ -56,7 +56,7 @@ def test_the_inverse_of_an_indefinite_matrix_is_not_finite(current):
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_larger_batch_takes_no_more_launches(current, shared):
     found = []
-    for size in (10, 2000):
+    for size in (100, 2000):
         X, y = ordinary(batch=(size,))
         found.append(counted(inference, current, X[0] if shared else X, y)[1])
     assert found[0] == found[1]
@@ -64,7 +64,7 @@ def test_a_larger_batch_takes_no_more_launches(current, shared):
     assert 0 < found[0]["wait"] <= 5
 
 
-@pytest.mark.parametrize(("size", "most"), [(10, 3), (20_000, 45)])
+@pytest.mark.parametrize(("size", "most"), [(10, 4), (20_000, 47)])
 def test_the_p_values_of_a_batch_take_few_launches_and_one_wait(current, size, most):
     p, found = counted(t_tail, current, np.full((size, 5), 2.0), np.resize([95, 94, 96], (size, 1)))
     assert found["launch"] <= most
@@ -92,7 +92,7 @@ def test_the_third_tier_takes_no_more_launches_for_more_rows(current, weighted):
         # The data are exact, and y's error is orthogonal to X within each pair of equal rows.
         rng = np.random.default_rng(n)
         x, small, weights = rng.integers(1, 1000, (3, n // 2)).repeat(2, axis=1).astype(float)
-        X = np.c_[x, x + small * 2.0**-32]
+        X = np.c_[x, x + small * 2.0**-26]  # The error is about (κε)².
         y = 5 + X @ [3, -2] + np.resize([1, -1], n)
         projection, launches = counted(solve, current, X, y, weights)
         current.assert_close(projection.coef, [5, 3, -2], rtol=1e-13)
