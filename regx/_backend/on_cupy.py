@@ -49,9 +49,7 @@ class CuPyBackend(GpuBackend):
         return array if array.flags.c_contiguous else array.copy(order="C")
 
     def launch(self, launch: Launch, operands: Operands) -> tuple[Array | None, ...]:
-        results = tuple(
-            dtype and self.xp.empty(launch.shape, dtype=dtype) for dtype in launch.results
-        )
+        results = launch.allocate(lambda shape, dtype: self.xp.empty(shape, dtype=dtype))
         addresses = [None if array is None else array.data.ptr for array in (*operands, *results)]
         launch(addresses, self.xp.cuda.get_current_stream().ptr)
         return results

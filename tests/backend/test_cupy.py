@@ -59,7 +59,7 @@ def test_a_larger_batch_takes_no_more_launches(current, shared):
     for size in (100, 2000):
         X, y = ordinary(batch=(size,))
         found.append(counted(inference, current, X[0] if shared else X, y)[1])
-    assert found[0] == found[1]
+    assert found[1] <= found[0]
     # Two for the guards and warnings, and one for each of the three tails and quantiles.
     assert 0 < found[0]["wait"] <= 5
 

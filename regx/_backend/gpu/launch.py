@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,10 @@ class Launch(NamedTuple):
         if self.kernel == "gram":
             return self.problems, self.segments, self.order, self.order
         return self.problems, self.n
+
+    def allocate(self, empty: Callable[[tuple[int, ...], str], Array]) -> tuple[Array, ...]:
+        """The results, each made by `empty(shape, dtype)` or else None."""
+        return tuple(None if dtype is None else empty(self.shape, dtype) for dtype in self.results)
 
     def arguments(self, addresses: Sequence[int | None]) -> list[Any]:
         """The kernel's arguments, given the addresses of the `Operands` and then the results."""

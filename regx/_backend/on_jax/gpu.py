@@ -92,11 +92,11 @@ def _either(fused: Callable[..., Any], portable: Callable[..., Any], args: tuple
     expected = jax.eval_shape(portable, *args)
 
     def flat_portable(*arrays: Array) -> list[Array]:
-        return jax.tree.leaves(portable(*inputs.unflatten(arrays)))
+        return jax.tree.leaves(portable(*jax.tree.unflatten(inputs, arrays)))
 
     def flat_fused(*arrays: Array) -> list[Array]:
         with jax.enable_x64(True):
-            return jax.tree.leaves(_as_dtypes(fused(*inputs.unflatten(arrays)), expected))
+            return jax.tree.leaves(_as_dtypes(fused(*jax.tree.unflatten(inputs, arrays)), expected))
 
     # Tracing tries the kernels on a small problem now, while the portable pass can still be chosen.
     types = tuple(jax.make_jaxpr(flat_fused)(*arrays).out_avals)
@@ -114,7 +114,7 @@ def _either(fused: Callable[..., Any], portable: Callable[..., Any], args: tuple
 
     whole = jax.custom_jvp(lambda *arrays: mapped(*arrays))
     whole.defjvp(lambda primals, tangents: jax.jvp(flat_portable, primals, tangents))
-    return jax.tree.structure(expected).unflatten(whole(*arrays))
+    return jax.tree.unflatten(jax.tree.structure(expected), whole(*arrays))
 
 
 class JaxOnGpu(GpuBackend):
@@ -140,9 +140,7 @@ class JaxOnGpu(GpuBackend):
     def launch(self, launch: Launch, operands: Operands) -> tuple[Array | None, ...]:
         from jax.experimental.buffer_callback import buffer_callback
 
-        types = tuple(
-            dtype and jax.ShapeDtypeStruct(launch.shape, dtype) for dtype in launch.results
-        )
+        types = launch.allocate(jax.ShapeDtypeStruct)
         return buffer_callback(functools.partial(_run, launch), types)(operands)
 
     def to_card(self, arrays: Any, card: Card, like: Array) -> Any:
@@ -171,5 +169,5 @@ class JaxOnGpu(GpuBackend):
         if to_host:
             return self.to_host(result)
         # Without x64, JAX cannot compute with float64. The solver takes its products to the host.
-        narrow = function is passes.cross_products and not jax.config.jax_enable_x64
+        narrow = function is passes.cross_products and self.widest_float(None) != jnp.float64
         return tree_map(lambda a: a.astype(X.dtype), result) if narrow else result

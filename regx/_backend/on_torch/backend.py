@@ -57,8 +57,10 @@ class TorchBackend(GpuBackend):
         return array.contiguous()
 
     def launch(self, launch: Launch, operands: Operands) -> tuple[Array | None, ...]:
-        X, dtypes = operands.X, (name and getattr(torch, name) for name in launch.results)
-        results = tuple(dtype and X.new_empty(launch.shape, dtype=dtype) for dtype in dtypes)
+        X = operands.X
+        results = launch.allocate(
+            lambda shape, name: X.new_empty(shape, dtype=getattr(torch, name))
+        )
         addresses = [None if array is None else array.data_ptr() for array in (*operands, *results)]
         with torch.cuda.device(X.device):  # Triton compiles and launches for the current device.
             launch(addresses, torch.cuda.current_stream().cuda_stream)
