@@ -9,8 +9,9 @@ import numpy as np
 
 import regx
 from regx import mc
+from regx._distributions import t_tail
 
-from .harness import Row, measure
+from .harness import Row, best_time, measure
 
 _SCRIPT = """
 d <- matrix(readBin("{path}", "double", {n} * ({k} + 1)), {n}, byrow = TRUE)
@@ -114,13 +115,42 @@ def wide(n, k):
     return Row(work, cost.memory / 1e6, "X itself", X.nbytes / 1e6, 1 / 3, "MB", note=note)
 
 
+def companions():
+    """Adjusted p-values, the p-values of a batch, and the estimator for scikit-learn."""
+    from scipy import special
+    from sklearn.linear_model import LinearRegression
+    from statsmodels.stats.multitest import multipletests
+
+    rng = np.random.default_rng(0)
+    p, t, df = rng.random(10**6), rng.normal(size=(10**5, 5)), np.full((10**5, 1), 95)
+    X, y = sparse(50_000, 30)
+    for work, ours, peer, theirs in [
+        (
+            "Benjamini-Hochberg for 1,000,000 tests",
+            lambda: regx.adjust(p, "BH"),
+            "statsmodels",
+            lambda: multipletests(p, method="fdr_bh")[1],
+        ),
+        ("500,000 t tails", lambda: t_tail(t, df), "SciPy", lambda: 2 * special.stdtr(df, -abs(t))),
+        (
+            "regx.sklearn.LinearRegression, 50,000 × 30",
+            lambda: regx.sklearn.LinearRegression().fit(X, y).coef_,
+            "scikit-learn",
+            lambda: LinearRegression().fit(X, y).coef_,
+        ),
+    ]:
+        cost, agrees = measure(ours, 0.3), np.allclose(ours(), theirs(), rtol=1e-9)
+        yield Row(work, cost, peer, best_time(theirs, 0.3), agrees=agrees)
+
+
 def run(quick=False):
     yield from forward(10_000, 100)
     k = 32 if quick else 40
     for correlation in (0, 0.8):
         yield subsets(k, correlation, k, None if quick else 2)
     if not quick:
-        yield subsets(40, 0, 8, None)
-        yield subsets(20, 0, 20, None)
+        for k, correlation, most in [(40, 0, 8), (26, 0.5, 26), (20, 0, 20), (10, 0, 10)]:
+            yield subsets(k, correlation, most, 1)
+    yield from companions()
     yield simulated(20_000 if quick else 100_000)
     yield wide(200 if quick else 500, 20_000)

@@ -240,7 +240,19 @@ def _facts(
     members: list[_Member], labels: dict[str, str], digits: int
 ) -> Iterable[tuple[str, list[str]]]:
     """The rows under the coefficients."""
+
+    def share(member: _Member, name: str) -> str:
+        return f"{member.get(name):.{digits}f}".replace("nan", "NaN")
+
+    layouts = [member.fit._layout for member in members]
     yield "Response", [str(labels.get(m.response, m.response)) for m in members]
+    for name in dict.fromkeys(name for layout in layouts for name in layout.effects):
+        absorbed = ["yes" if name in layout.effects else "no" for layout in layouts]
+        yield f"Effects: {labels.get(name, name)}", absorbed
+    if any(layout.n_endog for layout in layouts):
+        yield "Estimator", ["2SLS" if layout.n_endog else "OLS" for layout in layouts]
     yield "Covariance", [_covariance(m) for m in members]
     yield "Observations", [f"{int(m.get('nobs')):,}" for m in members]
-    yield "R-squared", [f"{m.get('r2'):.{digits}f}".replace("nan", "NaN") for m in members]
+    yield "R-squared", [share(m, "r2") for m in members]
+    within = (share(m, "r2_within") if m.fit._layout.effects else "" for m in members)
+    yield "Within R-squared", list(within)

@@ -39,4 +39,4 @@ def adjusted(p: Array, *, method: str, n: int | None) -> Array:
         else:
             scaled = xp.flip(backend.cumulative_min(xp.flip(scaled, axis=-1)), axis=-1)
         values = backend.unsort(scaled, order)
-    return xp.where(tested, xp.where(values < 1, values, 1.0), xp.nan)
+    return xp.where(tested, xp.minimum(values, backend.asarray(1.0, p)), xp.nan)
