@@ -56,7 +56,7 @@ def ols(
         weight does not count towards the degrees of freedom.
     cov
         The covariance behind standard errors, tests and limits: ``"classical"``; ``"HC0"`` to
-        ``"HC4"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
+        ``"HC5"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
         within groups; ``"newey_west"``, or ``"HAC"``, for errors correlated from row to row.
         By default it is classical, unless `cluster` or `lags` is given.
     cluster

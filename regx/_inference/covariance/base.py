@@ -107,8 +107,9 @@ class Robust(Covariance):
             return self.from_sums(source.reduce(partial, self.combine, cluster, batch), estimate)
 
     @np.errstate(all="ignore")
-    def _quietly(self, *args: Any) -> Any:
-        return self.partial(*args)  # On a Dask worker too, 0/0 is NaN without a warning.
+    def _quietly(self, *args: Any, **options: Any) -> Any:
+        """`partial`, in which 0/0 is NaN without a warning, on a Dask worker too."""
+        return self.partial(*args, **options)
 
     def from_sums(self, sums: Any, estimate: Estimate) -> Sandwich:
         """The covariance, given the sums over all rows."""
