@@ -27,7 +27,7 @@ from .parse import Variable, variables_of
 from .scope import mentioned
 from .values import Reach
 
-_ALLOWED: tuple[str, ...] = ()
+_ALLOWED = ("offset",)
 """The parts of a formula that chunks can have."""
 _DECLARE_LEVELS = (
     "To read chunks, list every level in the formula, as in C(g, levels=['a', 'b']), or give the "
@@ -52,8 +52,6 @@ class Chunk(NamedTuple):
     """The number of a frame's rows that were incomplete."""
     kept: np.ndarray | None = None
     """A mask over a frame's rows, or None if all were kept."""
-    offset: Any = None
-    """(n,): the sum of a frame's offsets in the kept rows. It has not been subtracted from y."""
     messages: tuple[str, ...] = ()
     """Warnings about a frame's text."""
     template: Any = None
@@ -80,7 +78,6 @@ class Reader:
         y: Any,
         weights: Any,
         cluster: Any = None,
-        offset: Any = None,
     ) -> Chunk:
         """Read X and y, or the formula's frame X, into the `layout` of earlier chunks."""
         if self.formula is not None:
@@ -93,9 +90,7 @@ class Reader:
         if self.formula is None and layout is not None:
             _check_width(len(frame.names), len(layout.terms))
         try:
-            data = self._read_frame(
-                layout, X, y, weights=weights, offset=offset, extra={"cluster": cluster}
-            )
+            data = self._read_frame(layout, X, y, weights=weights, extra={"cluster": cluster})
         except NoCompleteRows as error:
             for e in error.expressions:  # Later rows would need these, incomplete as they are.
                 if e.reach != Reach.ROW or (e.memory and e.sees_every_row):
@@ -105,12 +100,10 @@ class Reader:
             raise ValueError(f"{error} {_DECLARE_LEVELS}") from None
         if not data.X.shape[0]:
             return Chunk(None, data.layout, data.n_dropped, data.kept)
-        rows, template = self._arrange(data.X, data.y, data.weights)
+        rows, template = self._arrange(data.X, data.y, data.weights, data.offset)
         if self.missing == "drop" and data.y.ndim > 1:
             rows = arrays.drop_incomplete(rows)
-        return Chunk(
-            rows, data.layout, data.n_dropped, data.kept, data.offset, data.messages, template
-        )
+        return Chunk(rows, data.layout, data.n_dropped, data.kept, data.messages, template)
 
     def _read_frame(self, layout: Layout | None, X: Any, y: Any, **options: Any) -> FrameData:
         options["missing"] = self.missing
@@ -150,14 +143,16 @@ class Reader:
         rows = arrays.drop_incomplete(rows) if self.missing == "drop" else rows
         return Chunk(rows, layout, template=template)
 
-    def _arrange(self, X: Any, y: Any, weights: Any) -> tuple[Rows, Any]:
-        inputs = {"X": X, "y": y} if weights is None else {"X": X, "y": y, "weights": weights}
+    def _arrange(self, X: Any, y: Any, weights: Any, offset: Any = None) -> tuple[Rows, Any]:
+        given = {"weights": weights, "offset": offset}
+        inputs = {"X": X, "y": y} | {name: v for name, v in given.items() if v is not None}
         xp = None if self.module is None else importlib.import_module(self.module)
         (X, *vectors), template = to_floats(inputs, xp, self.device)
         if X.ndim > 1 and X.shape[-1] > arrays.MOST_COLUMNS:
             arrays.check_width(X)
         # One row of a column is not a batch of one.
-        return arrays.arrange(X, *(v[:, 0] if v.shape == (1, 1) else v for v in vectors)), template
+        vectors = [v[:, 0] if v.shape == (1, 1) else v for v in vectors]
+        return arrays.arrange(**dict(zip(inputs, (X, *vectors), strict=True))), template
 
 
 def reader(

@@ -19,10 +19,14 @@ def _blank_incomplete(values: Array, complete: Array | None) -> Array:
     return values if complete is None else namespace(values).where(complete, values, float("nan"))
 
 
+def _plus(values: Array, offset: Array | None) -> Array:
+    return values if offset is None else values + offset
+
+
 def fitted(rows: Rows, solution: Solution) -> Array:
-    """Xb."""
+    """Xb, plus any offset."""
     values = passes.row_forms(rows._replace(y=None), solution.shift, solution.shifted, None)[0]
-    return _blank_incomplete(values, rows.complete)
+    return _blank_incomplete(_plus(values, rows.offset), rows.complete)
 
 
 @row_map
@@ -115,4 +119,4 @@ def predict(
         # Means span at most the rank's dimensions, but each new observation adds one of its own.
         surface = interval == "confidence" and simultaneous != "bonferroni"
         width = multiplier(estimate, tail, simultaneous, estimate.rank if surface else X.shape[-2])
-    return _limits(mean, variance, known, weights, sigma(estimate), width), known
+    return _limits(_plus(mean, new.offset), variance, known, weights, sigma(estimate), width), known

@@ -77,26 +77,30 @@ def _vector(array: Array, name: str, X: Array) -> Array:
     )
 
 
-def arrange(X: Array, y: Array, weights: Array | None = None) -> Rows:
-    """Check the shapes, and give all arrays the same number of batch axes."""
+def arrange(X: Array, y: Array, weights: Array | None = None, offset: Array | None = None) -> Rows:
+    """Check the shapes, give all arrays the same number of batch axes, and subtract any offset."""
     if X.ndim == 0:
         raise ValueError("`X` must have shape (..., n, k) or (n,); received a single number.")
     X = X[:, None] if X.ndim == 1 else X
     if X.shape[-2] == 0:
         raise ValueError(f"`X` has no rows: its shape is {tuple(X.shape)}.")
     y = _vector(y, "y", X)
-    if weights is None and X.ndim == 2 and y.ndim == 1:
+    if weights is offset is None and X.ndim == 2 and y.ndim == 1:
         return Rows(X, y)
-    batches = {"X": X.shape[:-2], "y": y.shape[:-1]}
-    if weights is not None:
-        weights = _vector(weights, "weights", X)
-        batches["weights"] = weights.shape[:-1]
-    axes = len(common_batch(**batches))
-    if weights is not None:
-        weights = with_axes(weights, axes + 1)
-        if backend_of(X).mutable:  # X and y may be too large to copy: see `InMemory`.
-            weights = weights * 1
-    return Rows(with_axes(X, axes + 2), with_axes(y, axes + 1), weights)
+    given = {"weights": weights, "offset": offset}
+    vectors = {name: _vector(v, name, X) for name, v in given.items() if v is not None}
+    batches = {name: v.shape[:-1] for name, v in vectors.items()}
+    axes, mutable = (
+        len(common_batch(X=X.shape[:-2], y=y.shape[:-1], **batches)),
+        backend_of(X).mutable,
+    )
+    # The vectors are copied. X and y may be too large for that: see `InMemory`.
+    vectors = {name: with_axes(v * 1 if mutable else v, axes + 1) for name, v in vectors.items()}
+    y = with_axes(y, axes + 1)
+    if offset is not None:
+        with np.errstate(invalid="ignore"):
+            y = y - vectors["offset"]
+    return Rows(with_axes(X, axes + 2), y, **vectors)
 
 
 def check_width(X: Array) -> None:
@@ -214,17 +218,22 @@ def arrange_hypothesis(
     return with_axes(L, axes + 2), with_axes(value, axes + 1)
 
 
+def new_vector(values: Any, name: str, new: Array, batch: tuple[int, ...]) -> Array:
+    """A number, or one for each of the rows to be predicted."""
+    values, m = beside(values, name, new, constant=True), new.shape[-2]
+    common_batch(fit=batch, new=new.shape[:-2], **{name: values.shape[:-1]})
+    if values.shape[-1:] not in ((), (m,)):
+        raise ValueError(
+            f"`{name}` must be a number or have shape (..., {m}), an entry for each new row; "
+            f"received shape {tuple(values.shape)}."
+        )
+    return values
+
+
 def new_weights(weights: Any, new: Array, batch: tuple[int, ...]) -> Array:
     """The weights of the observations to be predicted."""
-    weights = beside(weights, "weights", new, constant=True)
-    common_batch(fit=batch, new=new.shape[:-2], weights=weights.shape[:-1])
-    backend, m = backend_of(weights), new.shape[-2]
-    if weights.shape[-1:] not in ((), (m,)):
-        raise ValueError(
-            f"`weights` must be a number or have shape (..., {m}), an entry for each new row; "
-            f"received shape {tuple(weights.shape)}."
-        )
-    if backend.is_concrete(weights) and backend.xp.any(weights < 0):
+    weights = new_vector(weights, "weights", new, batch)
+    if backend_of(weights).is_concrete(weights) and namespace(weights).any(weights < 0):
         raise ValueError("`weights` must not be negative.")
     return weights
 
@@ -242,7 +251,12 @@ def refuse_bad_values(rows: Rows, names: Sequence[str], *, in_batches: bool) -> 
     """Raise for the first bad value in an input that the whole batch shares, or else in any."""
     backend = backend_of(rows)
     xp, axis = backend.xp, rows.axis
-    for name, array in (("X", rows.X), ("y", rows.y), ("weights", rows.weights)):
+    for name, array in (
+        ("X", rows.X),
+        ("offset", rows.offset),
+        ("y", rows.y),
+        ("weights", rows.weights),
+    ):
         if array is None or not backend.is_concrete(array):
             continue
         shared = all(length == 1 for length in array.shape[:axis]) and not _one_member(array, rows)

@@ -38,6 +38,8 @@ class Layout(NamedTuple):
     """How many of the predictors are endogenous. They come last."""
     instruments: tuple[str, ...] = ()
     """The names of the excluded instruments."""
+    offset_vector: bool = False
+    """Whether an offset was given as numbers, so that new rows must be given theirs too."""
 
     @property
     def terms(self) -> tuple[Term, ...]:

@@ -68,8 +68,8 @@ def _with_rows(a: Fit, b: Fit) -> FTest:
     if backend.is_concrete(nested) and 0 not in test.f_stat.shape:
         if not backend.xp.any(same_sample((first_rows, second_rows), nested)):
             raise ValueError(
-                "The fits are not on the same rows: their responses, weights or dropped rows "
-                "differ. Fit both to the same response, without the rows that either lacks."
+                "The fits are not on the same rows: their responses, offsets, weights or dropped "
+                "rows differ. Fit both to the same response, without the rows that either lacks."
             )
         if not backend.xp.any(nested):
             raise ValueError(

@@ -331,7 +331,7 @@ class Fit:
 
     @lazy
     def fitted(self) -> Array:
-        """``(..., n)``: Xb."""
+        """``(..., n)``: Xb, plus any offset."""
         return by_row(self, prediction.fitted)
 
     @lazy
@@ -356,6 +356,7 @@ class Fit:
         level: float = 0.95,
         *,
         weights: Any = None,
+        offset: Any = None,
         simultaneous: Literal["bonferroni", "working_hotelling", "scheffe"] | None = None,
     ) -> Prediction:
         """Predict the response, as R's ``predict``.
@@ -373,6 +374,9 @@ class Fit:
         weights
             The weights of the new observations, whose variances are σ² / weights, or the name of
             their column in `new`. By default 1, or for the fitted rows their own.
+        offset
+            The offset of the new rows, if the fit was given one as numbers. A formula's
+            ``offset()`` terms are read from `new`.
         simultaneous
             Make `level` the probability that all the limits cover: at these m rows
             (``"bonferroni"``, ``"scheffe"``) or, for the mean response, at every possible row
@@ -386,7 +390,7 @@ class Fit:
         >>> band.lower.round(2), band.mean.round(2), band.upper.round(2)
         (array([5.02]), array([5.95]), array([6.88]))
         """
-        return predict(self, new, interval, level, weights, simultaneous)
+        return predict(self, new, interval, level, weights, offset, simultaneous)
 
     # Diagnostics. They describe the least-squares fit, whatever its covariance.
 

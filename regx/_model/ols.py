@@ -16,16 +16,18 @@ from .._sources.dask import first_pass
 from .._sources.graphs import is_dask
 from .estimator import fit_chunks, fit_rows
 from .fit import Fit
-from .reading import read
+from .reading import read, second_argument
 from .warnings import warn
 
 
 def ols(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
+    data: Any = None,
     intercept: bool = True,
     weights: Any = None,
+    offset: Any = None,
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
@@ -49,11 +51,16 @@ def ols(
         NumPy, CuPy, JAX or PyTorch, a list or a frame. Or a formula such as ``"y ~ a * b"``.
     y
         Responses ``(..., n)`` or, after a formula, the frame that holds its variables.
+    data
+        Another way to pass the frame after a formula.
     intercept
         Whether to add an intercept, which becomes the first coefficient.
     weights
         ``(..., n)``, or the name of a column: inverse variances, up to a factor. A row with zero
         weight does not count towards the degrees of freedom.
+    offset
+        ``(..., n)``, or the name of a column: a term whose coefficient is fixed at 1, like
+        ``offset(z)`` in a formula. R² and F describe y less the offset.
     cov
         The covariance behind standard errors, tests and limits: ``"classical"``; ``"HC0"`` to
         ``"HC5"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
@@ -88,11 +95,17 @@ def ols(
     >>> fit.coef.round(2), fit.std_err.round(3)
     (array([0.13, 0.97]), array([0.212, 0.064]))
     """
+    y = second_argument(X, y, data)
     covariance = parse(cov, cluster, lags)
     if is_dask(X) or is_dask(y):
         if include is not None:
             raise ValueError(
                 "`include` cannot be given with Dask data. Take those columns instead."
+            )
+        if offset is not None:
+            raise ValueError(
+                "`offset` cannot be given with Dask data. Write offset(z) in a formula, or "
+                "subtract it from y."
             )
         formula, X, y = (X, y, None) if isinstance(X, str) else (None, X, y)
         context = caller_context(sys._getframe(1), globals())
@@ -115,6 +128,7 @@ def ols(
         sys._getframe(1),
         intercept=intercept,
         weights=weights,
+        offset=offset,
         missing=missing,
         names=names,
         xp=xp,

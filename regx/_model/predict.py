@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -79,14 +80,14 @@ def new_rows(new: Any, layout: Layout, fit: Fit) -> Array:
     return arrays.arrange_new(new, len(layout.names), like.shape)
 
 
-def row_weights(weights: Any, new: Any) -> Any:
-    """The weights of new rows, in the order of a frame's index. They may name its column."""
-    if isinstance(weights, str):
+def row_vector(values: Any, new: Any, name: str) -> Any:
+    """The new rows' weights or offset, by a column's name or in the order of a frame's index."""
+    if isinstance(values, str):
         if not is_frame(new):
-            raise TypeError(f"`weights` can name a column only if `new` is a frame: {weights!r}.")
-        return to_numbers(Frame(new, "new").column(weights), weights)
-    labelled = is_frame(new) and is_labelled(weights)
-    return Frame(new, "new").aligned(weights, "weights") if labelled else weights
+            raise TypeError(f"`{name}` can name a column only if `new` is a frame: {values!r}.")
+        return to_numbers(Frame(new, "new").column(values), values)
+    labelled = is_frame(new) and is_labelled(values)
+    return Frame(new, "new").aligned(values, name) if labelled else values
 
 
 def check_interval(interval: Any, simultaneous: Any) -> None:
@@ -104,6 +105,22 @@ def check_interval(interval: Any, simultaneous: Any) -> None:
         )
 
 
+def _with_offset(fit: Fit, new: Any, given: Any) -> Rows:
+    """New rows with their offset: that of the formula's terms, plus the `given` one."""
+    X, layout = fit._new_rows(new), fit._layout
+    has_terms = bool(getattr(layout.encode, "offsets", ()))
+    from_terms = has_terms and is_labelled(new)
+    if (needed := layout.offset_vector or has_terms > from_terms) != (given is not None):
+        raise ValueError(
+            "This fit has an offset. Pass that of the new rows as `offset`, or 0 to leave it out."
+            if needed
+            else "`offset` cannot be given here: this fit has none, or reads it from `new`."
+        )
+    parts = [layout.encode.offset(new)] * from_terms + [given] * needed
+    parts = [arrays.new_vector(part, "offset", X, fit._like.shape) for part in parts]
+    return Rows(X, None, offset=functools.reduce(operator.add, parts) if parts else None)
+
+
 def _at_rows(
     estimate: Estimate, tail: Array, weights: Any, options: dict[str, Any], rows: Rows
 ) -> list[Array]:
@@ -116,8 +133,7 @@ def _at_rows(
 def _at_partition(fit: Fit, at: Callable[[Rows], list[Array]], new: Any) -> list[Array]:
     if not is_labelled(new) and fit._template is not None:
         new = beside(new, "new", fit._template, constant=True)
-    rows = Rows(fit._new_rows(new), None)
-    return [as_block(part, fit._template) for part in at(rows)]
+    return [as_block(part, fit._template) for part in at(_with_offset(fit, new, None))]
 
 
 def _check_lazy(new: Any, k: int, weights: Any, simultaneous: str | None) -> None:
@@ -134,7 +150,7 @@ def _check_lazy(new: Any, k: int, weights: Any, simultaneous: str | None) -> Non
 
 
 def predict(
-    fit: Fit, new: Any, interval: Any, level: Any, weights: Any, simultaneous: Any
+    fit: Fit, new: Any, interval: Any, level: Any, weights: Any, offset: Any, simultaneous: Any
 ) -> Prediction:
     """`Fit.predict`."""
     check_interval(interval, simultaneous)
@@ -143,7 +159,10 @@ def predict(
         _check_lazy(new, len(layout.names), weights, simultaneous)
     elif is_tracked(fit._template, new=new):
         fit = hand_back(fit, fit._template)
-    fit, (level, weights) = fit._meet(level=level, weights=row_weights(weights, new))
+    if offset is not None and (new is None or graphs.is_dask(new)):
+        raise ValueError("`offset` goes with `new` rows that are in memory.")
+    weights, offset = row_vector(weights, new, "weights"), row_vector(offset, new, "offset")
+    fit, (level, weights, offset) = fit._meet(level=level, weights=weights, offset=offset)
     options = {"interval": interval, "simultaneous": simultaneous}
     tail = arrays.tail_of(level, fit._like)
     at = functools.partial(_at_rows, fit._estimate, tail, weights, options)
@@ -155,7 +174,7 @@ def predict(
         task = functools.partial(_at_partition, fit.without_rows(), at)
         parts = graphs.assemble(task, pieces, rows, [_example(fit)] * count)
     else:
-        parts = at(Rows(fit._new_rows(new), None))
+        parts = at(_with_offset(fit, new, offset))
         if (index := index_of(new)) is not None and len(index) == parts[0].shape[-1]:
             origin = RowOrigin(index, None)
     mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)

@@ -29,8 +29,6 @@ class Reading(NamedTuple):
     """The rows of a frame that were dropped before it became arrays."""
     strict: bool
     """Whether a bad value in one member of a batch is an error."""
-    offset: Array | None = None
-    """(n,) for a frame; beside arrays, its shape is unchecked. It is not subtracted from y."""
     effects: tuple[Labels, ...] = ()
     instruments: Array | None = None
     """(n, q): a formula's excluded instruments, beside the rows."""
@@ -66,13 +64,13 @@ def read(
     arrays.choice(intercept, "intercept", (True, False))
     arrays.choice(missing, "missing", (None, "raise", "drop"))
     if not (isinstance(X, str) or is_labelled(X) or is_labelled(y)):
-        rows, offset, _, template = _arrange(X, y, weights, offset, None, xp, device)
+        rows, _, template = _arrange(X, y, weights, offset, None, xp, device)
         layout = arrays.plain_layout(rows.X.shape[-1], names, bool(intercept))
+        if offset is not None:
+            layout = layout._replace(offset_vector=True)
         if missing == "drop":
             rows = arrays.drop_incomplete(rows)
-        return Reading(
-            rows, layout, cluster, None, 0, missing == "raise", offset, template=template
-        )
+        return Reading(rows, layout, cluster, None, 0, missing == "raise", template=template)
     data = design.read(
         X,
         y,
@@ -82,12 +80,10 @@ def read(
         missing=missing,
         names=None if names is None else arrays.listed_names(names),
         extra={"cluster": cluster, **(extra or {})},
-        allow=allow,
+        allow=("offset", *allow),
         context=ChainMap(caller.f_locals, caller.f_globals) if isinstance(X, str) else None,
     )
-    rows, offset, instruments, template = _arrange(
-        *data[:3], data.offset, data.instruments, xp, device
-    )
+    rows, instruments, template = _arrange(*data[:3], data.offset, data.instruments, xp, device)
     if missing == "drop" and (rows.axis or not (is_known(rows.X) and is_known(rows.y))):
         rows = arrays.drop_incomplete(rows)
     clusters = data.extra.get("cluster", ())
@@ -96,12 +92,11 @@ def read(
     index = index_of(y) if index_of(X) is None else index_of(X)
     return Reading(
         rows,
-        data.layout,
+        data.layout._replace(offset_vector=not isinstance(offset, str | None)),
         clusters[0].codes if len(clusters) == 1 else clusters or None,
         RowOrigin(index, data.kept),
         data.n_dropped,
         True,
-        offset,
         data.effects,
         instruments,
         data.extra,
@@ -112,14 +107,23 @@ def read(
 
 def _arrange(
     X: Any, y: Any, weights: Any, offset: Any, instruments: Any, xp: Any, device: Any
-) -> tuple[Rows, Array | None, Array | None, Array | None]:
-    """The rows, the offset and the instruments, in one library and dtype; and the template."""
+) -> tuple[Rows, Array | None, Array | None]:
+    """The rows and the instruments, in one library and dtype; and the template."""
     if weights is offset is instruments is None:
         both, template = to_floats({"X": X, "y": y}, xp, device)
-        return arrays.arrange(*both), None, None, template
+        return arrays.arrange(*both), None, template
     optional = {"weights": weights, "offset": offset, "instruments": instruments}
     inputs = {"X": X, "y": y} | {name: v for name, v in optional.items() if v is not None}
     converted, template = to_floats(inputs, xp, device)
     floats = dict(zip(inputs, converted, strict=True))
-    rows = arrays.arrange(floats["X"], floats["y"], floats.get("weights"))
-    return rows, floats.get("offset"), floats.get("instruments"), template
+    rows = arrays.arrange(floats["X"], floats["y"], floats.get("weights"), floats.get("offset"))
+    return rows, floats.get("instruments"), template
+
+
+def second_argument(X: Any, y: Any, data: Any) -> Any:
+    """The responses, or the frame of a formula, which may have been passed as `data`."""
+    if data is not None and (y is not None or not isinstance(X, str)):
+        raise TypeError("`data` goes with a formula alone, as in regx.ols('y ~ x', data=frame).")
+    if y is None and data is None:
+        raise TypeError("Pass X and y, or a formula and its data; received only one argument.")
+    return y if data is None else data
