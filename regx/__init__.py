@@ -8,6 +8,7 @@ from ._inference.hypotheses import FTest
 from ._inference.residual_tests import ChiSquareTest
 from ._inference.status import Status
 from ._model.adjust import adjust
+from ._legacy import load
 from ._model.compare import compare
 from ._model.fit import Fit
 from ._model.ols import ols
@@ -43,11 +44,16 @@ __all__ = [
     "adjust",
     "best_subsets",
     "compare",
+    "load",
     "ols",
     "ols_stream",
     "stepwise",
     "table",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_ON_DEMAND, "__version__"])
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -26,6 +26,7 @@ LAYERS = [
     "_report",
     "_model",
     "_select",
+    "_legacy",
     "_table",
     "sklearn",
     "mc",

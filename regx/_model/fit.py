@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+from .habits import missing_attribute, refuse_alpha
+from .._backend import backend_of
 import dataclasses
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -130,6 +133,7 @@ class Fit:
         """``(..., p, p)``: the estimated covariance matrix of b."""
         return coefficients.vcov(self._estimate)
 
+    @refuse_alpha
     def conf_int(
         self, level: float = 0.95, *, simultaneous: Literal["bonferroni", "scheffe"] | None = None
     ) -> Array:
@@ -349,6 +353,7 @@ class Fit:
         H = prediction.hat_matrix(self._rows(), self._estimate.solution)
         return hand_back(self._estimate.for_each(H, 2), self._template)
 
+    @refuse_alpha
     def predict(
         self,
         new: Any = None,
@@ -493,9 +498,23 @@ class Fit:
         """The coefficients and the overall fit: text in a terminal, HTML in a notebook."""
         return summary.summarise(self._as_computed(), self._layout)
 
+    @refuse_alpha
     def to_frame(self, level: float = 0.95) -> pandas.DataFrame:
         """A pandas frame with a row for each coefficient of each fit, and limits at `level`."""
         return summary.coefficient_frame(self._as_computed(), self._layout, level)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if hasattr(type(self), name):  # The attribute exists, and computing it failed.
+                return object.__getattribute__(self, name)
+            raise missing_attribute(self, name)
+
+    def __str__(self) -> str:
+        """The summary, or the `repr` of a fit whose values are being traced."""
+        like = self._like
+        known = hasattr(like, "shape") and backend_of(like).is_concrete(like)
+        return repr(self.summary() if known else self)
 
     def __repr__(self) -> str:
         batch = f", batch={tuple(self._like.shape)}" if getattr(self._like, "ndim", 0) else ""

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from .._backend import backend_of
+from .warnings import NOT_ESTIMABLE, not_estimable, warn
+from .._report.frames import on_host
+from .._solve.rank import aliased
 import functools
 import math
 import numbers
@@ -100,7 +104,7 @@ def check_interval(interval: Any, simultaneous: Any) -> None:
         raise ValueError('`simultaneous` needs interval="confidence" or interval="prediction".')
     if simultaneous == "working_hotelling" and interval == "prediction":
         raise ValueError(
-            "The Working–Hotelling band is for the mean response. For new observations, pass "
+            "The Working-Hotelling band is for the mean response. For new observations, pass "
             'simultaneous="scheffe" or "bonferroni".'
         )
 
@@ -122,11 +126,13 @@ def _with_offset(fit: Fit, new: Any, given: Any) -> Rows:
 
 
 def _at_rows(
-    estimate: Estimate, tail: Array, weights: Any, options: dict[str, Any], rows: Rows
+    estimate: Estimate, tail: Array, weights: Any, options: dict[str, Any], notes: list[str], rows: Rows
 ) -> list[Array]:
     if weights is not None:
         rows = rows._replace(weights=arrays.new_weights(weights, rows.X, estimate.batch))
-    limits, _ = prediction.predict(estimate, rows, tail, **options)
+    limits, known = prediction.predict(estimate, rows, tail, **options)
+    if known is not None and (backend := backend_of(known)).is_concrete(known):
+        notes += not_estimable(backend.to_numpy(known))
     return [part for part in limits if part is not None]
 
 
@@ -155,8 +161,11 @@ def predict(
     """`Fit.predict`."""
     check_interval(interval, simultaneous)
     layout, origin, count = fit._layout, None, 2 if interval is None else 4
+    notes: list[str] = []
     if graphs.is_dask(new) or (new is None and isinstance(fit._source, Partitioned)):
         _check_lazy(new, len(layout.names), weights, simultaneous)
+        if new is not None and on_host(aliased(fit._estimate.solution)).any():
+            warn([f"Some predictions may be NaN. {NOT_ESTIMABLE}"], stacklevel=5)
     elif is_tracked(fit._template, new=new):
         fit = hand_back(fit, fit._template)
     if offset is not None and (new is None or graphs.is_dask(new)):
@@ -165,7 +174,7 @@ def predict(
     fit, (level, weights, offset) = fit._meet(level=level, weights=weights, offset=offset)
     options = {"interval": interval, "simultaneous": simultaneous}
     tail = arrays.tail_of(level, fit._like)
-    at = functools.partial(_at_rows, fit._estimate, tail, weights, options)
+    at = functools.partial(_at_rows, fit._estimate, tail, weights, options, notes)
     if new is None:
         parts, origin = fit._source.map(at, functools.partial(_example, fit), count), fit._origin
     elif graphs.is_dask(new):
@@ -177,5 +186,6 @@ def predict(
         parts = at(_with_offset(fit, new, offset))
         if (index := index_of(new)) is not None and len(index) == parts[0].shape[-1]:
             origin = RowOrigin(index, None)
+    warn(notes, stacklevel=5)
     mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)
     return Prediction(mean, std_err, lower, upper, origin, layout.responses)

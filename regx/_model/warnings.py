@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+from .._backend import Array, tree_map
+from .._solve.rank import aliased, dependent_set
 import warnings
 
 import numpy as np
@@ -11,13 +14,20 @@ from .._inference.status import Status
 from .._inputs.arrays import refuse_bad_values
 from .._report.table import listing
 from .._sources.memory import InMemory
-from .fit import Fit
+
+if TYPE_CHECKING:
+    from .fit import Fit
 
 _FAILURES = {
     Status.NOT_FINITE: "NaN or infinite values",
     Status.NEGATIVE_WEIGHT: "negative weights",
     Status.NO_ROWS: "no usable rows",
 }
+NOT_ESTIMABLE = (
+    "The fitted columns depend on each other (see `fit.aliased`), and a row that does not follow "
+    "the same relation is not estimable."
+)
+_MOST_EXPLAINED = 3
 
 
 class RegxWarning(UserWarning):
@@ -31,6 +41,33 @@ def dropped(fit: Fit) -> list[str]:
     return [
         f"{removed:,} of {removed + fit._source.n_rows:,} rows were dropped for missing values."
     ]
+
+
+def not_estimable(known: np.ndarray) -> list[str]:
+    """The message about the predictions (..., m) that are not estimable, if any are not."""
+    if known.all():
+        return []
+    count, first = known.size - np.count_nonzero(known), np.argwhere(~known)[0][-1]
+    return [
+        f"{count:,} of {known.size:,} predictions are NaN (the first is row {first}). "
+        + NOT_ESTIMABLE
+    ]
+
+
+def _dependences(fit: Fit, member: tuple[int, ...]) -> str:
+    """What the first few aliased columns of one member of a batch are combinations of."""
+
+    def of_member(array: Array) -> np.ndarray:
+        index = tuple(i if length > 1 else 0 for i, length in zip(member, array.shape, strict=False))
+        return backend_of(array).to_numpy(array[(*index, ...)])
+
+    solution = tree_map(of_member, fit._estimate.solution)
+    columns, names = np.flatnonzero(aliased(solution)), np.array(fit.names, object)
+    parts = []
+    for j in columns[:_MOST_EXPLAINED]:
+        others = listing(names[dependent_set(solution, j)].tolist())
+        parts.append(f"{names[j]} is {f'a combination of {others}' if others else 'all zeros'}")
+    return "; ".join(parts) + "; and so on" * (len(columns) > _MOST_EXPLAINED)
 
 
 def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[str]:
@@ -63,13 +100,13 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
         columns = listing([name for name, flag in zip(fit.names, flags, strict=True) if flag])
         where = f" in {among(Status.ALIASED)}" if status.ndim else ""
         messages.append(
-            f"Aliased{where}: {columns}. Such a column is a combination of those before it, "
-            "so its coefficient is NaN."
+            f"Aliased{where}: {columns}. The coefficient of such a column is NaN, because "
+            f"{_dependences(fit, tuple(np.argwhere(status & Status.ALIASED)[0]))}."
         )
     return messages
 
 
-def warn(messages: list[str]) -> None:
+def warn(messages: list[str], stacklevel: int = 3) -> None:
     """Issue one warning, attributed to the caller of the public function that calls this."""
     if messages:
-        warnings.warn(" ".join(messages), RegxWarning, stacklevel=3)
+        warnings.warn(" ".join(messages), RegxWarning, stacklevel=stacklevel)

@@ -74,7 +74,7 @@ def _one(fit: Any, index: tuple[int, ...], title: str) -> Table:
     notes += [
         f"Residual standard error {number(get('sigma'))} on {get('df_resid'):,} df, "
         f"from {get('nobs'):,} rows",
-        f"R² {number(get('r2'))}, adjusted {number(get('r2_adj'))}",
+        f"R-squared {number(get('r2'))}, adjusted {number(get('r2_adj'))}",
     ]
     if get("df_model"):
         notes.append(
@@ -89,7 +89,7 @@ def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> li
     """What was left out of one fit, and why any of its statistics are NaN."""
     notes, status = [], Status(get("status")) & ~Status.ALIASED
     if not get("has_constant"):
-        notes.append("R² and F are uncentred, since the model has no constant.")
+        notes.append("R-squared and F are uncentred, since the model has no constant.")
     if get("n_dropped"):
         notes.append(f"Rows dropped for missing values: {get('n_dropped'):,}")
     if aliased := [name for name, flag in zip(fit.names, get("aliased"), strict=True) if flag]:
@@ -129,7 +129,7 @@ def _batch(fit: Any, title: str) -> Table:
     ]
     rows += [
         ["Residual standard error", *_spread(on_host(fit.sigma)), ""],
-        ["R²", *_spread(on_host(fit.r2)), ""],
+        ["R-squared", *_spread(on_host(fit.r2)), ""],
         ["F", *_spread(on_host(fit.f_stat)), rejected(on_host(fit.f_p_value))],
     ]
     notes = [
@@ -138,7 +138,7 @@ def _batch(fit: Any, title: str) -> Table:
         if (count := np.count_nonzero(status & bit))
     ]
     if not on_host(fit.has_constant).all():
-        notes.append("R² and F are uncentred where the model has no constant.")
+        notes.append("R-squared and F are uncentred where the model has no constant.")
     if count := np.count_nonzero(on_host(fit.n_dropped)):
         notes.append(f"Fits with rows dropped for missing values: {count:,}")
     notes += [*_covariance(fit, None), "`to_frame()` lists every fit."]

@@ -47,6 +47,21 @@ def aliased(solution: Solution) -> Array:
     return absent & ~left_out(solution.shift, intercept=solution.intercept)
 
 
+@np.errstate(all="ignore")
+def dependent_set(solution: Solution, j: int) -> np.ndarray:
+    """(p,): the columns of which aliased column j is a combination, for one problem on the host."""
+    R, shift = solution.factor.R, solution.shift
+    multiples, lengths = solution.factor.R_inv @ R[:, j], np.hypot.reduce(R, axis=0)
+    # Half the digits separate a real share in the combination from rounding.
+    floor = np.full_like(lengths, epsilon(np, R.dtype) ** 0.5 * lengths[j])
+    if solution.intercept:
+        terms = multiples[1:] * shift.x
+        multiples[0] += shift.x[j - 1] - terms.sum()
+        floor += 4 * rounding(R) * lengths[0] * abs(shift.x[j - 1])
+        floor[0] += epsilon(np, R.dtype) ** 0.75 * lengths[0] * abs(terms).sum()
+    return abs(multiples) * lengths > floor
+
+
 def breaches(D: Array, solution: Solution) -> tuple[Array, Array]:
     """(..., m, p): how far rows depart from each aliased column's dependence, and by how much
     rounding alone could make them. Both are relative to the terms of that dependence.

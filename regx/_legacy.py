@@ -1,0 +1,182 @@
+"""Opening the pickles of regx 0.1.0, which name the private classes of that release.
+
+Each old name has a function here that builds today's object from the old one's contents. Pickle
+makes the inner objects first, so what such a function receives has been converted already.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import os
+import pickle
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import IO, Any
+
+import numpy as np
+
+from ._backend import backend_of
+from ._backend.passes import CrossProducts
+from ._inference.covariance import parse
+from ._inference.estimate import Estimate, Sandwich
+from ._inference.hypotheses import FTest
+from ._inference.residual_tests import ChiSquareTest
+from ._inputs.frames import RowOrigin
+from ._inputs.layout import Layout, Term
+from ._inputs.placement import template_of
+from ._model.fit import Fit
+from ._model.stream import Accumulator
+from ._report.results import Anova, Influence, Prediction
+from ._solve.doubled import Doubled
+from ._solve.extended import Scales
+from ._solve.streaming import SufficientStats
+from ._solve.types import Centre, CholeskyFactor, Projection, Rows, Shift, Solution
+from ._sources.absent import NoRows
+from ._sources.memory import InMemory, WeightSummary
+from ._sources.stream import Accumulated, RowCounts
+from ._stored import _restore
+
+_old: dict[str, Any] = {}
+"""What stands in for each old name while a pickle is read."""
+
+
+def _tuple(name: str, build: Callable[..., Any]) -> None:
+    """An old named tuple becomes `build(*fields)`."""
+    _old[name] = type(name, (), {"__new__": lambda cls, *fields: build(*fields)})
+
+
+def _object(name: str, build: Callable[..., Any] = SimpleNamespace) -> None:
+    """An old dataclass or plain object becomes `build(**attributes)`, which must be no tuple.
+
+    Pickle has made the object before it reads the attributes, so the object changes its class.
+    """
+
+    def become(self: Any, attributes: dict[str, Any]) -> None:
+        new = build(**{k: v for k, v in attributes.items() if not k.startswith("_kept_")})
+        vars(self).update(vars(new))
+        if type(new) is not SimpleNamespace:
+            self.__class__ = type(new)
+
+    _old[name] = type(name, (), {"__setstate__": become})
+
+
+# Solutions and fits
+
+_tuple("_solve.problem.Rows", Rows)
+_tuple("_solve.problem.Origin", Shift)
+_tuple("_solve.problem.Factor", CholeskyFactor)
+_tuple("_solve.problem.Projection", Projection)
+_tuple("_solve.problem.Centre", Centre)
+_tuple("_solve.problem.Solution", Solution)
+_tuple("_inference.estimate.Sandwich", Sandwich)
+_tuple("_inference.estimate.Estimate", Estimate)
+_tuple("_inference.variation.LogWeights", lambda total: total[..., 0])
+_tuple("_model.stored.Tally", WeightSummary)
+_tuple("_inputs.layout.Term", Term)
+_tuple("_inputs.layout.Layout", Layout)
+_object("_inputs.origins.RowOrigin", RowOrigin)
+_object("_inference.hypotheses.FTest", FTest)
+_object("_inference.assumptions.ChiSquareTest", ChiSquareTest)
+_object("_inference.prediction.Prediction", Prediction)
+_object("_report.anova.Anova", Anova)
+_object("_report.influence.Influence", Influence)
+
+
+def _fit(
+    _estimate: Estimate,
+    _data: Rows | None,
+    _marks: Any,
+    _layout: Layout,
+    _n_removed: int,
+    _origin: RowOrigin | None,
+    cov: str,
+    lags: int | None,
+    _tally: WeightSummary,
+    _partitions: None,
+) -> Fit:
+    source: InMemory | NoRows
+    if _data is None:
+        to_numpy = backend_of(_estimate).to_numpy
+        rows = to_numpy(_estimate.nobs) + to_numpy(_tally.incomplete)
+        source = NoRows(_tally, int(np.max(rows, initial=0)))
+    else:
+        source = InMemory(_data, _marks, None if _marks is None else _estimate.solution)
+    template = template_of(_estimate.solution.factor.R, _estimate.batch)
+    covariance = parse(cov, () if cov == "cluster" else None, lags)
+    return Fit(_estimate, source, _layout, template, _n_removed, _origin, covariance)
+
+
+_old["_model.fit._restore"] = _fit
+
+
+# Accumulators
+
+
+def _counts(rows: int, removed: int, nobs: Any, incomplete: Any, log_weights: Any) -> RowCounts:
+    logs = log_weights[..., 0] if np.ndim(log_weights) else log_weights
+    return RowCounts(rows, removed, nobs, incomplete, logs)
+
+
+def _accumulator(_reader: Any, _digest: Accumulated, _chunks: int) -> Accumulator:
+    return _restore("Accumulator", 1, {"_reader": _reader, "_whole": _digest, "_chunks": _chunks})
+
+
+_tuple("_solve.doubled.Doubled", Doubled)
+_tuple("_solve.exact.Scales", Scales)
+_tuple("_solve.gram.Moments", CrossProducts)
+_tuple("_solve.totals.Totals", SufficientStats)
+_tuple("_model.digest.Counts", _counts)
+_tuple("_model.digest.Digest", Accumulated)
+_object("_model.stream.Accumulator", _accumulator)
+
+
+# Formulas
+
+
+# Selections
+
+
+def _reconstruct(cls: type, base: type, fields: Any) -> Any:
+    """How protocols 0 and 1 make an object."""
+    if cls not in _old.values():
+        return copyreg._reconstructor(cls, base, fields)  # type: ignore[attr-defined]
+    return cls(*fields) if base is tuple else cls()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if name == "_reconstructor" and module in ("copyreg", "copy_reg"):
+            return _reconstruct
+        old = _old.get(f"{module}.{name}"[len("regx.") :]) if module.startswith("regx.") else None
+        return old or super().find_class(module, name)
+
+
+def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
+    """Open a pickled fit, selection, best-subsets result or accumulator, from any release of regx.
+
+    Pickles written by regx 0.1.0 need this function. Later ones also open with ``pickle.load``.
+    A pickle can run any code when it is opened, so load only files from a source that you trust.
+
+    Parameters
+    ----------
+    path
+        The name of the file, or a file that is open for reading bytes. It may also hold a list
+        or a dict of such results.
+
+    Examples
+    --------
+    >>> import io, pickle, regx
+    >>> file = io.BytesIO(pickle.dumps(regx.ols([1, 2, 3], [2.0, 4.1, 5.9])))
+    >>> regx.load(file).coef.round(2)
+    array([0.1 , 1.95])
+    """
+    if isinstance(path, str | os.PathLike):
+        with open(path, "rb") as file:
+            return load(file)
+    try:
+        return _Unpickler(path).load()
+    except (pickle.UnpicklingError, EOFError, UnicodeDecodeError) as error:
+        raise ValueError(
+            f"{getattr(path, 'name', 'The file')} is not a complete pickle ({error}). To open a "
+            "saved simulation study, use regx.mc.load."
+        ) from error
