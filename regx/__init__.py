@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from ._inference.hypotheses import FTest
 from ._inference.residual_tests import ChiSquareTest
 from ._inference.status import Status
-from ._model.adjust import adjust
 from ._legacy import load
+from ._model.adjust import adjust
 from ._model.compare import compare
 from ._model.fit import Fit
 from ._model.ols import ols
@@ -51,13 +51,15 @@ __all__ = [
     "table",
 ]
 
+_ON_DEMAND = ("mc", "plot", "sklearn")
+"""These load JAX, matplotlib and scikit-learn, which take most of a second."""
+
 
 def __dir__() -> list[str]:
     return sorted([*__all__, *_ON_DEMAND, "__version__"])
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These load JAX, matplotlib and scikit-learn, which take most of a second.
-    if name in ("mc", "plot", "sklearn"):
+    if name in _ON_DEMAND:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

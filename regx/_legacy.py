@@ -17,6 +17,7 @@ import numpy as np
 
 from ._backend import backend_of
 from ._backend.passes import CrossProducts
+from ._formula.chunks import Reader
 from ._inference.covariance import parse
 from ._inference.estimate import Estimate, Sandwich
 from ._inference.hypotheses import FTest
@@ -127,6 +128,7 @@ _tuple("_solve.gram.Moments", CrossProducts)
 _tuple("_solve.totals.Totals", SufficientStats)
 _tuple("_model.digest.Counts", _counts)
 _tuple("_model.digest.Digest", Accumulated)
+_object("_inputs.chunks.Reader", Reader)
 _object("_model.stream.Accumulator", _accumulator)
 
 

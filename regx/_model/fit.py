@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
-from .habits import missing_attribute, refuse_alpha
-from .._backend import backend_of
 import dataclasses
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, is_numpy, record, static
+from .._backend import Array, backend_of, is_numpy, record, static
 from .._inference import (
     coefficients,
     collinearity,
@@ -40,6 +37,7 @@ from .._solve.types import Rows
 from .._sources.absent import NoRows
 from .._sources.memory import InMemory, WeightSummary
 from .._stored import stored
+from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy
 from .predict import by_row, new_rows, predict
 from .terms import analyse, term_vifs

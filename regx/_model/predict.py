@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from .._backend import backend_of
-from .warnings import NOT_ESTIMABLE, not_estimable, warn
-from .._report.frames import on_host
-from .._solve.rank import aliased
 import functools
 import math
 import numbers
@@ -16,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, is_numpy
+from .._backend import Array, backend_of, is_numpy
 from .._formula.encoding import numeric_encoding
 from .._formula.operators import to_numbers
 from .._inference import prediction
@@ -26,10 +22,13 @@ from .._inputs.conversion import beside, is_tracked
 from .._inputs.frames import Frame, RowOrigin, index_of, is_frame, is_labelled
 from .._inputs.layout import Layout
 from .._inputs.placement import hand_back, is_cheap_on_host, to_host
+from .._report.frames import on_host
 from .._report.results import Prediction
+from .._solve.rank import aliased
 from .._solve.types import Rows
 from .._sources import graphs
 from .._sources.dask import Partitioned, as_block, split
+from .warnings import NOT_ESTIMABLE, not_estimable, warn
 
 if TYPE_CHECKING:
     from .fit import Fit
@@ -120,13 +119,18 @@ def _with_offset(fit: Fit, new: Any, given: Any) -> Rows:
             if needed
             else "`offset` cannot be given here: this fit has none, or reads it from `new`."
         )
-    parts = [layout.encode.offset(new)] * from_terms + [given] * needed
+    parts = ([layout.encode.offset(new)] if from_terms else []) + ([given] if needed else [])
     parts = [arrays.new_vector(part, "offset", X, fit._like.shape) for part in parts]
     return Rows(X, None, offset=functools.reduce(operator.add, parts) if parts else None)
 
 
 def _at_rows(
-    estimate: Estimate, tail: Array, weights: Any, options: dict[str, Any], notes: list[str], rows: Rows
+    estimate: Estimate,
+    tail: Array,
+    weights: Any,
+    options: dict[str, Any],
+    notes: list[str],
+    rows: Rows,
 ) -> list[Array]:
     if weights is not None:
         rows = rows._replace(weights=arrays.new_weights(weights, rows.X, estimate.batch))

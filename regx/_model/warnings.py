@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-from .._backend import Array, tree_map
-from .._solve.rank import aliased, dependent_set
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._backend import backend_of
+from .._backend import Array, backend_of, tree_map
 from .._inference.status import Status
 from .._inputs.arrays import refuse_bad_values
 from .._report.table import listing
+from .._solve.rank import aliased, dependent_set
 from .._sources.memory import InMemory
 
 if TYPE_CHECKING:
@@ -58,7 +57,9 @@ def _dependences(fit: Fit, member: tuple[int, ...]) -> str:
     """What the first few aliased columns of one member of a batch are combinations of."""
 
     def of_member(array: Array) -> np.ndarray:
-        index = tuple(i if length > 1 else 0 for i, length in zip(member, array.shape, strict=False))
+        index = tuple(
+            i if length > 1 else 0 for i, length in zip(member, array.shape, strict=False)
+        )
         return backend_of(array).to_numpy(array[(*index, ...)])
 
     solution = tree_map(of_member, fit._estimate.solution)

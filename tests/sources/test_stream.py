@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -263,3 +264,13 @@ def test_progress(capsys):
     assert capsys.readouterr().err == ""
     stream(3, X, Y, progress=True)
     assert "6.00k rows" in capsys.readouterr().err
+
+
+def test_threads_lose_no_chunk():
+    rng, total = np.random.default_rng(0), regx.Accumulator()
+    X, y = rng.normal(size=(40, 5000, 3)), rng.normal(size=(40, 5000))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(total.update, X, y))
+    assert (total.n_chunks, total.n_rows) == (40, 200_000)
+    expected = np.linalg.lstsq(np.c_[np.ones(200_000), X.reshape(-1, 3)], y.ravel())[0]
+    np.testing.assert_allclose(total.fit().coef, expected, 1e-9)
