@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,8 +62,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     parser = _parser()
     options = parser.parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal has σ and χ.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from . import mc
 

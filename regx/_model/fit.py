@@ -40,6 +40,7 @@ from .._stored import stored
 from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy
 from .predict import by_row, new_rows, predict
+from .results_log import logged
 from .terms import analyse, term_vifs
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ class Fit:
         fit, (level,) = self._meet(level=level)
         tail = arrays.tail_of(level, fit._like)
         limits = coefficients.conf_int(fit._estimate, tail, simultaneous=simultaneous)
-        return hand_back(limits, self._template)
+        return logged(self, "conf_int", hand_back(limits, self._template))
 
     # Variation
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._backend import backend_of, is_numpy
 from .._sources.graphs import is_dask
+from .results_log import logged
 
 
 class lazy:
@@ -35,5 +36,7 @@ class lazy:
             return self
         value, template = self.computed(instance), getattr(instance, "_template", None)
         if template is not None and is_numpy(value):
-            return backend_of(template).from_host(value, template)
-        return value if is_dask(value) else backend_of(value).read_only(value)
+            value = backend_of(template).from_host(value, template)
+        elif not is_dask(value):
+            value = backend_of(value).read_only(value)
+        return logged(instance, self.compute.__name__, value)

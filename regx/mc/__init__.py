@@ -29,6 +29,7 @@ from .studies.measures import (
 )
 from .studies.plots import plot_measure, plot_p_values, plot_power
 from .studies.study import Study, load, simulate
+from .studies.tables import table
 from .verification.report import Report
 from .verification.verify import verify
 
@@ -69,6 +70,11 @@ __all__ = [
     "simulate",
     "student_t",
     "t_power",
+    "table",
     "uniform",
     "verify",
 ]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

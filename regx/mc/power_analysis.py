@@ -172,7 +172,7 @@ class Power:
             for row in zip(*columns.values(), strict=True)
         ]
         test = "F test" if self.sides == 2 else "one-sided t test"
-        title = f"Power of the {test} at level {self.alpha:g}, for f² = {number(self.effect.f2)}"
+        title = f"Power of the {test} at level {self.alpha:g}, for f2 = {number(self.effect.f2)}"
         return Table(list(columns), rows, title, labels=0)
 
     def __repr__(self) -> str:
@@ -279,7 +279,7 @@ def sample_size(
     while not enough(high):
         if high == _MOST_ROWS:
             raise ValueError(
-                f"`effect` has f² = {effect.f2:g}, too small for a power of {wanted:g} with up to "
+                f"`effect` has f2 = {effect.f2:g}, too small for a power of {wanted:g} with up to "
                 f"{_MOST_ROWS:,} rows. Check that the coefficients depart from the hypothesis."
             )
         low, high = high + 1, min(2 * high, _MOST_ROWS)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from regx import mc
+from regx.mc.engine import tracing
 from regx.mc.studies.outcome import ScenarioOutcome, Setup
 
 
@@ -14,6 +15,11 @@ def sample(key, shift=0.0, n=4):
 
 def run(reps=1000, **options):
     return mc.simulate(sample, reps, **options)
+
+
+def traced(trial, double=True):
+    (call,) = tracing.trace_trial(trial, [tracing.Arguments({}, {})], double=double)
+    return call
 
 
 def study_of(**draws):

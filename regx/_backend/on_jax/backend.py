@@ -15,7 +15,7 @@ from ..records import Array, leaves, register_records, tree_map
 from .algebra import FusedAlgebra
 from .assumptions import open_assumptions
 from .blocking import ShardedBlocking, call_partitioned
-from .compiling import own_jit
+from .compiling import in_device_chunk, own_jit
 from .gpu import JaxOnGpu, without_kernels
 
 T = TypeVar("T")
@@ -113,8 +113,12 @@ class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
         @jax.custom_batching.custom_vmap
         def mapped(arrays: Any) -> T:
             # The barrier keeps the compiler from working through constant data itself, slowly.
+            # Simulated data is not constant, and a barrier would write it to memory once more.
+            barrier = jax.lax.optimization_barrier
             with jax.default_matmul_precision("highest"):
-                return function(jax.lax.optimization_barrier(arrays))
+                if in_device_chunk.value:
+                    return function(tree_map(lambda a: barrier(a) if len(a) == 1 else a, arrays))
+                return function(barrier(arrays))
 
         @mapped.def_vmap
         def _(size: int, has_axis: list[Any], arrays: Any) -> tuple[T, T]:

@@ -21,6 +21,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from ..blocking import ACCELERATOR, LEAST_ROWS, Blocking, Sizes, add, pairwise, split_sizes
 from ..records import Array, tree_map
+from .compiling import in_device_chunk
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ class CompiledBlocking(Blocking):
     """The part of JAX's backend that schedules work."""
 
     def sizes(self, like: Array) -> Sizes:
+        if in_device_chunk.value:
+            return ACCELERATOR._replace(block=2**40, chunk=2**40)
         return _CPU if jax.default_backend() == "cpu" else ACCELERATOR
 
     def sum_rows(

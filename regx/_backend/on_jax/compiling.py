@@ -19,6 +19,9 @@ _MOST_SIGNATURES = 64
 trace_version = jax.make_user_context()
 """JAX caches traces with the globals that they read. A new value of this context hides them all."""
 
+in_device_chunk = jax.make_user_context(False)
+"""True while a simulation is batched for an accelerator. Its chunks fit in memory already."""
+
 
 def own_jit(function: Callable[..., T], static: Sequence[str] = ()) -> Callable[..., T]:
     """`jax.jit`, with a name that `is_own` knows and a bounded cache that serves every trial."""

@@ -25,6 +25,7 @@ from .tracing import Arguments, TracedCall, settings, trace_pure
 _QUIET_SECONDS = 3  # A run that ends sooner shows no progress bar.
 _REDRAW_SECONDS = 0.5
 _MOST_COMPILERS = 8  # Tracing and lowering need Python's lock, which more threads would wait for.
+_SURELY_FITS = 2**22  # Bytes that take less time to fill than to ask about.
 _MEMORY_SHARE = 0.8  # Of free memory, for kept draws. The rest is for working with them.
 
 
@@ -41,7 +42,7 @@ def whole_number(name: str, value: Any, least: int, bits: int = 63) -> int:
 def require_memory(outputs: Any, copies: int, what: str, remedy: str) -> None:
     """Refuse to hold so many copies of a pytree of arrays, unless they fit."""
     size = copies * sum(map(size_of, jax.tree.leaves(outputs)))
-    if size > _MEMORY_SHARE * (free := free_memory()):
+    if size > _SURELY_FITS and size > _MEMORY_SHARE * (free := free_memory()):
         raise MemoryError(
             f"{what} would take {size / 1e9:,.1f} GB of memory, "
             f"and {free / 1e9:,.1f} GB is free. {remedy}"
@@ -62,15 +63,15 @@ class Engine:
         self.devices, self.progress = tuple(devices), progress
         self._compiled: dict[Any, futures.Future[CompiledBlock]] = {}
         self._compilers: futures.Executor | None = None
-        self._compile_bar: tqdm | None = None
+        self._bar: tqdm | None = None
 
-    def progress_bar(self, total: int, done: int = 0, unit: str = "replicates") -> tqdm:
-        """A bar that shows in long runs only."""
-        return tqdm(
+    @contextlib.contextmanager
+    def running(self, total: int) -> Iterator[tqdm]:
+        """Give a progress bar for long runs. In this block, `prepare` compiles on other threads."""
+        bar = self._bar = tqdm(
             total=total,
-            initial=done,
-            unit=f" {unit}",
-            unit_scale=total >= 1000,
+            unit=" replicates",
+            unit_scale=True,
             ascii=True,
             delay=_QUIET_SECONDS,
             mininterval=_REDRAW_SECONDS,
@@ -78,19 +79,16 @@ class Engine:
             leave=False,
             disable=not self.progress or jax.process_index() > 0,
         )
-
-    @contextlib.contextmanager
-    def compiling_ahead(self) -> Iterator[None]:
-        """In this block, `prepare` compiles on other threads while the caller goes on."""
         # Processes that work together must compile in one order.
         workers = min(cores(), _MOST_COMPILERS) if jax.process_count() == 1 else 1
         self._compilers = futures.ThreadPoolExecutor(workers, "regx-compile")
         try:
-            with self.progress_bar(0, unit="compilations") as self._compile_bar:
-                yield
+            with bar:
+                yield bar
         finally:
             self._compilers.shutdown(cancel_futures=True)
-            self._compilers = self._compile_bar = None
+            self._compilers = self._bar = None
+            self._compiled.clear()
 
     def prepare(self, call: TracedCall, fold: Fold | None) -> futures.Future[CompiledBlock]:
         """Start to compile a call, unless that has been done."""
@@ -110,9 +108,10 @@ class Engine:
         return Job(call.code, fold, self.devices, self.chunk)
 
     def _show_compiling(self) -> None:
-        if (bar := self._compile_bar) is not None:
-            bar.total = len(self._compiled)
-            bar.update(sum(future.done() for future in self._compiled.values()) - bar.n)
+        if self._bar is not None:
+            done, total = sum(f.done() for f in self._compiled.values()), len(self._compiled)
+            self._bar.set_description(f"compiled {done} of {total}", refresh=False)
+            self._bar.update(0)
 
     def _loaded(
         self, call: TracedCall, fold: Fold | None, stream: np.ndarray
@@ -182,7 +181,7 @@ class Engine:
             require_memory(call.code.outputs, reps, f"{reps:,} draws", "Ask for fewer")
             result = jax.tree.map(lambda x: np.empty((reps, *x.shape), x.dtype), call.code.outputs)
         blocks = self.blocks(call, stream(seed), 0, reps, fold)
-        with self.progress_bar(reps) as bar, contextlib.closing(blocks):
+        with self.running(reps) as bar, contextlib.closing(blocks):
             for count, new in blocks:
                 if fold:
                     result = fold.merge(result, new) if done else new

@@ -8,7 +8,6 @@ import hashlib
 import os
 import pickle
 import platform
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,9 +22,14 @@ from .lapack import calls_lapack, load_lapack
 from .schedule import Job, fold_inputs, job_limits, lowered, schedule
 from .tracing import KEY_WORDS, settings
 
-# Compiling is what a user waits for. With these it takes half the time, and the code runs as fast.
+# Compiling is what a user waits for. These make it twice as quick, and the code runs as fast.
+# They are the same for every study, since other options would round the draws differently.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0}
-_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_cpu_prefer_vector_width": 512,
+}
 if jax.__version_info__ < (0, 11):  # The quicker code generator has since been removed.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
@@ -37,7 +41,7 @@ _SOURCES = [
 
 
 class CompiledBlock(NamedTuple):
-    run: Callable[..., Any]
+    run: jax.stages.Compiled
     """As `schedule.lowered` describes."""
     size: int
     """The most replicates that one call runs."""
@@ -75,12 +79,14 @@ def _reused(job: Job) -> CompiledBlock:
 
 
 def _deserialized(contents: bytes, job: Job) -> CompiledBlock:
-    parts, size, lapack = pickle.loads(contents)
+    (payload, inputs, outputs), size, lapack = pickle.loads(contents)
     if lapack:
         load_lapack()
     client = job.devices[0].client
     with settings(job.code.double):
-        run = serialize_executable.deserialize_and_load(*parts, client, job.devices)
+        run = serialize_executable.deserialize_and_load(
+            payload, inputs, outputs, client, job.devices
+        )
         if job.on_cpu:
             # Code that came from JAX's own cache is saved without its kernels, and fails when run.
             zeros = [np.zeros(x.shape, x.dtype) for x in (*job.code.inputs, KEY_WORDS)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -63,9 +64,15 @@ def cores() -> int:
     process = psutil.Process()
     counts = [len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()]
     counts += [_slurm("CPUS_PER_TASK"), _slurm("CPUS_ON_NODE")]
+    return min((count for count in (*counts, *_quotas()) if count and count > 0), default=1)
+
+
+@functools.cache
+def _quotas() -> list[int]:
+    counts = []
     for group in _groups("cpu"):
         for files in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
             with contextlib.suppress(ValueError):
                 quota, period = map(int, _words(*(group / file for file in files)))
                 counts.append(math.ceil(quota / period))
-    return min((count for count in counts if count and count > 0), default=1)
+    return counts

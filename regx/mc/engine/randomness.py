@@ -51,7 +51,7 @@ def require_distinct_keys(jaxpr: Jaxpr) -> None:
     follower.follow(jaxpr, [follower.fresh(()), *[None] * (len(jaxpr.invars) - 1)])
 
 
-def _children(labels: np.ndarray, index: Any) -> np.ndarray:
+def _children(labels: Any, index: Any) -> np.ndarray:
     """Labels for `fold_in(key, index)`, which is also `split(key)[index]`."""
     with np.errstate(over="ignore"):
         mixed = (labels ^ (labels >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -73,7 +73,7 @@ class _KeyFollower:
         return _children(np.uint64(next(self._serial)), index)
 
     def follow(self, jaxpr: Jaxpr, arguments: Sequence[_Labels]) -> list[_Labels]:
-        known = dict(zip(jaxpr.invars, arguments, strict=True))
+        known: dict[Any, _Labels] = dict(zip(jaxpr.invars, arguments, strict=True))
 
         def read(variable: Any) -> _Labels:
             return None if isinstance(variable, Literal) else known.get(variable)
@@ -84,7 +84,7 @@ class _KeyFollower:
                 results = self._apply(equation, inputs) or [None] * len(equation.outvars)
                 for variable, labels in zip(equation.outvars, results, strict=True):
                     lost = labels is None and is_key(variable.aval)
-                    known[variable] = self.fresh(variable.aval.shape) if lost else labels
+                    known[variable] = self.fresh(cast(Any, variable.aval).shape) if lost else labels
         return list(map(read, jaxpr.outvars))
 
     def _apply(self, equation: JaxprEqn, inputs: list[Any]) -> list[Any] | None:
@@ -117,7 +117,7 @@ class _KeyFollower:
 
     def _branches(self, branches: list[Jaxpr], arguments: list[_Labels]) -> None:
         """Only one branch runs, so they may all use the same key."""
-        before, after = self.used, {}
+        before, after = self.used, dict(self.used)
         for branch in branches:
             self.used = dict(before)
             self.follow(branch, arguments)
@@ -159,7 +159,7 @@ class OtherGenerators:
         kinds |= _subclasses(np.random.BitGenerator)
         self._generators = [item for item in found if type(item) in kinds]
         # A RandomState keeps a spare normal, outside its bit generator.
-        shared = np.random.get_bit_generator()
+        shared = cast(Any, np.random).get_bit_generator()
         if own := [g for g in self._generators if type(g) is np.random.MT19937 and g is not shared]:
             found = gc.get_referrers(*own)
             self._generators += [item for item in found if type(item) is np.random.RandomState]

@@ -19,6 +19,7 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ..._backend.on_jax.compiling import in_device_chunk
 from ..samplers.rng import key_words, materialised
 from .jaxprs import equations
 from .lapack import in_slices
@@ -130,7 +131,8 @@ def schedule(job: Job, limits: ChunkLimits) -> Schedule:
 
     def for_chunk(chunk: int) -> ClosedJaxpr:
         words = jax.ShapeDtypeStruct((chunk, *KEY_WORDS.shape), KEY_WORDS.dtype)
-        return jax.make_jaxpr(jax.vmap(code.evaluate, (0, None)))(words, code.inputs)
+        with in_device_chunk(not job.on_cpu):
+            return jax.make_jaxpr(jax.vmap(code.evaluate, (0, None)))(words, code.inputs)
 
     shared = max(map(size_of, code.inputs), default=0)
     room = max(limits.array_bytes, min(_OWN_PER_SHARED * shared, limits.result_bytes))

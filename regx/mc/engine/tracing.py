@@ -211,7 +211,7 @@ def _traced(
         with allow_assumptions(assume) as conditions:
             outputs = function(key, **traced, **arguments.static)
         assumed = bool(conditions)
-        return outputs, functools.reduce(jnp.logical_and, map(jnp.all, conditions), np.True_)
+        return outputs, jnp.all(jnp.array([jnp.all(condition) for condition in conditions], bool))
 
     traced, key = dict(arguments.traced), jax.eval_shape(_key, KEY_WORDS)
     try:

@@ -3,15 +3,17 @@
 The measures are those of Morris, White and Crowther (2019). Where their standard errors assume
 normal estimates, the delta method is used with the observed fourth moments instead.
 
-Each function names outputs of the trial, and returns a frame with the scenario's parameters,
-`name`, `measure`, `estimate`, `mcse`, `n_used` and `n_failed`. Arrays get a row for each element.
-A replicate fails where any output that the measure reads is NaN.
+Each function takes the name of an output, or a list of names. It returns a frame with the
+scenario's parameters, `name`, `measure`, `estimate`, `mcse`, `n_used` and `n_failed`. Arrays get a
+row for each element. A replicate fails where any output that the measure reads is NaN.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import scipy
@@ -24,20 +26,56 @@ from .study import Study
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Truth: TypeAlias = ArrayLike | str
+Names: TypeAlias = str | Sequence[str]
+Truth: TypeAlias = ArrayLike | str | Mapping[str, ArrayLike | str]
 _Figures: TypeAlias = tuple[Any, Any, Any]  # Replicates used, estimate, standard error.
 
 
-def _table(
-    study: Study, name: str, measure: str, figures: Callable[[ScenarioOutcome], _Figures]
+def _names(given: Names) -> list[str]:
+    names = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if not (names and all(isinstance(name, str) for name in names)):
+        raise ValueError(f"give the name of an output, or a list of names; got {given!r}")
+    return cast(list[str], names)
+
+
+def _pairs(first: Names, second: Names) -> list[tuple[str, str]]:
+    """Each of the first names with its partner. One partner serves them all."""
+    names, partners = _names(first), _names(second)
+    if len(partners) not in (1, len(names)):
+        raise ValueError(f"give one name, or one for each of {names}; got {partners}")
+    return list(zip(names, itertools.cycle(partners)))
+
+
+class _Request(NamedTuple):
+    """One measure of one output."""
+
+    name: str
+    measure: str
+    argument: Any = None
+    columns: Mapping[str, Any] = MappingProxyType({})
+
+
+def _measured(
+    study: Study,
+    requests: Sequence[_Request],
+    figures: Callable[[ScenarioOutcome, str, Any], _Figures],
 ) -> DataFrame:
     rows: list[dict[str, Any]] = []
-    for outcome in study.outcomes:
+    for outcome, (name, measure, argument, columns) in itertools.product(study.outcomes, requests):
         with np.errstate(all="ignore"):
-            used, estimate, mcse = figures(outcome)
+            used, estimate, mcse = figures(outcome, name, argument)
         used = np.broadcast_to(used, np.shape(estimate))
-        rows += tidy_rows(outcome, name, used, measure=measure, estimate=estimate, mcse=mcse)
+        rows += tidy_rows(
+            outcome, name, used, columns, measure=measure, estimate=estimate, mcse=mcse
+        )
     return tidy_frame(rows)
+
+
+def _against_truth(names: Names, measure: str, truth: Truth) -> list[_Request]:
+    truths = truth if isinstance(truth, Mapping) else dict.fromkeys(_names(names), truth)
+    if missing := [name for name in _names(names) if name not in truths]:
+        raise KeyError(f"truth is a dict by the names of outputs, and lacks {missing}")
+    return [_Request(name, measure, truths[name]) for name in _names(names)]
 
 
 def _mean(moments: CentralMoments) -> _Figures:
@@ -66,7 +104,7 @@ def _paired(outcome: ScenarioOutcome, *names: str) -> list[np.ndarray]:
     return [np.where(failed, np.nan, x.astype(float)) for x in draws]
 
 
-def _truth(outcome: ScenarioOutcome, truth: Truth, shape: tuple[int, ...]) -> np.ndarray:
+def _truth(outcome: ScenarioOutcome, truth: Any, shape: tuple[int, ...]) -> np.ndarray:
     """The true value: of this shape, or with replicates first if it is an output."""
     values: Any = outcome.scenario.get(truth, truth) if isinstance(truth, str) else truth
     random = isinstance(values, str)
@@ -85,7 +123,7 @@ def _truth(outcome: ScenarioOutcome, truth: Truth, shape: tuple[int, ...]) -> np
     return np.moveaxis(values, -1, 0) if random else values
 
 
-def _error(outcome: ScenarioOutcome, name: str, truth: Truth) -> CentralMoments:
+def _error(outcome: ScenarioOutcome, name: str, truth: Any) -> CentralMoments:
     """The moments of an estimate minus the truth."""
     moments = outcome.moments(name)
     true = _truth(outcome, truth, np.shape(moments.used))
@@ -115,10 +153,11 @@ def _rate(happened: np.ndarray, failed: np.ndarray) -> _Figures:
     return used, rate, np.sqrt(rate * (1 - rate) / used)
 
 
-def bias(study: Study, estimate: str, truth: Truth) -> DataFrame:
+def bias(study: Study, estimate: Names, truth: Truth) -> DataFrame:
     """The mean of an estimate, minus the truth.
 
-    `truth` is a number, an array, or the name of a grid parameter or of an output.
+    `truth` is a number, an array, or the name of a grid parameter or of an output. With a list
+    of estimates, it may also be a dict that gives one of those for each.
 
     Examples
     --------
@@ -128,53 +167,59 @@ def bias(study: Study, estimate: str, truth: Truth) -> DataFrame:
            name measure  estimate  mcse  n_used  n_failed
     0  variance    bias      -0.1   0.0  100000         0
     """
-    return _table(study, estimate, "bias", lambda o: _mean(_error(o, estimate, truth)))
+    requests = _against_truth(estimate, "bias", truth)
+    return _measured(study, requests, lambda *args: _mean(_error(*args)))
 
 
-def rmse(study: Study, estimate: str, truth: Truth) -> DataFrame:
+def rmse(study: Study, estimate: Names, truth: Truth) -> DataFrame:
     """The root mean squared error of an estimate. `truth` is as in `bias`."""
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
-        error = _error(outcome, estimate, truth)
+    def figures(outcome: ScenarioOutcome, name: str, truth: Any) -> _Figures:
+        error = _error(outcome, name, truth)
         return _root(*_mean_square(error, error.mean))
 
-    return _table(study, estimate, "rmse", figures)
+    return _measured(study, _against_truth(estimate, "rmse", truth), figures)
 
 
-def empirical_se(study: Study, estimate: str) -> DataFrame:
+def empirical_se(study: Study, estimate: Names) -> DataFrame:
     """The standard deviation of an estimate over the replicates."""
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
-        moments = outcome.moments(estimate)
+    def figures(outcome: ScenarioOutcome, name: str, _: None) -> _Figures:
+        moments = outcome.moments(name)
         used, _, mcse = _mean_square(moments, 0)
         return _root(used, moments.sd**2, mcse * used / (used - 1))
 
-    return _table(study, estimate, "empirical_se", figures)
+    return _measured(study, [_Request(name, "empirical_se") for name in _names(estimate)], figures)
 
 
-def model_se(study: Study, std_err: str) -> DataFrame:
+def model_se(study: Study, std_err: Names) -> DataFrame:
     """The root mean square of a reported standard error."""
     return rmse(study, std_err, 0).assign(measure="model_se")
 
 
-def se_ratio(study: Study, estimate: str, std_err: str) -> DataFrame:
-    """`model_se` over `empirical_se`: below 1, the reported standard errors are too small."""
+def se_ratio(study: Study, estimate: Names, std_err: Names) -> DataFrame:
+    """`model_se` over `empirical_se`: below 1, the reported standard errors are too small.
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
-        values, reported = _paired(outcome, estimate, std_err)
+    Lists of estimates and of standard errors are paired in order.
+    """
+
+    def figures(outcome: ScenarioOutcome, name: str, partner: str) -> _Figures:
+        values, reported = _paired(outcome, name, partner)
         return _root(*_ratio(reported**2, _variance_terms(values), values))
 
-    return _table(study, estimate, "se_ratio", figures)
+    requests = [_Request(name, "se_ratio", partner) for name, partner in _pairs(estimate, std_err)]
+    return _measured(study, requests, figures)
 
 
-def relative_precision(study: Study, estimate: str, baseline: str) -> DataFrame:
+def relative_precision(study: Study, estimate: Names, baseline: Names) -> DataFrame:
     """The variance of `baseline` over that of `estimate`: above 1, `estimate` is more precise."""
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
-        values, others = _paired(outcome, estimate, baseline)
+    def figures(outcome: ScenarioOutcome, name: str, partner: str) -> _Figures:
+        values, others = _paired(outcome, name, partner)
         return _ratio(_variance_terms(others), _variance_terms(values), values)
 
-    return _table(study, estimate, "relative_precision", figures)
+    requests = [_Request(name, "relative_precision", b) for name, b in _pairs(estimate, baseline)]
+    return _measured(study, requests, figures)
 
 
 def _limits(outcome: ScenarioOutcome, interval: str) -> tuple[np.ndarray, np.ndarray]:
@@ -187,26 +232,27 @@ def _limits(outcome: ScenarioOutcome, interval: str) -> tuple[np.ndarray, np.nda
     return limits[..., 0], limits[..., 1]
 
 
-def coverage(study: Study, interval: str, truth: Truth) -> DataFrame:
-    """How often an interval `(..., 2)` holds the truth, which is given as in `bias`."""
+def coverage(study: Study, interval: Names, truth: Truth) -> DataFrame:
+    """How often an interval `(..., 2)` contains the true value, which is given as in `bias`."""
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
-        lower, upper = _limits(outcome, interval)
+    def figures(outcome: ScenarioOutcome, name: str, truth: Any) -> _Figures:
+        lower, upper = _limits(outcome, name)
         true = _truth(outcome, truth, lower.shape[1:])
         failed = np.isnan(lower) | np.isnan(upper) | np.isnan(true)
         return _rate((lower <= true) & (true <= upper), failed)
 
-    return _table(study, interval, "coverage", figures)
+    return _measured(study, _against_truth(interval, "coverage", truth), figures)
 
 
-def interval_width(study: Study, interval: str) -> DataFrame:
+def interval_width(study: Study, interval: Names) -> DataFrame:
     """The mean width of an interval `(..., 2)`."""
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
-        lower, upper = _limits(outcome, interval)
+    def figures(outcome: ScenarioOutcome, name: str, _: None) -> _Figures:
+        lower, upper = _limits(outcome, name)
         return _mean(moments_of(upper - lower))
 
-    return _table(study, interval, "interval_width", figures)
+    requests = [_Request(name, "interval_width") for name in _names(interval)]
+    return _measured(study, requests, figures)
 
 
 def p_values(outcome: ScenarioOutcome, name: str) -> np.ndarray:
@@ -220,15 +266,24 @@ def p_values(outcome: ScenarioOutcome, name: str) -> np.ndarray:
     return p
 
 
-def rejection_rate(study: Study, p_value: str, *, alpha: float = 0.05) -> DataFrame:
-    """How often a p-value is at most `alpha`: the size or the power of a test."""
-    _require_probability("alpha", alpha)
+def rejection_rate(
+    study: Study, p_value: Names, *, alpha: float | Sequence[float] = 0.05
+) -> DataFrame:
+    """How often a p-value is at most `alpha`: the size or the power of a test.
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
-        p = p_values(outcome, p_value)
-        return _rate(p <= alpha, np.isnan(p))
+    If `alpha` is a list of levels, the frame has a column `alpha` after the scenario's parameters.
+    """
 
-    return _table(study, p_value, "rejection_rate", figures)
+    def figures(outcome: ScenarioOutcome, name: str, level: float) -> _Figures:
+        p = p_values(outcome, name)
+        return _rate(p <= level, np.isnan(p))
+
+    requests = [
+        _Request(name, "rejection_rate", level, {"alpha": level} if np.ndim(alpha) else {})
+        for level in _probabilities("alpha", alpha)
+        for name in _names(p_value)
+    ]
+    return _measured(study, requests, figures)
 
 
 def _quantiles(draws: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -238,16 +293,15 @@ def _quantiles(draws: np.ndarray, q: np.ndarray) -> np.ndarray:
     return np.where(lower == upper, lower, (1 - share) * lower + share * upper)
 
 
-def quantile(study: Study, name: str, q: float) -> DataFrame:
-    """A quantile of an output.
+def quantile(study: Study, name: Names, q: float | Sequence[float]) -> DataFrame:
+    """A quantile of an output, or several if `q` is a list.
 
     The standard error is read from the width of the 95% interval between order statistics. It
     is NaN if there are too few replicates beyond the quantile for that interval to exist.
     """
-    _require_probability("q", q)
     z = scipy.special.ndtri(0.975)
 
-    def of_element(draws: np.ndarray) -> _Figures:
+    def of_element(draws: np.ndarray, q: float) -> _Figures:
         draws = draws[~np.isnan(draws)]
         if not len(draws):
             return 0, np.nan, np.nan
@@ -255,15 +309,22 @@ def quantile(study: Study, name: str, q: float) -> DataFrame:
         low, middle, high = _quantiles(draws, np.clip([q - reach, q, q + reach], 0, 1))
         return len(draws), middle, (high - low) / (2 * z) if reach < min(q, 1 - q) else np.nan
 
-    def figures(outcome: ScenarioOutcome) -> _Figures:
+    def figures(outcome: ScenarioOutcome, name: str, q: float) -> _Figures:
         draws = np.moveaxis(outcome.draws(name), 0, -1)
-        each = np.vectorize(of_element, otypes=[float] * 3, signature="(reps)->(),(),()")
-        used, estimate, mcse = each(draws.astype(float))
+        each = np.vectorize(of_element, otypes=[float] * 3, signature="(reps),()->(),(),()")
+        used, estimate, mcse = each(draws.astype(float), q)
         return used, estimate, mcse
 
-    return _table(study, name, f"quantile {q:g}", figures)
+    wanted = itertools.product(_names(name), _probabilities("q", q))
+    return _measured(study, [_Request(n, f"quantile {p:.12g}", p) for n, p in wanted], figures)
 
 
-def _require_probability(name: str, value: float) -> None:
-    if np.ndim(value) != 0 or np.asarray(value).dtype.kind != "f" or not 0 < value < 1:
-        raise ValueError(f"{name} must be one number between 0 and 1, such as 0.05; got {value!r}")
+def _probabilities(name: str, given: Any) -> list[float]:
+    values = np.atleast_1d(given)
+    listed = values.ndim == 1 and values.size and values.dtype.kind == "f"
+    if not (listed and np.all((values > 0) & (values < 1))):
+        raise ValueError(
+            f"{name} must be a number between 0 and 1, such as 0.05, or a list of them; "
+            f"got {given!r}"
+        )
+    return values.tolist()

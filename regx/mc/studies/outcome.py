@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import platform
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +16,20 @@ import numpy as np
 
 import regx
 
+from ..._model.fit import Fit
+from ..._model.results_log import logging_results
 from ..engine.schedule import Fold
 from ..samplers.rng import GENERATOR, stream
 from . import scenarios
 from .moments import MOMENTS, CentralMoments, moments_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BY_COEFFICIENT = ("coef", "std_err", "t_stat", "p_value", "aliased")
+
+AxisLabels: TypeAlias = Sequence[Sequence[str] | None]
+"""For each axis of an output, the names of its positions, if it has any."""
 
 
 def library_versions() -> dict[str, str]:
@@ -65,6 +76,18 @@ class ScenarioOutcome:
     reps: int
     outputs: dict[str, Any]
     """By name: the draws `(reps, ...)`, or their `CentralMoments` if they are not kept."""
+    labels: dict[str, AxisLabels] = field(default_factory=dict)
+    """For the outputs of a named fit."""
+
+    def element_names(self, name: str, shape: tuple[int, ...]) -> list[str]:
+        """`mse` for a number; `coef[0]`, `coef[1]` and so on, or `coef[age]`, for an array."""
+        labels = self.labels.get(name) or [None] * len(shape)
+        axes = (axis or map(str, range(size)) for size, axis in zip(shape, labels, strict=False))
+        return [f"{name}[{','.join(at)}]" if at else name for at in itertools.product(*axes)]
+
+    def parameters(self, taken: Container[str]) -> dict[str, Any]:
+        """The scenario as columns beside others. A parameter may well be called `mean` or `sd`."""
+        return {f"grid_{k}" if k in taken else k: v for k, v in self.scenario.items()}
 
     def output(self, name: str) -> Any:
         if name not in self.outputs:
@@ -87,9 +110,34 @@ class ScenarioOutcome:
         return view
 
 
-def named_outputs(trial: Callable[..., Any], key: jax.Array, /, **scenario: Any) -> dict[str, Any]:
+class OutputName(str):
+    """An output's name, which carries the labels of its axes out of the trace."""
+
+    labels: AxisLabels = ()
+
+
+def _labels(fit: Any, attribute: str, array: Any) -> AxisLabels:
+    """The names along the axes of a fit's result. Unnamed columns keep their positions."""
+    if not isinstance(fit, Fit):
+        return ()
+    layout, names = fit._layout, list(fit.names)
+    own: dict[str, AxisLabels] = dict.fromkeys(_BY_COEFFICIENT, (names,))
+    own |= {"vcov": [names, names], "conf_int": [names, ["lower", "upper"]]}
+    own |= {"vif": [list(layout.names)], "gvif": [list(fit.terms)]}
+    unnamed = layout.names == tuple(f"x{j + 1}" for j in range(len(layout.names)))
+    last = () if unnamed and layout.formula is None else own.get(attribute, ())
+    labels = [*[None] * (array.ndim - len(last)), *last]
+    if tuple(fit._like.shape) == (len(layout.responses),) == array.shape[:1]:
+        labels[0] = list(layout.responses)
+    return labels if any(labels) else ()
+
+
+def named_outputs(
+    trial: Callable[..., Any], key: jax.Array, /, **scenario: Any
+) -> dict[OutputName, Any]:
     """Call a trial, and put its result in one form: real arrays by name, in the trial's order."""
-    result = trial(key, **scenario)
+    with logging_results() as log:
+        result = trial(key, **scenario)
     if hasattr(result, "_asdict"):
         result = result._asdict()
     elif isinstance(result, jax.Array):
@@ -97,38 +145,30 @@ def named_outputs(trial: Callable[..., Any], key: jax.Array, /, **scenario: Any)
     advice = 'trial must return a dict of real numbers or arrays, such as {"mse": fit.mse}'
     if not (isinstance(result, Mapping) and result):
         raise TypeError(f"{advice}; got {'an empty dict' if result == {} else type(result)}")
-    outputs = OrderedDict[str, Any]()  # JAX would sort the keys of a plain dict.
+    outputs = OrderedDict[OutputName, Any]()  # JAX would sort the keys of a plain dict.
     for name, value in result.items():
         try:
-            outputs[name] = jnp.asarray(value)
+            array = jnp.asarray(value)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{advice}; got {type(value)} for {name!r}") from error
-        if not isinstance(name, str) or getattr(outputs[name].dtype, "kind", "?") not in "biuf":
-            raise TypeError(f"{advice}; got {outputs[name].dtype} for {name!r}")
+        if not isinstance(name, str) or getattr(array.dtype, "kind", "?") not in "biuf":
+            raise TypeError(f"{advice}; got {array.dtype} for {name!r}")
+        outputs[name := OutputName(name)] = array
+        name.labels = next((_labels(*entry) for entry in log if entry[2] is value), ())
     return outputs
 
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """`mse` for a number; `coef[0]`, `coef[1]` and so on for an array."""
-    return [f"{name}[{','.join(map(str, at))}]" if at else name for at in np.ndindex(shape)]
-
-
 def tidy_rows(
-    outcome: ScenarioOutcome, name: str, used: Any, **figures: Any
+    outcome: ScenarioOutcome, name: str, used: Any, options: Mapping[str, Any], **figures: Any
 ) -> Iterator[dict[str, Any]]:
     """The rows of one output. `used` counts replicates, in its shape; the figures broadcast."""
     used = np.asarray(used).astype(np.int64)
     figures |= {"n_used": used, "n_failed": outcome.reps - used}
-    columns: dict[str, Any] = {"name": element_names(name, used.shape)}
+    columns: dict[str, Any] = {"name": outcome.element_names(name, used.shape)}
     columns |= {k: np.broadcast_to(v, used.shape).ravel().tolist() for k, v in figures.items()}
-    # A parameter may well be called `mean` or `sd`.
-    scenario = {f"grid_{k}" if k in columns else k: v for k, v in outcome.scenario.items()}
+    parameters = outcome.parameters([*columns, *options]) | dict(options)
     for values in zip(*columns.values(), strict=True):
-        yield scenario | dict(zip(columns, values, strict=True))
+        yield parameters | dict(zip(columns, values, strict=True))
 
 
 def tidy_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
@@ -141,3 +181,12 @@ def tidy_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     # In a list of scenarios, a parameter that the first one lacks comes last.
     figures = list(table.loc[:, "name":"n_failed"])
     return table[[column for column in table if column not in figures] + figures]
+
+
+def tidy_columns(table: pd.DataFrame) -> tuple[list[str], str]:
+    """Of a measure's frame or a summary: the parameters' columns, and that of the estimates."""
+    columns = set(getattr(table, "columns", ()))
+    estimate = "estimate" if {"measure", "estimate"} <= columns else "mean"
+    if not {"name", estimate, "mcse"} <= columns or table.empty:
+        raise ValueError("table must be rows from a measure such as mc.bias, or from summary()")
+    return list(table.loc[:, :"name"])[:-1], estimate

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._report.drawing import pyplot
 from . import measures
-from .outcome import element_names
+from .outcome import tidy_columns
 from .study import Study
 
 if TYPE_CHECKING:
@@ -45,10 +45,7 @@ def plot_measure(table: DataFrame, x: str, *, ax: Axes | None = None) -> Axes:
     x : str
         The parameter on the horizontal axis. There is a line for each combination of the others.
     """
-    y = "estimate" if {"measure", "estimate"} <= set(table) else "mean"
-    if table.empty or not {"name", y, "mcse"} <= set(table):
-        raise ValueError("table must be rows from a measure such as mc.bias, or from summary()")
-    parameters = list(table.loc[:, :"name"])[:-1]
+    parameters, y = tidy_columns(table)
     if x not in parameters:
         raise ValueError(f"x must be one of the grid's parameters {parameters}; got {x!r}")
     titles = ["measure", "name"] if y == "estimate" else ["name"]
@@ -73,7 +70,7 @@ def plot_measure(table: DataFrame, x: str, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_power(
-    study: Study, p_value: str, x: str, *, alpha: float = 0.05, ax: Axes | None = None
+    study: Study, p_value: measures.Names, x: str, *, alpha: float = 0.05, ax: Axes | None = None
 ) -> Axes:
     """Draw power curves: the rejection rate at `alpha` against the grid parameter `x`."""
     axes = plot_measure(measures.rejection_rate(study, p_value, alpha=alpha), x, ax=ax)
@@ -96,7 +93,7 @@ def plot_p_values(study: Study, *p_values: str, up_to: float = 1, ax: Axes | Non
     for outcome in study.outcomes:
         for name in p_values:
             draws = measures.p_values(outcome, name)
-            elements = element_names(name, draws.shape[1:])
+            elements = outcome.element_names(name, draws.shape[1:])
             columns = draws.reshape(len(draws), len(elements)).T
             for element, p in zip(elements, columns, strict=True):
                 p = np.sort(p[~np.isnan(p)])

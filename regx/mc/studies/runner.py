@@ -119,8 +119,9 @@ def _unstarted(scenario: Scenario, call: TracedCall, setup: Setup) -> ScenarioOu
     outputs: dict[str, Any] = {}
     for name, like in call.code.outputs.items():
         nothing = np.empty((0, *like.shape), like.dtype)
-        outputs[name] = nothing if setup.keep else moments_of(nothing)
-    return ScenarioOutcome(scenario, call.fingerprint(), 0, outputs)
+        outputs[str(name)] = nothing if setup.keep else moments_of(nothing)
+    labels = {str(name): name.labels for name in call.code.outputs if name.labels}
+    return ScenarioOutcome(scenario, call.fingerprint(), 0, outputs, labels)
 
 
 def _require_room(calls: Sequence[TracedCall], reps: int, setup: Setup) -> None:
@@ -142,7 +143,7 @@ def run(
 ) -> tuple[ScenarioOutcome, ...]:
     """Bring each scenario to its goal, or to the precision if that comes first."""
     saving = contextlib.nullcontext() if checkpoint is None else Checkpoint(checkpoint, setup)
-    with saving as file, engine.compiling_ahead():
+    with saving as file, engine.running(sum(goals)) as bar:
         is_new = not (earlier or (file and file.path.exists()))
         calls: list[TracedCall] = []
         wanted = []
@@ -168,19 +169,19 @@ def run(
                     "more than reps. Raise reps, or read it with mc.load"
                 )
 
-        with engine.progress_bar(sum(goals), sum(outcome.reps for outcome in state)) as bar:
-            try:
-                for i, job in enumerate(zip(calls, state.copy(), goals, wanted, strict=True)):
-                    with contextlib.closing(_advance(setup, engine, *job)) as outcomes:
-                        for outcome in outcomes:
-                            bar.update(outcome.reps - state[i].reps)
-                            state[i] = outcome  # An interrupt finds a consistent state.
-                            if file:
-                                file.save(state, if_due=True)
-                    bar.total -= goals[i] - state[i].reps
-            finally:
-                if file:
-                    file.save(state)
+        bar.total -= sum(min(o.reps, goal) for o, goal in zip(state, goals, strict=True))
+        try:
+            for i, job in enumerate(zip(calls, state.copy(), goals, wanted, strict=True)):
+                with contextlib.closing(_advance(setup, engine, *job)) as outcomes:
+                    for outcome in outcomes:
+                        bar.update(outcome.reps - state[i].reps)
+                        state[i] = outcome  # One assignment: an interrupt finds a consistent state.
+                        if file:
+                            file.save(state, if_due=True)
+                bar.total -= max(0, goals[i] - state[i].reps)
+        finally:
+            if file:
+                file.save(state)
     finished = tuple(map(_cut, state, goals))
     _warn_if_imprecise(finished, wanted)
     return finished

@@ -38,7 +38,13 @@ _DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeEr
 def write(path: Path, setup: Setup, outcomes: Sequence[ScenarioOutcome]) -> None:
     """Replace the file in one step: whatever goes wrong, it is the old study or the new one."""
     scenarios = [
-        {"values": o.scenario, "fingerprint": o.fingerprint, "reps": o.reps, "names": [*o.outputs]}
+        {
+            "values": o.scenario,
+            "fingerprint": o.fingerprint,
+            "reps": o.reps,
+            "names": [*o.outputs],
+            "labels": o.labels,
+        }
         for o in outcomes
     ]
     header = {"format": FORMAT, "setup": dataclasses.asdict(setup), "scenarios": scenarios}
@@ -128,7 +134,11 @@ def _contents(header: dict[str, Any], archive: Any) -> tuple[Setup, list[Scenari
         if not setup.keep:
             outputs = {name: CentralMoments(*fields) for name, fields in outputs.items()}
         scenario = {name: plain(name, value) for name, value in entry["values"].items()}
-        outcomes.append(ScenarioOutcome(scenario, entry["fingerprint"], entry["reps"], outputs))
+        outcomes.append(
+            ScenarioOutcome(
+                scenario, entry["fingerprint"], entry["reps"], outputs, entry.get("labels", {})
+            )
+        )
     return setup, outcomes
 
 

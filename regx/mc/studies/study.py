@@ -87,8 +87,34 @@ class Study:
         return tidy_frame(
             row
             for outcome, name, m in found
-            for row in tidy_rows(outcome, name, m.used, mean=m.mean, mcse=m.mcse, sd=m.sd)
+            for row in tidy_rows(outcome, name, m.used, {}, mean=m.mean, mcse=m.mcse, sd=m.sd)
         )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The draws, with a row for each replicate of each scenario.
+
+        Returns
+        -------
+        DataFrame
+            The scenario's parameters, `replicate` (the index for `replay`), and a column for each
+            element of each output, named as in `summary`.
+        """
+        import pandas as pd
+
+        tables = []
+        for outcome in self.outcomes:
+            columns: dict[str, Any] = {}
+            for name in outcome.outputs:
+                draws = outcome.draws(name)
+                names = outcome.element_names(name, draws.shape[1:])
+                columns |= zip(names, draws.reshape(len(draws), len(names)).T, strict=True)
+            tables.append(pd.DataFrame(columns, pd.RangeIndex(outcome.reps)))
+        figures = pd.concat(tables)
+        counter = "replicate_index" if "replicate" in figures else "replicate"
+        grid = pd.DataFrame([o.parameters({counter, *figures}) for o in self.outcomes])
+        grid = grid.loc[grid.index.repeat([outcome.reps for outcome in self.outcomes])]
+        parts = grid.reset_index(drop=True), figures.reset_index(names=counter)
+        return pd.concat(parts, axis=1)
 
     def replay(self, index: int) -> dict[str, np.ndarray]:
         """Run one replicate again without compiling it, so that `print` and breakpoints work.
@@ -105,7 +131,7 @@ class Study:
             outputs = named_outputs(
                 self._trial(), key, **jax.tree.map(jnp.asarray, traced), **static
             )
-        return {name: np.asarray(value) for name, value in outputs.items()}
+        return {str(name): np.asarray(value) for name, value in outputs.items()}
 
     def extend(
         self,

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 FALSE_ALARMS = 1e-3
 """The most that a correct model may fail a whole report. It is shared equally among the rows."""
 
+_ASCII = str.maketrans({"β": "beta", "σ": "sigma", "χ": "chi", "²": "^2", "Ŷ": "Yhat"})
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
-    """Theory beside simulation, one row a check. Print it, or take `to_frame()`."""
+    """Theory compared with simulation, with a row for each check. Print it, or use `to_frame()`."""
 
     checks: tuple[Check, ...]
     theory: Theory
@@ -73,15 +75,20 @@ class Report:
             f"{self.reps:,} regressions: n = {n}, k = {k}, {self.errors} errors, seed {self.seed}"
         )
 
-    def _cells(self, row: Check) -> list[str]:
+    def _cells(self, row: Check, ascii: bool) -> list[str]:
         # Enough digits to show a difference of a tenth of the standard error.
         ratio = abs(row.estimate) / row.mcse if row.mcse > 0 else 1
         digits = min(15, 2 + math.ceil(math.log10(ratio))) if 10 < ratio < math.inf else 3
         figures = number(row.expected, digits), number(row.estimate, digits), number(row.mcse, 2)
         verdict = "ok" if self._passes(row) else "FAIL"
-        return [row.check, *figures, probability(row.p_value), verdict]
+        return [
+            row.check.translate(_ASCII) if ascii else row.check,
+            *figures,
+            probability(row.p_value),
+            verdict,
+        ]
 
-    def _table(self) -> Table:
+    def _table(self, ascii: bool) -> Table:
         total, failed = len(self.checks), len(self.failures)
         notes = [
             f"FAILED: {failed} of {total} checks." if failed else f"All {total} checks passed.",
@@ -90,13 +97,14 @@ class Report:
             f"Device: {self.device}; {self.reps / self.seconds:,.0f} replicates per second.",
         ]
         header = [*Check._fields, "verdict"]
-        return Table(header, list(map(self._cells, self.checks)), self._title(), notes)
+        rows = [self._cells(row, ascii) for row in self.checks]
+        return Table(header, rows, self._title(), notes)
 
     def __repr__(self) -> str:
-        return repr(self._table())
+        return repr(self._table(ascii=True))
 
     def _repr_html_(self) -> str:
-        return self._table()._repr_html_()
+        return self._table(ascii=False)._repr_html_()
 
 
 if TYPE_CHECKING:

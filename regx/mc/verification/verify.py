@@ -101,7 +101,7 @@ def verify(
         rows = (*checks(exact, totals, reps), *wrong_p_values(regx.ols, exact))
     name = errors if isinstance(errors, str) else getattr(errors, "__name__", "custom")
     kinds = collections.Counter(device.device_kind for device in engine.devices)
-    device = ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items())
+    device = ", ".join(kind if count == 1 else f"{count} x {kind}" for kind, count in kinds.items())
     return Report(rows, exact, totals.bins, reps, seed, name, device, seconds)
 
 

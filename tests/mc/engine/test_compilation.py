@@ -18,13 +18,9 @@ from jax.experimental import serialize_executable
 import regx
 from regx import mc
 from regx._backend.on_jax import compiling
-from regx.mc.engine import blocks, compilation, disk_cache, jaxprs, schedule, tracing
+from regx.mc.engine import blocks, compilation, disk_cache, jaxprs, schedule
 from regx.mc.studies.moments import MOMENTS
-
-
-def traced(trial):
-    (call,) = tracing.trace_trial(trial, [tracing.Arguments({}, {})], double=True)
-    return call
+from tests.mc.trials import traced
 
 
 def test_the_digest_tells_apart_what_differs_anywhere():

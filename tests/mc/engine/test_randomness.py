@@ -12,12 +12,8 @@ from jax.random import clone, fold_in, split
 from scipy import stats
 
 from regx import mc
-from regx.mc.engine import randomness, tracing
-
-
-def trace(function):
-    (call,) = tracing.trace_trial(function, [tracing.Arguments({}, {})], double=True)
-    return call
+from regx.mc.engine import randomness
+from tests.mc.trials import traced
 
 
 def while_loop(step, key):
@@ -79,7 +75,7 @@ def test_a_key_that_is_used_twice_is_refused(name):
 
 @pytest.mark.parametrize("name", DISTINCT)
 def test_distinct_keys_are_accepted(name):
-    assert trace(DISTINCT[name]).code.outputs.size > 0
+    assert traced(DISTINCT[name]).code.outputs.size > 0
 
 
 def test_the_refusal_names_the_samplers_and_covers_verify():
@@ -122,5 +118,5 @@ def test_a_spare_normal_is_noticed():
 
 
 def test_a_design_from_a_fixed_seed_is_accepted():
-    call = trace(lambda key: mc.normal(key) * np.random.default_rng(3).random(2))
+    call = traced(lambda key: mc.normal(key) * np.random.default_rng(3).random(2))
     np.testing.assert_array_equal(call.inputs, [np.random.default_rng(3).random(2)])

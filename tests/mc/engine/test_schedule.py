@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import jaxpr_as_fun
 
 import regx
 from regx import mc
-from regx.mc.engine import blocks, limits, schedule, tracing
+from regx.mc.engine import blocks, jaxprs, limits, schedule, tracing
 from regx.mc.studies.moments import MOMENTS
+from tests.mc.trials import traced
 
 CPU = jax.devices("cpu")[0]
 X = np.random.default_rng(0).standard_normal((128, 4))
@@ -19,9 +21,9 @@ def card(gigabytes):
 
 
 def planned(trial, device=CPU, fold=None, double=True):
-    (call,) = tracing.trace_trial(trial, [tracing.Arguments({}, {})], double=double)
+    call = traced(trial, double)
     with tracing.settings(double):
-        job = schedule.Job(call.code, fold, (CPU,), None)
+        job = schedule.Job(call.code, fold, (device,), None)
         return schedule.schedule(job, schedule.chunk_limits(device))
 
 
@@ -50,6 +52,26 @@ def test_a_block_bounds_its_draws_and_counts_exactly_in_float32():
     assert planned(mc.uniform, card(60), MOMENTS, double=False).block == 2**24
 
 
+def test_a_cards_chunk_is_not_cut_again_and_gives_the_same_fits():
+    def trial(key):
+        return regx.ols(X, mc.normal(key, 128)).coef
+
+    plan = planned(trial, card(60))
+    found = list(jaxprs.equations(plan.batched.jaxpr))
+    assert plan.chunk == 2**20
+    assert not {"scan", "while"} & {equation.primitive.name for equation in found}
+    barriers = [e for e in found if e.primitive.name == "optimization_barrier"]
+    assert all(plan.chunk not in v.aval.shape for e in barriers for v in e.invars)
+
+    job, keys = plan.job._replace(chunk=3), jax.random.split(jax.random.key(0), 3)
+    with tracing.settings(True):
+        run = jaxpr_as_fun(schedule.schedule(job, schedule.chunk_limits(card(60))).batched)
+        coef, holds = jax.jit(run)(jax.random.key_data(keys), *traced(trial).inputs)
+    y = np.array([mc.normal(key, 128) for key in keys])
+    assert holds.all()
+    np.testing.assert_allclose(coef.T, np.linalg.lstsq(np.c_[np.ones(128), X], y.T)[0], atol=1e-13)
+
+
 def test_only_the_wanted_replicates_leave_a_card(monkeypatch):
     copied, get = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda x: copied.append(x.shape) or get(x))
@@ -68,6 +90,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(limits.psutil, "Process", lambda: process)
     monkeypatch.setattr(limits.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**12))
     monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "own")
+    monkeypatch.setattr(limits, "_quotas", limits._quotas.__wrapped__)
     monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
     for name in "CPUS_PER_TASK", "CPUS_ON_NODE", "MEM_PER_NODE", "MEM_PER_CPU":
         monkeypatch.delenv(f"SLURM_{name}", raising=False)
@@ -87,7 +110,7 @@ def test_the_limits_of_a_job_above_this_processs_group(machine):
     machine({"job/memory.stat": "anon 3000\ninactive_file 2000"})
     assert (limits.free_memory(), limits.cores()) == (6000, 3)
     with pytest.raises(MemoryError, match="keep=False"):
-        mc.simulate(mc.uniform, 1000)
+        mc.simulate(mc.uniform, 10**6)
 
 
 def test_the_limits_of_a_container_under_cgroups_v1(machine):

@@ -69,6 +69,31 @@ def test_measures_of_one_output_need_no_draws(study):
         mc.coverage(streamed, "limits", 1)
 
 
+def test_lists_of_names_levels_and_quantiles():
+    values = np.arange(1, 101) / 100
+    limits = np.c_[values, values + 0.25]
+    study = study_of(a=values, b=values / 2, ci=limits, wide=limits * [0, 1])
+    sd, root = values.std(ddof=1), np.sqrt(np.mean(values**2))
+    both, intervals = ["a", "b"], ("ci", "wide")
+    for table, expected in [
+        (mc.bias(study, both, 0.5), [0.005, -0.2475]),
+        (mc.bias(study, both, {"b": 0.25, "a": "b"}), [0.2525, 0.0025]),
+        (mc.rmse(study, both, 0), [root, root / 2]),
+        (mc.model_se(study, both), [root, root / 2]),
+        (mc.empirical_se(study, both), [sd, sd / 2]),
+        (mc.se_ratio(study, both, ["b", "a"]), [root / 2 / sd, 2 * root / sd]),
+        (mc.relative_precision(study, both, "a"), [1, 4]),
+        (mc.coverage(study, intervals, 0.505), [0.25, 0.75]),
+        (mc.interval_width(study, intervals), [0.25, 0.755]),
+        (mc.rejection_rate(study, both, alpha=[0.05, 0.1]), [0.05, 0.1, 0.1, 0.2]),
+        (mc.quantile(study, both, [0.5, 0.9]), [0.505, 0.901, 0.2525, 0.4505]),
+    ]:
+        np.testing.assert_allclose(table["estimate"], expected, rtol=1e-12)
+    assert table["measure"].tolist() == ["quantile 0.5", "quantile 0.9"] * 2
+    rates = mc.rejection_rate(study, both, alpha=[0.05, 0.1])
+    assert rates.iloc[:, :2].to_numpy().tolist() == [[p, n] for p in (0.05, 0.1) for n in both]
+
+
 def test_each_way_to_give_the_truth(study):
     expected = mc.bias(study, "mean", 1)
     for truth in "rate", "truth", np.ones(STUDIES):
@@ -89,6 +114,11 @@ def test_each_way_to_give_the_truth(study):
         (lambda s: mc.rejection_rate(s, "mean"), "must hold p-values"),
         (lambda s: mc.rejection_rate(s, "p", alpha=5), "alpha must be"),
         (lambda s: mc.quantile(s, "mean", 1), "q must be"),
+        (lambda s: mc.quantile(s, "mean", []), "q must be"),
+        (lambda s: mc.rejection_rate(s, "p", alpha=[0.05, 5]), "alpha must be"),
+        (lambda s: mc.bias(s, [], 1), "a list of names"),
+        (lambda s: mc.bias(s, ["mean", "first"], {"mean": 1}), r"lacks \['first'\]"),
+        (lambda s: mc.se_ratio(s, "mean", ["se", "se"]), "one for each"),
     ],
 )
 def test_bad_arguments(study, call, message):

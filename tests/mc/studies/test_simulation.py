@@ -258,12 +258,13 @@ def test_a_progress_bar_shows_on_long_runs_only(monkeypatch, capsys):
     run()
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(blocks, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(blocks, "_REDRAW_SECONDS", 1e-4)
     run(progress=False)
     assert capsys.readouterr().err == ""
     run()
     shown = capsys.readouterr().err
     assert "replicates" in shown
-    assert "compilations" in shown
+    assert "compiled 1 of 1" in shown
     assert shown.isascii()
 
 

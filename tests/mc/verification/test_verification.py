@@ -30,7 +30,16 @@ def test_a_correct_model_passes_every_row(report):
     assert list(table) == ["check", "expected", "estimate", "mcse", "p_value", "passed"]
     assert table["check"].is_unique
     assert np.all(np.abs(table["estimate"] - table["expected"]) < 5.5 * table["mcse"])
-    assert all(name in str(report) and name in report._repr_html_() for name in table["check"])
+    assert all(name in report._repr_html_() for name in table["check"])
+    assert all(name in str(report) for name in table["check"] if name.isascii())
+
+
+def test_text_for_a_terminal_is_ascii(report):
+    assert str(report).isascii()
+    for row in "(n-p)MSE/sigma^2 ~ chi^2(95)", "E(Yhat), worst of 32", "coverage of beta[4]":
+        assert row in str(report)
+    assert str(mc.power(mc.Effect(0.15, 3, 4), 50)).isascii()
+    assert dir(mc) == sorted(mc.__all__)
 
 
 def test_expected_values_are_the_textbook_ones_for_a_given_design(compilations, report):
