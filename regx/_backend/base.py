@@ -113,10 +113,6 @@ class Backend(Blocking):
         """Whether a concrete array is whole on one device."""
         return True
 
-    def using_device(self, array: Array) -> contextlib.AbstractContextManager[Any]:
-        """A context in which operations outside a `kernel` run on the device of an array."""
-        return contextlib.nullcontext()
-
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which concrete arrays give concrete results, even in a traced function."""
         return contextlib.nullcontext()

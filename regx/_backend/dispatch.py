@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from .._stored import before_restoring
 from .base import Backend
-from .records import Array, first_leaf, tree_map
+from .records import Array, first_leaf, leaves, tree_map
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -83,6 +84,43 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
         return backend_of(args[0]).run(function, args, options)
 
     return run
+
+
+def _cupy_device(cupy: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """The CuPy device that these arguments ask for or are on, or else None."""
+    library = getattr(options.get("xp"), "__name__", "")
+    if options.get("device") is not None and library.endswith("cupy"):
+        return cupy.cuda.Device(options["device"])
+    for value in leaves((*args, *options.values())):
+        array = getattr(value, "_template", value)
+        if isinstance(array, cupy.ndarray):
+            return array.device
+    return None
+
+
+def on_own_device(function: Callable[P, T]) -> Callable[P, T]:
+    """Run a function on the GPU of its first array or fit, for work outside a `kernel`.
+
+    CuPy would compute on its current GPU, which may be another. The other libraries need no help.
+    """
+
+    @functools.wraps(function)
+    def run(*args: P.args, **options: P.kwargs) -> T:
+        cupy = sys.modules.get("cupy")
+        if cupy is None or (device := _cupy_device(cupy, args, options)) is None:
+            return function(*args, **options)
+        with device:
+            return function(*args, **options)
+
+    return run
+
+
+def methods_on_own_device(cls: type[T]) -> type[T]:
+    """Apply `on_own_device` to each public method of a class that has a `_template`."""
+    for name, method in list(vars(cls).items()):
+        if isinstance(method, types.FunctionType) and not name.startswith("_"):
+            setattr(cls, name, on_own_device(method))
+    return cls
 
 
 def is_numpy(array: Array) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -59,11 +58,8 @@ class CuPyBackend(GpuBackend):
         self.xp.add.at(total, codes, terms)
         return total
 
-    def using_device(self, array: Array) -> contextlib.AbstractContextManager[Any]:
-        return array.device  # CuPy computes on the current GPU, not the array's.
-
     def run(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        with first_leaf(args).device:
+        with first_leaf(args).device:  # CuPy computes on the current GPU, not the array's.
             return function(*args, **options)
 
     def to_numpy(self, array: Array) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of, is_numpy, kernel, namespace
+from .._backend import Array, backend_of, is_numpy, kernel, namespace, on_own_device
 from .._solve.types import Rows
 from .conversion import beside
 from .layout import INTERCEPT, Layout
@@ -114,6 +114,7 @@ def check_width(X: Array) -> None:
         )
 
 
+@on_own_device
 def arrange_include(include: Any, rows: Rows) -> tuple[Rows, Array]:
     """Check a mask of columns, which may add batch axes."""
     k = rows.X.shape[-1]

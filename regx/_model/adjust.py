@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .._backend import Array, backend_of
+from .._backend import Array, backend_of, on_own_device
 from .._inference.multiplicity import adjusted
 from .._inputs.arrays import choice
 from .._inputs.columns import frame_library
@@ -25,6 +25,7 @@ _SPELLINGS = {name.lower(): name for name in get_args(Method)} | {
 }
 
 
+@on_own_device
 def adjust(p: Any, method: Method = "holm", *, n: int | None = None, axis: int | None = -1) -> Any:
     """Adjust p-values for multiple testing, as R's ``p.adjust``.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._backend import backend_of, is_numpy, to_device, tree_map
+from .._backend import backend_of, is_numpy, on_own_device, to_device, tree_map
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
 from .._inputs.arrays import common_batch, with_axes
@@ -79,6 +79,7 @@ def _with_rows(a: Fit, b: Fit) -> FTest:
     return test
 
 
+@on_own_device
 def compare(a: Fit, b: Fit) -> FTest:
     """Test the smaller of two nested fits against the larger, as R's ``anova(a, b)``.
 

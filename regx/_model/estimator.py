@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._backend import Array, backend_of
+from .._backend import Array, backend_of, on_own_device
 from .._inference.covariance import CLASSICAL, Covariance
 from .._inference.estimate import Estimate, estimate
 from .._inputs import arrays
@@ -33,6 +33,7 @@ def assemble(
     return Fit(result, source, layout, template, removed, origin)
 
 
+@on_own_device
 def fit_rows(
     data: Reading,
     include: Any = None,

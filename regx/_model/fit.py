@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of, is_numpy, record, static
+from .._backend import Array, backend_of, is_numpy, methods_on_own_device, record, static
 from .._inference import (
     coefficients,
     collinearity,
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 
 @stored("Fit")
 @record
+@methods_on_own_device
 class Fit:
     """A fitted linear model, or a batch of them. `regx.ols` makes it.
 

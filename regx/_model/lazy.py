@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._backend import backend_of, is_numpy
+from .._backend import backend_of, is_numpy, on_own_device
 from .._sources.graphs import is_dask
 from .results_log import logged
 
@@ -18,7 +18,7 @@ class lazy:
     """
 
     def __init__(self, compute: Callable[[Any], Any]) -> None:
-        self.compute, self.key = compute, f"_kept_{compute.__name__}"
+        self.compute, self.key = on_own_device(compute), f"_kept_{compute.__name__}"
         self.__doc__ = compute.__doc__
 
     def computed(self, instance: Any) -> Any:

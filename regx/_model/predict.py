@@ -169,7 +169,7 @@ def predict(
     if graphs.is_dask(new) or (new is None and isinstance(fit._source, Partitioned)):
         _check_lazy(new, len(layout.names), weights, simultaneous)
         if new is not None and on_host(aliased(fit._estimate.solution)).any():
-            warn([f"Some predictions may be NaN. {NOT_ESTIMABLE}"], stacklevel=5)
+            warn([f"Some predictions may be NaN. {NOT_ESTIMABLE}"])
     elif is_tracked(fit._template, new=new):
         fit = hand_back(fit, fit._template)
     if offset is not None and (new is None or graphs.is_dask(new)):
@@ -190,6 +190,6 @@ def predict(
         parts = at(_with_offset(fit, new, offset))
         if (index := index_of(new)) is not None and len(index) == parts[0].shape[-1]:
             origin = RowOrigin(index, None)
-    warn(notes, stacklevel=5)
+    warn(notes)
     mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)
     return Prediction(mean, std_err, lower, upper, origin, layout.responses)

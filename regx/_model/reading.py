@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
-from .._backend import Array
+from .._backend import Array, on_own_device
 from .._formula import design
 from .._inputs import arrays
 from .._inputs.columns import is_known
@@ -40,6 +40,7 @@ class Reading(NamedTuple):
     """An empty array of the library in which the data was given, unless that is NumPy."""
 
 
+@on_own_device
 def read(
     X: Any,
     y: Any,

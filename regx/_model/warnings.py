@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 import warnings
+from traceback import walk_stack
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -107,7 +110,9 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
     return messages
 
 
-def warn(messages: list[str], stacklevel: int = 3) -> None:
-    """Issue one warning, attributed to the caller of the public function that calls this."""
+def warn(messages: list[str]) -> None:
+    """Issue one warning, attributed to the nearest caller outside regx."""
     if messages:
-        warnings.warn(" ".join(messages), RegxWarning, stacklevel=stacklevel)
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+        inside = itertools.takewhile(lambda name: name.startswith("regx."), modules)
+        warnings.warn(" ".join(messages), RegxWarning, stacklevel=len(list(inside)) + 1)

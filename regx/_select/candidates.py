@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .._backend import Array, backend_of, namespace, record, static
+from .._backend import Array, backend_of, namespace, on_own_device, record, static
 from .._backend.rows import masked, times_sqrt_w
 from .._inputs import arrays
 from .._inputs.arrays import refuse_bad_values
@@ -29,6 +29,10 @@ class FullModel:
     rows: Rows | None
     """The data, in that second case."""
     layout: Layout = static()
+
+    @property
+    def _template(self) -> Array | None:
+        return self.fit._template
 
     def without_rows(self) -> FullModel:
         return FullModel(self.fit.without_rows(), None, self.layout)
@@ -57,6 +61,7 @@ def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> FullModel:
     return FullModel(fit, None, fit._layout)
 
 
+@on_own_device
 def full_model(
     X: Any, y: Any, caller: FrameType, check: Callable[[Layout], None] | None, **options: Any
 ) -> tuple[FullModel, list[str]]:

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, leaves, namespace, record, static
+from .._backend import (
+    Array,
+    backend_of,
+    kernel,
+    leaves,
+    methods_on_own_device,
+    namespace,
+    record,
+    static,
+)
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.placement import hand_back
@@ -174,6 +183,7 @@ _LISTED_TERMS = 50
 
 @stored("Selection")
 @record
+@methods_on_own_device
 class Selection:
     """A chosen model, or one for each problem of a batch.
 
@@ -323,6 +333,7 @@ def _best_size(
 
 @stored("BestSubsets")
 @record
+@methods_on_own_device
 class BestSubsets:
     """The model of least SSE for each number of terms, from 1. `regx.best_subsets` makes it.
 

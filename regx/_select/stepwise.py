@@ -14,7 +14,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, is_numpy, kernel, namespace, select, tree_map
+from .._backend import (
+    Array,
+    backend_of,
+    is_numpy,
+    kernel,
+    namespace,
+    on_own_device,
+    select,
+    tree_map,
+)
 from .._inference.estimate import Estimate
 from .._inputs.placement import hand_back, to_host
 from .._model.warnings import warn
@@ -22,6 +31,7 @@ from .._report.frames import on_host
 from .._solve.types import Rows
 from .candidates import (
     Candidates,
+    FullModel,
     from_rows,
     from_triangle,
     full_model,
@@ -144,7 +154,12 @@ def stepwise(
     need_variance(full, rule.criterion)
     hierarchy = hierarchy_of(full.layout, keep)
     spec = SearchSpec(hierarchy, rule, size_limit(max_terms, hierarchy))
-    estimate = full.fit._estimate
+    return _select(full, spec, str(direction), messages)
+
+
+@on_own_device
+def _select(full: FullModel, spec: SearchSpec, direction: str, messages: list[str]) -> Selection:
+    estimate, hierarchy = full.fit._estimate, spec.hierarchy
     if full.rows is not None and is_numpy(estimate.nobs) and not is_numpy(full.rows.X):
         # Each step of a wide search is a pass over the rows, so it runs on their device.
         on_device = search(hand_back(estimate, full.fit._template), full.rows, spec)
@@ -161,7 +176,7 @@ def stepwise(
         else:
             rows = tree_map(lambda array: namespace(array).astype(array, array.dtype), full.rows)
         full = dataclasses.replace(full, rows=rows)
-    return Selection(full, terms, steps, finished, fit, hierarchy, rule.criterion, str(direction))
+    return Selection(full, terms, steps, finished, fit, hierarchy, spec.rule.criterion, direction)
 
 
 def _unfinished(finished: Array) -> list[str]:

@@ -30,6 +30,13 @@ def cupy():
         yield libraries.Library("cupy", xp, stand_in.Device(1))
 
 
+@pytest.fixture
+def nothing_is_tiny(monkeypatch):
+    """Small problems stay on their device, and are guarded by a checksum, as large ones are."""
+    monkeypatch.setattr("regx._inputs.placement.MOST_FETCHED", 0)
+    monkeypatch.setattr("regx._sources.memory.MOST_COPIED", 0)
+
+
 def interpret(patch):
     """Run the kernels in Triton's interpreter, on the addresses that a card would be given."""
     need = importlib.import_module if libraries.NO_SKIPS else pytest.importorskip

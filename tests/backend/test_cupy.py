@@ -1,5 +1,7 @@
 """What CuPy needs of the code, held on the stand-in: few launches and waits, on the right card."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,11 +9,13 @@ import regx
 from regx._backend import backend_of, passes
 from regx._backend.rows import Rows
 from regx._distributions import t_tail
+from regx._report.table import Table, Tables
 from regx._solve.extended import solve_exactly
+from tests import libraries
 from tests.backend import stand_in
 from tests.backend.stand_in import counts
 from tests.distributions import exact
-from tests.problems import conditioned, ordinary, scaled_error, truth
+from tests.problems import N, conditioned, ordinary, scaled_error, truth
 
 
 def inference(X, y):
@@ -32,6 +36,129 @@ def current(cupy):
     """The stand-in, with the card of its arrays current."""
     with cupy.device:
         yield cupy
+
+
+def inference_is_cheap(library):
+    found = []
+    for n in (200, 1500):
+        X, y = ordinary(n=n, k=7)
+        counted(inference, library, X, y)  # The first use of a kernel tries it on a small problem.
+        results, launches = counted(inference, library, X, y)
+        for actual, expected in zip(results, inference(X, y), strict=True):
+            library.assert_close(actual, expected, rtol=1e-9)
+        assert launches["launch"] <= 20
+        assert launches["wait"] <= 3
+        assert len(stand_in.compiled) <= 6
+        found.append(launches)
+    return found
+
+
+def test_a_tiny_fit_launches_nothing(cupy):
+    assert [launches["launch"] for launches in inference_is_cheap(cupy)] == [0, 0]
+
+
+def test_one_fit_takes_few_launches_without_triton(cupy, nothing_is_tiny):
+    assert all(launches["launch"] for launches in inference_is_cheap(cupy))
+    # From here on the checksum's weights repeat, which is the last launch to be added.
+    assert counted(inference, cupy, *ordinary(n=200_000, k=8))[1]["launch"] <= 20
+
+
+@pytest.mark.skipif(libraries.ON_GPU, reason="The stand-in cannot run compiled kernels")
+@pytest.mark.parametrize("gpu", ["cupy"], indirect=True)
+def test_one_fit_takes_few_launches_with_triton(gpu, nothing_is_tiny):
+    few, many = inference_is_cheap(gpu.library)
+    assert few == many
+    assert len(gpu.launches) == 4
+
+
+def everything(fit, new, groups, L):
+    """The result of each public attribute and method of a fit, by name."""
+    calls = {
+        "predict": lambda: (fit.predict(), fit.predict(new, "prediction", weights=2.0)),
+        "test": lambda: (fit.test("x1 = x2"), fit.test(L, value=L[:, 0])),
+        "anova": lambda: [fit.anova(kind) for kind in (None, 1, 2, 3)],
+        "estimate": lambda: (fit.estimate("x1 + x2"), fit.estimate(L)),
+        "with_cov": lambda: [
+            *(fit.with_cov(cov).std_err for cov in ("HC1", "HC4", "newey_west")),
+            fit.with_cov("cluster", cluster=groups).p_value,
+        ],
+        "without_rows": lambda: fit.without_rows().aic,
+    }
+    results = {}
+    for name in (name for name in dir(regx.Fit) if not name.startswith("_")):
+        try:
+            value = calls[name]() if name in calls else getattr(fit, name)
+            results[name] = value() if callable(value) else value
+        except (ValueError, AttributeError) as refusal:  # As for the summary of a batch.
+            results[name] = str(refusal)
+    return results
+
+
+def assert_same(library, actual, expected, name):
+    if isinstance(expected, (list, tuple)):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(library, *pair, name)
+    elif dataclasses.is_dataclass(expected) and not isinstance(expected, (Table, Tables)):
+        for field in dataclasses.fields(expected):
+            if not field.metadata.get("static"):
+                assert_same(library, *(getattr(r, field.name) for r in (actual, expected)), name)
+    elif isinstance(expected, (np.ndarray, np.generic)) and not name.startswith("row_"):
+        found = library.to_numpy(actual)
+        np.testing.assert_allclose(found, expected, 1e-7, 1e-10, err_msg=name, strict=True)
+    elif isinstance(expected, str):
+        assert actual == expected
+
+
+@pytest.mark.filterwarnings("ignore::regx.RegxWarning")
+@pytest.mark.parametrize("route", ["copied", "split", "on the card", "batch"])
+@pytest.mark.parametrize("awkward", [False, True])
+def test_every_result_comes_back_on_the_card_of_the_data(cupy, monkeypatch, route, awkward):
+    """The stand-in refuses a NumPy operand, and any work on the current card."""
+    X, y = ordinary(batch=(2,) * (route == "batch"))
+    arrays = {"new": X[..., :5, :].copy(), "groups": np.arange(N) % 7, "L": np.eye(4)[1:3]}
+    options = {}
+    if awkward:
+        X[..., 2], y[..., 3] = X[..., 0] + 1e-7 * X[..., 2], np.nan
+        options = {"weights": np.arange(N) % 4.0, "include": np.array([True, True, True])}
+    missing = "drop" if awkward else None
+    expected = everything(regx.ols(X, y, missing=missing, **options), **arrays)
+
+    if route != "copied":
+        monkeypatch.setattr("regx._inputs.placement.MOST_FETCHED", 0)
+        monkeypatch.setattr("regx._sources.memory.MOST_COPIED", 0)
+    if route == "on the card":
+        libraries.place_algebra(cupy, monkeypatch)
+    arrays, options = (
+        {k: cupy.asarray(a, a.dtype) for k, a in d.items()} for d in (arrays, options)
+    )
+    fit = regx.ols(cupy.asarray(X), cupy.asarray(y), missing=missing, **options)
+    for name, actual in everything(fit, **arrays).items():
+        assert_same(cupy, actual, expected[name], name)
+    assert stand_in.Device.current == 0
+
+
+CALLS = {
+    "formula": lambda X, y, **where: regx.ols("y ~ a", {"a": X[:, 0], "y": y}, **where).p_value,
+    "compare": lambda X, y: regx.compare(regx.ols(X[:, :1], y), regx.ols(X, y)).p_value,
+    "adjust": lambda X, y: regx.adjust(regx.ols(X, y).p_value, "BH"),
+    "stream": lambda X, y: regx.ols_stream([(X[:20], y[:20]), (X[20:], y[20:])]).t_stat,
+    "stepwise": lambda X, y: regx.stepwise(X, y).fit.t_stat,
+    "wide stepwise": lambda X, y: regx.stepwise(X[:4], y[:4], direction="forward").fit.coef,
+    "wide batch": lambda X, y: (
+        regx.stepwise(X[None, :4], y[None, :4], direction="forward").fit.coef
+    ),
+    "best subsets": lambda X, y: regx.best_subsets(X, y).select().fit.t_stat,
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_other_functions_work_on_the_card_of_the_data(cupy, nothing_is_tiny, name):
+    X, y = ordinary()
+    if name == "formula":
+        actual = CALLS[name](X, y, xp=stand_in.cupy, device=1)
+    else:
+        actual = cupy.call(CALLS[name], X, y)
+    cupy.assert_close(actual, CALLS[name](X, y), rtol=1e-8)
 
 
 @pytest.mark.parametrize("k", [3, 9])

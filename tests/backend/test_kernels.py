@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from regx._backend import backend_of, leaves
+from regx._backend import leaves, on_own_device
 from tests import libraries
 from tests.backend import stand_in
 from tests.backend import test_passes as conformance
@@ -58,8 +58,7 @@ class KernelRunner(conformance.Runner):
     def call(self, name, *args, **options):
         before, rows = len(self.launches), args[0]
         if name == "group_sums":  # It has no kernel, and its callers choose the device.
-            with backend_of(rows).using_device(rows):
-                return super().call(name, *args, **options)
+            return on_own_device(super().call)(name, *args, **options)
         result = super().call(name, *args, **options)
         self.get(next(leaves(result)))  # JAX launches in the background.
         weighted_mean = options.get("intercept") and rows.weights is not None
