@@ -116,10 +116,12 @@ def on_own_device(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def methods_on_own_device(cls: type[T]) -> type[T]:
-    """Apply `on_own_device` to each public method of a class that has a `_template`."""
-    for name, method in list(vars(cls).items()):
-        if isinstance(method, types.FunctionType) and not name.startswith("_"):
-            setattr(cls, name, on_own_device(method))
+    """Apply `on_own_device` to each public method and property of a class that has a `_template`."""
+    for name in [name for name in vars(cls) if not name.startswith("_")]:
+        if isinstance(member := vars(cls)[name], types.FunctionType):
+            setattr(cls, name, on_own_device(member))
+        elif isinstance(member, property) and member.fget:
+            setattr(cls, name, member.getter(on_own_device(member.fget)))
     return cls
 
 
