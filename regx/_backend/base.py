@@ -232,7 +232,7 @@ class Backend(Blocking):
             bottom = self.xp.concat([corner.mT, self.gram(right)], axis=-1)
             return self.xp.concat([top, bottom], axis=-2)
         runs = n // _SUMMED_ROWS
-        if runs < 4 or width > _SUMMED_ROWS // 4:
+        if runs < 2 or width > _SUMMED_ROWS // 4:
             return A.mT @ A
         # A tall, narrow product occupies few of a GPU's cores, and its long sums lose digits.
         head = self.xp.reshape(A[..., : runs * _SUMMED_ROWS, :], (*batch, runs, -1, width))

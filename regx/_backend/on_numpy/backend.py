@@ -75,9 +75,10 @@ class NumPyBackend(Backend):
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
         if name == "find_shift" or not loading.worthwhile(_size(args[0])):
             return None
-        from .fused import PASSES
+        from . import by_segment, fused
 
-        return PASSES[name](*args, **options) if name in PASSES else None
+        function = fused.PASSES.get(name) or by_segment.PASSES.get(name)
+        return None if function is None else function(*args, **options)
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
