@@ -92,7 +92,7 @@ def _labellings(frame: Frame, values: Any, key: str) -> list[Labelling]:
             for j, part in enumerate(values)
         )
         return [labelling for part in parts for labelling in part]
-    return [[(_name(values) or key, frame.beside(values, key))]]
+    return [[(name_of(values) or key, frame.beside(values, key))]]
 
 
 def _lists_columns(frame: Frame, values: Any) -> bool:
@@ -109,7 +109,7 @@ def _predictors(X: Any) -> Frame:
     if is_frame(X):
         return Frame(X, "X")
     if is_labelled(X):
-        return Frame({_name(X) or "x1": X}, "X")
+        return Frame({name_of(X) or "x1": X}, "X")
     array = X if is_device_array(X) else np.asanyarray(X)
     if array.ndim not in (1, 2):
         raise ValueError(
@@ -146,7 +146,7 @@ def _responses(frame: Frame, y: Any) -> list[Named]:
     if is_frame(y):
         return _columns_of(frame, y, "y")
     if is_labelled(y) or np.ndim(y) < 2:
-        return [(_name(y), frame.beside(y, "y"))]
+        return [(name_of(y), frame.beside(y, "y"))]
     y = y if is_device_array(y) else np.asanyarray(y)
     if y.shape == (frame.rows, 1):
         y = y.T
@@ -158,6 +158,6 @@ def _responses(frame: Frame, y: Any) -> list[Named]:
     return [("", frame.beside(y[j, :], "y")) for j in range(y.shape[0])]
 
 
-def _name(series: Any) -> str:
+def name_of(series: Any) -> str:
     name = getattr(series, "name", None)
     return "" if name is None else str(name)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
-import operator
+import functools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel
+from .._backend import Array, backend_of
 from .._inputs.arrays import checked_names
 from .._inputs.columns import (
     EVERY_ROW,
@@ -18,14 +17,15 @@ from .._inputs.columns import (
     RowIndex,
     first_device_array,
     floats_like,
+    frame_library,
     size_of,
     take,
 )
-from .._inputs.frames import float_type, is_labelled
+from .._inputs.frames import Frame, float_type, is_frame, is_labelled, surely_finite
 from .._inputs.labels import Labels, combined, labels_of
 from .._inputs.layout import INTERCEPT, Layout
 from .._inputs.text import doubts
-from .arguments import Arguments, Labelling, Named, gather
+from .arguments import Arguments, Labelling, Named, gather, name_of
 from .contrasts import FactorCoding
 from .encoding import ColumnType, Effect, Encoding, numeric_encoding, sum_offsets
 from .evaluate import Expression
@@ -34,9 +34,6 @@ from .model_matrix import describe, fill, learn_codings
 from .operators import to_numbers
 from .parse import Formula, Variable, parse, variables_of
 from .scope import adopt_vectors, capture
-
-_PIECE = 2**19
-"""The numbers that one thread checks at a time."""
 
 _REFUSALS = {
     "offset": "An offset cannot be used here. Subtract it from the response, as in I(y - z) ~ x.",
@@ -133,6 +130,33 @@ def read(
     if not is_labelled(X):  # An array has no names by which new rows could be matched.
         data = data._replace(layout=data.layout._replace(encode=None))
     return _distinct(data)
+
+
+def read_plain(X: Any, y: Any, intercept: bool) -> tuple[np.ndarray, np.ndarray, Layout] | None:
+    """What `read` gives for a frame and a series of finite numbers alone, or else None.
+
+    This is the commonest call, and a small fit takes no longer than the steps that it skips.
+    """
+    if frame_library(X) is None or not hasattr(type(X), "shape") or not is_frame(X):
+        return None
+    if frame_library(y) is None or is_frame(y):
+        return None
+    frame = Frame(X, "X")
+    kind, response, *_ = frame.beside(y, "y")
+    if kind != "number" or not surely_finite(response) or (matrix := frame.finite_matrix()) is None:
+        return None
+    if matrix.dtype != response.dtype:
+        matrix, response = matrix.astype(float, copy=False), response.astype(float, copy=False)
+    layout = _plain_layout(frame.names, name_of(y), intercept, matrix.dtype)
+    return None if layout is None else (matrix, response, layout)
+
+
+@functools.lru_cache(maxsize=64)
+def _plain_layout(
+    names: tuple[str, ...], response: str, intercept: bool, dtype: np.dtype
+) -> Layout | None:
+    responses, encoding = (response,) if response else (), numeric_encoding(names, names, dtype)
+    return None if INTERCEPT in names else Layout(names, intercept, None, responses, None, encoding)
 
 
 def parse_with_scope(
@@ -295,29 +319,14 @@ def _read_numbers(given: Arguments, names: tuple[str, ...], intercept: bool) -> 
     for column in given.beside.values():
         if type(column.values) is not np.ndarray:
             return None
-        if (column.values < 0).any() if column.is_coded else not _surely_finite(column.values):
+        if (column.values < 0).any() if column.is_coded else not surely_finite(column.values):
             return None
-    design = given.frame.matrix()
-    if design is None or not design.size or not _surely_finite(design):
+    if (design := given.frame.finite_matrix()) is None:
         return None
     dtype = _dtype(given, {"X": Column("number", design)})
     encoding = numeric_encoding(names, given.frame.names, dtype)
     layout = Layout(names, intercept, None, _names(given.responses), None, encoding)
     return _result(given, layout, design, given.responses, [], EVERY_ROW, dtype)
-
-
-def _surely_finite(values: np.ndarray) -> bool:
-    """A sum of squares is the quickest pass. If it overflows, the long way finds nothing wrong."""
-    return values.dtype.kind != "f" or math.isfinite(_squares(values.ravel("K")))
-
-
-@kernel
-def _squares(flat: np.ndarray) -> float:
-    def piece(i: int) -> float:
-        part = flat[i * _PIECE : (i + 1) * _PIECE]
-        return part.dot(part)
-
-    return backend_of(flat).reduce(operator.add, piece, flat.size // _PIECE + 1, flat)
 
 
 def _result(

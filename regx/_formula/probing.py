@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._inputs.columns import Column, is_device_array
+from .._inputs.columns import is_device_array, is_known
 from .._inputs.frames import index_of, is_default_index
 from .values import as_column
 from .vectors import (
@@ -26,6 +26,7 @@ from .vectors import (
     is_scalar,
     is_vector,
     map_vectors,
+    numbers_of,
     spread,
     take_rows,
     vectors_in,
@@ -95,15 +96,10 @@ def _with_fresh_labels_replaced(
     ):
         return result
     with contextlib.suppress(Exception):
-        if _close(result, function(*_relabelled(values, size)), size):
+        again = function(*take_rows(values, np.arange(size), size, labels))
+        if _close(_comparable(result, size), _comparable(again, size)):
             return result.set_axis(index)
     return result
-
-
-def _relabelled(values: list[Any], size: int) -> list[Any]:
-    return map_vectors(
-        lambda v: v.reset_index(drop=True) if hasattr(v, "iloc") else v, values, size
-    )
 
 
 def _with_unintended_gaps(
@@ -142,111 +138,112 @@ def is_row_wise(function: Function, values: list[Any], result: Any, index: Any) 
     size = len(index)
     if not can_take_rows(values, size) or not can_take_rows(result, size):
         return False
-    if any(
-        is_device_array(v) and Column("number", v).is_traced
-        for v in vectors_in([values, result], size)
-    ):
+    vectors = vectors_in([values, result], size)
+    if not all(is_known(vector) for vector in vectors if is_device_array(vector)):
         return False
 
-    def run(given: list[Any], count: int) -> Any:
-        if index.dtype.kind in "iu":  # In new rows, such labels may just be their positions.
-            given = _relabelled(given, count)
-        indexes = (v.index for v in vectors_in(given, count) if hasattr(v, "iloc"))
-        return call_unknown(function, given, next(indexes, pd.RangeIndex(count)))
+    def labels(rows: np.ndarray) -> Any:
+        # In new rows, labels that are integers may just be their positions.
+        return pd.RangeIndex(len(rows)) if index.dtype.kind in "iu" else index[rows]
 
-    def agrees(rows: np.ndarray) -> bool:
+    def run(given: list[Any], labels: Any) -> list[np.ndarray]:
+        return _comparable(call_unknown(function, given, labels), len(labels))
+
+    special = _special_rows(vectors, size)
+    rows = np.union1d(special, np.arange(0, size, 1 + size // _SCATTERED))
+    rows = np.r_[rows[1::2], rows[::2][::-1]]
+    expected = _comparable(take_rows(result, rows, size, pd.RangeIndex(len(rows))), len(rows))
+    for places in (np.arange(len(rows)), *(np.flatnonzero(rows == row) for row in special)):
+        own = labels(rows[places])
         try:
-            again = run(take_rows(values, rows, size), len(rows))
+            again = run(take_rows(values, rows[places], size, own), own)
         except Exception:
             return False
-        return _close(take_rows(result, rows, size), again, len(rows))
-
-    special = _special_rows([values, result], size)
-    spread = np.linspace(0, size - 1, min(size, _SCATTERED)).astype(int)
-    scattered = np.random.default_rng(0).permutation(np.union1d(special, spread))
-    if not agrees(scattered) or not all(agrees(np.array([row])) for row in special):
-        return False
-    # Rows that are few or all alike would hide much, so others are invented.
-    few, count = scattered[:4], 3 * len(scattered[:4])
-    tripled, real = take_rows(values, np.repeat(few, 3), size), np.arange(1, count, 3)
+        if not _close([part[places] for part in expected], again):
+            return False
+    # Rows that are few or all alike would hide much, so others are put before and after each.
+    tripled = np.repeat(rows[:4], 3)
+    own, one = labels(tripled), labels(tripled[:1])
     for invent in (_moved, _blanked):
         with contextlib.suppress(Exception):  # It may refuse rows that are not real.
-            given = map_vectors(functools.partial(_invented, invent), tripled, count)
-            among, alone = run(given, count), run(take_rows(given, np.array([2]), count), 1)
-            if not _close(take_rows(result, few, size), take_rows(among, real, count), len(few)):
+            given = take_rows(values, tripled, size, own)
+            given = map_vectors(functools.partial(_invented, invent), given, len(own))
+            third = take_rows(given, np.array([2]), len(own), one)
+            among = run(given, own)
+            if not _close([part[:4] for part in expected], [part[1::3] for part in among]):
                 return False
-            if not _close(take_rows(among, np.array([2]), count), alone, 1):
+            if invent is _blanked and not _close([part[2:3] for part in among], run(third, one)):
                 return False
     return True
 
 
-def _special_rows(values: Any, size: int) -> np.ndarray:
-    """The last row, the first with a gap, and the least and greatest of each vector."""
+def _special_rows(vectors: list[Any], size: int) -> list[int]:
+    """The last row and, for each vector of numbers, its least, its greatest and its first gap."""
     rows = {size - 1}
-    for vector in vectors_in(values, size):
-        if isinstance(vector, pd.Series | np.ndarray) and vector.dtype.kind in "fiub":
-            numbers = as_column(vector).values.reshape(size, -1)[:, 0].astype(float)
-            rows.add(int(np.argmax(numbers)))  # A gap, if there is one.
-            numbers = np.where(np.isnan(numbers), numbers[np.argmin(np.isnan(numbers))], numbers)
+    for vector in vectors:
+        if (numbers := numbers_of(vector)) is not None:
+            numbers = numbers.reshape(size, -1)[:, 0]
+            rows.add(first := int(np.argmax(numbers)))
+            if np.isnan(numbers[first]):
+                numbers = np.nan_to_num(numbers, nan=numbers[np.argmin(np.isnan(numbers))])
             rows |= {int(np.argmin(numbers)), int(np.argmax(numbers))}
-    return np.array(sorted(rows))
+    return sorted(rows)
 
 
 def _invented(invent: Function, vector: Any) -> Any:
     """A vector in which the first and third of every three rows are changed."""
     if not isinstance(vector, pd.Series | np.ndarray) or vector.ndim > 1:
         return vector
-    series = invent(pd.Series(vector), np.resize([-1, 0, 1], len(vector)))
-    return series if isinstance(vector, pd.Series) else series.to_numpy()
+    numbers, steps = numbers_of(vector), np.arange(len(vector)) % 3 - 1
+    changed = invent(pd.Series(vector) if numbers is None else numbers, steps)
+    return pd.Series(changed, vector.index) if isinstance(vector, pd.Series) else np.array(changed)
 
 
-def _moved(series: Any, steps: np.ndarray) -> Any:
-    kind = series.dtype.kind
+def _moved(values: Any, steps: np.ndarray) -> Any:
+    """Values below and above the real ones. `values` is NumPy's numbers, or else a series."""
+    kind = values.dtype.kind
     if kind == "b":
-        return series ^ (steps != 0)
+        return values ^ (steps != 0)
     if kind in "Mm":
-        return series + pd.to_timedelta(400 * steps, "D")
+        return values + pd.to_timedelta(400 * steps, "D")
     if kind == "f":
-        return (series * 2.0**steps + steps).astype(series.dtype)
-    if kind in "iu" or isinstance(series.dtype, pd.PeriodDtype):
-        return series + steps
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        codes = (series.cat.codes + steps) % len(series.cat.categories)
-        moved = pd.Series(pd.Categorical.from_codes(codes, dtype=series.dtype), series.index)
-        return series.where(steps == 0, moved.array)
-    return series.where(steps == 0, np.where(steps < 0, "!", "~"))
+        return (values * 2.0**steps + steps).astype(values.dtype)
+    if kind in "iu" or isinstance(values.dtype, pd.PeriodDtype):
+        return values + steps
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes = (values.array.codes + steps) % len(values.cat.categories)
+        return values.where(steps == 0, pd.Categorical.from_codes(codes, dtype=values.dtype))
+    return values.where(steps == 0, np.where(steps < 0, "!", "~"))
 
 
-def _blanked(series: Any, steps: np.ndarray) -> Any:
-    return series.where(steps == 0)
+def _blanked(values: Any, steps: np.ndarray) -> Any:
+    is_numbers = isinstance(values, np.ndarray)
+    return np.where(steps == 0, values, np.nan) if is_numbers else values.where(steps == 0)
 
 
-def _close(expected: Any, got: Any, size: int) -> bool:
-    if _is_all_missing(expected, size) and _is_all_missing(got, size):
-        return True
-    first, second = vectors_in(expected, size), vectors_in(got, size)
-    if not second and size == 1 and is_scalar(got):
-        second = [[got]]
-    return len(first) == len(second) and all(map(_close_vectors, first, second))
+def _comparable(result: Any, size: int) -> list[np.ndarray]:
+    """The vectors in a result, as floats or as text. A gap is NaN or None."""
+
+    def convert(vector: Any) -> np.ndarray:
+        with contextlib.suppress(TypeError, ValueError):
+            if not (column := as_column(vector).on_host()).is_coded:
+                return column.values * 1.0
+        values = np.asarray(vector, object)
+        return np.where(pd.isna(values), None, np.frompyfunc(str, 1, 1)(values))
+
+    is_one = size == 1 and is_scalar(result)
+    return list(map(convert, [[result]] if is_one else vectors_in(result, size)))
 
 
-def _close_vectors(first: Any, second: Any) -> bool:
-    a, b = map(_comparable, (first, second))
-    if a.shape != b.shape or a.dtype.kind != "f" or b.dtype.kind != "f":
-        return a.shape == b.shape and _as_text(a) == _as_text(b)
-    # Vectorised functions may round differently at another length, so allow half the digits.
-    tolerance = np.finfo(np.float32 if np.float32 in (a.dtype, b.dtype) else float).eps ** 0.5
-    scale = np.max(abs(a), initial=0, where=np.isfinite(a))
-    return np.allclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True)
+def _close(expected: list[np.ndarray], got: list[np.ndarray]) -> bool:
+    def close(a: np.ndarray, b: np.ndarray) -> bool:
+        if a.shape != b.shape or a.dtype.kind != "f" or b.dtype.kind != "f":
+            return a.tolist() == b.tolist() or bool(pd.isna(a).all() and pd.isna(b).all())
+        if (equal := (a == b) | (np.isnan(a) & np.isnan(b))).all():
+            return True
+        # Vectorised functions may round differently at another length, so allow half the digits.
+        tolerance = max(np.finfo(a.dtype).eps, np.finfo(b.dtype).eps) ** 0.5
+        scale = np.max(abs(a), initial=0, where=np.isfinite(a))
+        return bool((equal | (abs(a - b) <= tolerance * scale)).all())
 
-
-def _comparable(vector: Any) -> np.ndarray:
-    with contextlib.suppress(TypeError, ValueError):
-        column = as_column(vector).on_host()
-        if not column.is_coded:
-            return column.values * 1.0
-    return np.asarray(vector, object)
-
-
-def _as_text(values: np.ndarray) -> list[Any]:
-    return [None if is_scalar(v) and pd.isna(v) else str(v) for v in values.flat]
+    return len(expected) == len(got) and all(map(close, expected, got))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .._inputs.columns import Column, is_device_array, union
+from .._inputs.columns import take as take_from
 from .values import as_column
 
 Function = Callable[..., Any]
@@ -67,21 +68,31 @@ def can_take_rows(value: Any, size: int) -> bool:
     return known and any(is_vector(leaf, size) for leaf in leaves)
 
 
-def take_rows(values: Any, rows: np.ndarray, size: int) -> Any:
+def numbers_of(vector: Any) -> np.ndarray | None:
+    """The NumPy array of numbers that a vector is or holds, on which work is quicker."""
+    array = vector.values if type(vector) is pd.Series else vector
+    return array if type(array) is np.ndarray and array.dtype.kind in "fiub" else None
+
+
+def take_rows(values: Any, rows: np.ndarray, size: int, index: Any = None) -> Any:
+    """The chosen rows of each vector. Series get this `index`, or else keep their labels."""
+
     def take(vector: Any) -> Any:
         if isinstance(vector, list):
             return [vector[j] for j in rows.tolist()]
-        if is_device_array(vector):
-            return Column("number", vector).take(rows).values
-        return vector.iloc[rows] if hasattr(vector, "iloc") else vector[rows]
+        if not isinstance(vector, pd.Series | pd.DataFrame):
+            return take_from(vector, rows) if is_device_array(vector) else vector[rows]
+        if index is not None and (numbers := numbers_of(vector)) is not None:
+            return pd.Series(numbers[rows], index, copy=False)
+        return vector.iloc[rows] if index is None else vector.iloc[rows].set_axis(index)
 
     return map_vectors(take, values, size)
 
 
 def gaps_in(values: Any, size: int) -> np.ndarray | None:
     def gaps(vector: Any) -> np.ndarray | None:
-        if is_device_array(vector):
-            return Column("number", vector).gaps()
+        if (numbers := numbers_of(vector)) is not None or is_device_array(vector):
+            return Column("number", vector if numbers is None else numbers).gaps()
         mask = np.asarray(pd.isna(pd.Series(vector) if isinstance(vector, list) else vector))
         return mask.reshape(size, -1).any(axis=1) if mask.any() else None
 

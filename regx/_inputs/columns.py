@@ -277,6 +277,8 @@ def _has_long_numbers(floats: np.ndarray) -> bool:
 
 
 def _from_numbers(array: np.ndarray) -> Column:
+    if array.dtype.char == "d" and array.dtype.isnative:
+        return Column("number", array)
     if not array.dtype.isnative or array.dtype == np.float16:
         array = array.astype(float if array.dtype == np.float16 else array.dtype.newbyteorder())
     return Column("boolean" if array.dtype.kind == "b" else "number", array)
@@ -308,11 +310,10 @@ def _from_text(codes: np.ndarray, found: list[str], *, is_sorted: bool) -> Colum
 
 
 def _from_polars(series: Any, what: str) -> Column:
+    if (dtype := series.dtype).is_float():
+        return _from_numbers(series.to_numpy())
     import polars as pl
 
-    dtype = series.dtype
-    if dtype.is_float():
-        return _from_numbers(series.to_numpy())
     if isinstance(dtype, pl.Decimal | pl.Null) or "Int128" in str(dtype):
         return _from_exact(series.cast(pl.Float64).to_numpy(), series.to_list)
     if dtype.is_integer() or dtype == pl.Boolean:

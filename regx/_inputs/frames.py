@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +12,14 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj
 
+from .._backend import backend_of, kernel
 from .._stored import stored
 from .columns import Column, frame_library, to_column
 from .spelling import find, listing, suggestion
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_PIECE = 2**19
+"""The numbers that one thread checks at a time."""
 
 
 def is_labelled(obj: Any) -> bool:
@@ -161,24 +166,51 @@ class Frame:
             return values
         return values.iloc[matching_rows(index, self.index, what)]
 
-    def matrix(self) -> np.ndarray | None:
-        """All columns as (n, k) floats, if the frame's library can give them so in one step."""
+    def finite_matrix(self) -> np.ndarray | None:
+        """All columns as (n, k) floats, if they are plain numbers and surely finite."""
         data = self._data
-        if type(data) is np.ndarray:
-            return data if data.dtype in (_SINGLE, _DOUBLE) else None
-        if self._library not in ("pandas", "polars") or not self.names:
+        if not self.rows or not self.names or len(set(self.names)) < len(self.names):
             return None
-        if len(set(self.names)) < len(self.names):
-            return None
-        if self._library == "pandas":
-            dtypes = set(data.dtypes.tolist())
-            is_plain = all(isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes)
-            return data.to_numpy(float_type(dtypes)) if is_plain else None
-        import polars as pl
+        if self._library == "polars":
+            data = _polars_matrix(data)
+        elif self._library == "pandas":
+            dtypes = set(data.dtypes.values)
+            if not all(isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes):
+                return None
+            data = data.to_numpy(float_type(dtypes))
+        is_floats = type(data) is np.ndarray and data.dtype in (_SINGLE, _DOUBLE)
+        return data if is_floats and surely_finite(data) else None
 
-        dtypes = set(map(type, data.dtypes))
-        is_plain = dtypes in ({pl.Float32}, {pl.Float64}, {pl.Float64, pl.Int64})
-        return data.to_numpy() if is_plain else None
+
+def surely_finite(values: np.ndarray) -> bool:
+    """A sum of squares is the quickest pass. If it overflows, the answer is a cautious no."""
+    flat = values.ravel("K")
+    if values.dtype.kind != "f":
+        return True
+    return math.isfinite(np.vdot(flat, flat) if flat.size <= _PIECE else _sum_of_squares(flat))
+
+
+@kernel
+def _sum_of_squares(flat: np.ndarray) -> float:
+    def piece(i: int) -> float:
+        part = flat[i * _PIECE : (i + 1) * _PIECE]
+        return part.dot(part)
+
+    return backend_of(flat).reduce(operator.add, piece, flat.size // _PIECE + 1, flat)
+
+
+def _polars_matrix(data: Any) -> np.ndarray | None:
+    import polars as pl
+
+    dtypes = set(map(type, data.dtypes))
+    if not all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
+        return None
+    is_single = dtypes == {pl.Float32}
+    if dtypes <= {pl.Float64, pl.Int64, pl.Float32} and math.prod(data.shape) <= _PIECE:
+        # Quicker than waking polars' threads.
+        columns = [column.to_numpy() for column in data.get_columns()]
+        return np.array(columns, _SINGLE if is_single else _DOUBLE).T
+    return (data if is_single or dtypes == {pl.Float64} else data.cast(pl.Float64)).to_numpy()
 
 
 def _shape(values: Any) -> tuple[int, ...]:
@@ -196,7 +228,7 @@ def _is_scalar(value: Any) -> bool:
 def _collect(data: Any, what: str) -> tuple[Any, list[str]]:
     """A frame that is not pandas' as a polars or Arrow one in memory, and its column names."""
     if is_frame(data):
-        data = data.collect() if hasattr(data, "collect") else data
+        data = data.collect() if hasattr(type(data), "collect") else data
         return data, data.columns if frame_library(data) == "polars" else data.column_names
     import narwhals as nw
 

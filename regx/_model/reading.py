@@ -72,6 +72,10 @@ def read(
         if missing == "drop":
             rows = arrays.drop_incomplete(rows)
         return Reading(rows, layout, cluster, None, 0, missing == "raise", template=template)
+    index = index_of(y) if (own := index_of(X)) is None else own
+    options = weights, cluster, offset, names, xp, device, *(extra or {}).values()
+    if all(v is None for v in options) and (plain := design.read_plain(X, y, bool(intercept))):
+        return Reading(Rows(*plain[:2]), plain[2], None, RowOrigin(index, None), 0, True)
     data = design.read(
         X,
         y,
@@ -90,7 +94,6 @@ def read(
     clusters = data.extra.get("cluster", ())
     if len(clusters) > 1 and "clusters" not in allow:
         raise ValueError(f"Here `cluster` must be one column; received {len(clusters)}.")
-    index = index_of(y) if index_of(X) is None else index_of(X)
     return Reading(
         rows,
         data.layout._replace(offset_vector=not isinstance(offset, str | None)),
