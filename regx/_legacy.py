@@ -6,10 +6,11 @@ makes the inner objects first, so what such a function receives has been convert
 
 from __future__ import annotations
 
+import ast
 import copyreg
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import IO, Any
 
@@ -18,10 +19,19 @@ import numpy as np
 from ._backend import backend_of
 from ._backend.passes import CrossProducts
 from ._formula.chunks import Reader
+from ._formula.contrasts import FactorCoding, NumericCoding
+from ._formula.encoding import ColumnType, Encoding
+from ._formula.evaluate import Expression
+from ._formula.model_frame import depends_on_other_rows
+from ._formula.model_matrix import TermPart
+from ._formula.parse import Variable
+from ._formula.tokens import ALIAS
+from ._formula.values import Reach
 from ._inference.covariance import parse
 from ._inference.estimate import Estimate, Sandwich
 from ._inference.hypotheses import FTest
 from ._inference.residual_tests import ChiSquareTest
+from ._inputs.columns import EXACT_INTEGERS, Column, to_float, union
 from ._inputs.frames import RowOrigin
 from ._inputs.layout import Layout, Term
 from ._inputs.placement import template_of
@@ -35,7 +45,7 @@ from ._solve.types import Centre, CholeskyFactor, Projection, Rows, Shift, Solut
 from ._sources.absent import NoRows
 from ._sources.memory import InMemory, WeightSummary
 from ._sources.stream import Accumulated, RowCounts
-from ._stored import _restore
+from ._stored import _restore, stored
 
 _old: dict[str, Any] = {}
 """What stands in for each old name while a pickle is read."""
@@ -133,6 +143,114 @@ _object("_model.stream.Accumulator", _accumulator)
 
 
 # Formulas
+
+_OLD_NEIGHBOURS = {"lag", "shift", "diff", "pct_change", "rolling", "cumsum"}
+_OLD_FILLS = {"fillna", "ffill", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
+
+
+@stored("Expression of 0.1.0")
+class _OldExpression(Expression):
+    """A term that keeps the meaning with which it was fitted.
+
+    It saw float64, dates in place of periods, and no index, and it was missing wherever a column
+    was. That release could overlook that it read other rows, so that is checked at each use.
+    """
+
+    def evaluate(
+        self, columns: Mapping[str, Column], index: Any, size: int, *, learning: bool
+    ) -> Column:
+        trial = Expression(self.variable, self.scope, dict(self.memory))
+        given = {name: _old_column(columns[name]) for name in self.columns}
+        result = trial.evaluate(given, None, size, learning=True)
+        learned = " ".join(trial.memory.keys() - self.memory.keys())
+        for code in sorted(self.memory, key=len, reverse=True):  # Arithmetic on these is no news.
+            learned = learned.replace(code, "")
+        if trial.reach > self.reach or ALIAS.search(learned):
+            raise depends_on_other_rows(self.variable.name)
+        fills = not self.words.isdisjoint(_OLD_FILLS)
+        return result if fills else result.without(union(*(c.gaps() for c in given.values())))
+
+
+def _old_column(column: Column) -> Column:
+    if column.kind == "time":
+        times = column.original
+        times = times.to_timestamp() if hasattr(times, "to_timestamp") else times
+        return column._replace(original=times.as_unit("us"))
+    if column.kind != "number" or column.is_traced:
+        return column
+    is_id = (abs(column.on_host().values) >= EXACT_INTEGERS).any()
+    return column if is_id else Column("number", to_float(column.values, wide=True))
+
+
+def _old_calls(node: ast.AST) -> Iterator[ast.Call]:
+    """The calls that involve a column, in the order in which they were numbered from 1."""
+    is_call, leaves = isinstance(node, ast.Call), (ast.Lambda, ast.GeneratorExp)
+    if isinstance(node, (*leaves, ast.ListComp, ast.DictComp, ast.SetComp)):
+        return
+    for child in ast.iter_child_nodes(node):
+        yield from _old_calls(child)
+    if is_call and ALIAS.search(ast.unparse(node)):
+        yield node  # type: ignore[misc]
+
+
+def _old_state(call: ast.Call, state: dict[str, Any]) -> dict[str, Any]:
+    """What a transform learned, without what its arguments fix."""
+    if "alpha" in state:
+        return {key: [float(v[j]) for j in sorted(v)] for key, v in state.items()}
+    if "ddof" in state:
+        return {k: float(v) for k, v in state.items() if k != "ddof" and isinstance(v, np.floating)}
+    if "cyclic" in state or "constraints" in state:
+        return state
+    keywords = {keyword.arg for keyword in call.keywords}
+    if {"lower_bound", "upper_bound"} <= keywords and "df" not in keywords and len(call.args) == 1:
+        return {}
+    degree = next((k.value for k in call.keywords if k.arg == "degree"), None)
+    knots = np.array(state["knots"], float)
+    ends = min(np.sum(knots == knots[0]), np.sum(knots == knots[-1]))
+    repeats = degree.value + 1 if isinstance(degree, ast.Constant) else ends
+    return {"knots": knots[repeats - 1 : len(knots) - repeats + 1]}
+
+
+def _expression(
+    variable: Variable, scope: dict[str, Any], memory: dict[int, Any], portable: bool
+) -> Expression:
+    if variable.source is None:
+        return Expression(variable)
+    tree = ast.parse(variable.source, mode="eval")
+    calls = dict(enumerate(_old_calls(tree), 1))
+    for call in calls.values():  # NumPy took a further argument as the place for its result.
+        name = ast.unparse(call.func).removeprefix("np.")
+        function = np.minimum if name in ("pmin", "pmax") else getattr(np, name, None)
+        if isinstance(function, np.ufunc) and name != "log" and name not in scope:
+            del call.args[function.nin :]
+    for node in ast.walk(tree):  # `2 & flag` was taken bit by bit.
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd):
+            for side in (node.left, node.right):
+                if isinstance(side, ast.Constant) and isinstance(side.value, int):
+                    side.value &= 1
+    kept = {}
+    for number, value in memory.items():
+        if not isinstance(value, dict):
+            kept[ast.unparse(calls[number])] = value
+        elif state := _old_state(calls[number], value):
+            kept[f"state of {ast.unparse(calls[number])}"] = state
+    old = _OldExpression(variable._replace(source=ast.unparse(tree)), scope, kept)
+    window = Reach.ROW if old.words.isdisjoint(_OLD_NEIGHBOURS) else Reach.WINDOW
+    old.reach = window if portable else Reach.ALL
+    return old
+
+
+def _encoding(originals: dict[str, Any], **fields: Any) -> Encoding:
+    return Encoding(originals={k: ColumnType(*v) for k, v in originals.items()}, **fields)
+
+
+_tuple("_inputs.formulas.Variable", Variable)
+_tuple("_inputs.designs.Part", TermPart)
+_tuple("_inputs.factors.Numeric", NumericCoding)
+_tuple("_inputs.factors.Factor", FactorCoding)
+_tuple("_inputs.scopes._Module", lambda name: _restore("Module", 1, {"name": name}))
+_object("_inputs.expressions.Expression", _expression)
+_object("_inputs.encoding.Encoding", _encoding)
 
 
 # Selections

@@ -91,12 +91,13 @@ class Expression:
     def evaluate(
         self, columns: Mapping[str, Column], index: Any, size: int, *, learning: bool
     ) -> Column:
-        """The value in each of `size` rows, which have this pandas `index` or None."""
+        """The value in each of `size` rows, which have this pandas `index` or None.
+
+        If `learning`, this finds the `reach`, and adds to the `memory` what that lacks.
+        """
         variable = self.variable
         if variable.source is None:
             return columns[variable.columns[0]]
-        if learning:
-            self.memory = {}
         walk = _Evaluation(self, columns, RowSet(size, index, learning))
         try:
             with np.errstate(all="ignore"):

@@ -37,16 +37,20 @@ def read_columns(frame: Frame, expressions: Sequence[Expression]) -> dict[str, C
     return {name: frame.column(name) for name in names}
 
 
+def depends_on_other_rows(name: str) -> ValueError:
+    return ValueError(
+        f"{name} depends on other rows, so it cannot be computed for new rows. Make it a column of "
+        "the data, or use center, scale, poly or lag."
+    )
+
+
 def for_predicting(
     frame: Frame, expressions: Sequence[Expression], columns: Mapping[str, Column]
 ) -> ModelFrame:
     """The expressions in new rows, whatever those hold."""
     for expression in expressions:
         if expression.reach == Reach.ALL:
-            raise ValueError(
-                f"{expression.variable.name} depends on other rows, so it cannot be computed for "
-                "new rows. Make it a column of the data, or use center, scale, poly or lag."
-            )
+            raise depends_on_other_rows(expression.variable.name)
     values = _evaluate(frame, expressions, columns, {}, learning=False)
     return ModelFrame(values, _complete(_gaps(values)), frame.rows)
 
@@ -134,6 +138,8 @@ def _on_rows(
     """An expression that sees only the chosen rows. In the others, it is missing."""
     if not rows.any():
         return Column("number", np.full(frame.rows, np.nan))
+    if learning:
+        expression.memory = {}
     chosen = {name: columns[name].take(rows) for name in expression.columns}
     index = None if frame.index is None else frame.index[rows]
     result = expression.evaluate(chosen, index, np.count_nonzero(rows), learning=learning)

@@ -23,7 +23,6 @@ from .vectors import (
     can_take_rows,
     gaps_in,
     is_integer,
-    is_scalar,
     is_vector,
     map_vectors,
     numbers_of,
@@ -225,14 +224,15 @@ def _comparable(result: Any, size: int) -> list[np.ndarray]:
     """The vectors in a result, as floats or as text. A gap is NaN or None."""
 
     def convert(vector: Any) -> np.ndarray:
-        with contextlib.suppress(TypeError, ValueError):
-            if not (column := as_column(vector).on_host()).is_coded:
-                return column.values * 1.0
-        values = np.asarray(vector, object)
-        return np.where(pd.isna(values), None, np.frompyfunc(str, 1, 1)(values))
+        try:
+            column = as_column(vector).on_host()
+        except (TypeError, ValueError):  # Such as the lists that `str.split` gives.
+            return np.array(list(map(str, vector)), object)
+        if not column.is_coded:
+            return column.values * 1.0
+        return np.array([*map(str, column.levels), None], object)[column.values]
 
-    is_one = size == 1 and is_scalar(result)
-    return list(map(convert, [[result]] if is_one else vectors_in(result, size)))
+    return list(map(convert, vectors_in(result, size)))
 
 
 def _close(expected: list[np.ndarray], got: list[np.ndarray]) -> bool:

@@ -70,8 +70,11 @@ def can_take_rows(value: Any, size: int) -> bool:
 
 def numbers_of(vector: Any) -> np.ndarray | None:
     """The NumPy array of numbers that a vector is or holds, on which work is quicker."""
-    array = vector.values if type(vector) is pd.Series else vector
-    return array if type(array) is np.ndarray and array.dtype.kind in "fiub" else None
+    if type(vector) not in (pd.Series, np.ndarray):
+        return None
+    if not isinstance(dtype := vector.dtype, np.dtype) or dtype.kind not in "fiub":
+        return None
+    return vector if type(vector) is np.ndarray else vector.values
 
 
 def take_rows(values: Any, rows: np.ndarray, size: int, index: Any = None) -> Any:
