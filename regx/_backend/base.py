@@ -272,6 +272,15 @@ class Backend(Blocking):
         both = xp.concat(done, axis=-2)
         return xp.triu(both[..., :p]), both[..., p:].mT
 
+    def eigh(self, A: Array) -> tuple[Array, Array]:
+        """The eigenvalues and eigenvectors of symmetric matrices; NaN if one is not finite."""
+        xp = self.xp
+        if A.shape[-1] == 1:
+            return A[..., 0], xp.ones_like(A)
+        finite = xp.all(xp.isfinite(A), axis=(-2, -1))[..., None]
+        values, vectors = xp.linalg.eigh(xp.where(finite[..., None], A, 0.0))
+        return xp.where(finite, values, xp.nan), vectors
+
     def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
         """(count, p): the rows of `values` (n, p) times `factors` (n,), summed by `codes` (n,)."""
         xp = self.xp

@@ -97,7 +97,7 @@ def _labellings(frame: Frame, values: Any, key: str) -> list[Labelling]:
 
 def _lists_columns(frame: Frame, values: Any) -> bool:
     """Whether a list holds names or vectors, and not a label for each row."""
-    if len(values) == frame.rows:
+    if len(values) == frame.rows and not any(np.shape(v) == (frame.rows,) for v in values[:2]):
         return all(isinstance(v, str) and frame.has(v) for v in values) and len(set(values)) == len(
             values
         )

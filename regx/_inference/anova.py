@@ -17,7 +17,7 @@ from .._solve.types import Solution, left_out, rounding
 from . import sums_of_squares
 from .estimate import Estimate
 from .sums_of_squares import sigma
-from .uncertainty import whiten
+from .uncertainty import f_reference, whiten
 
 
 class AnovaColumns(NamedTuple):
@@ -46,8 +46,8 @@ def overall(estimate: Estimate) -> AnovaColumns:
     return AnovaColumns(*(xp.stack(list(map(estimate.for_each, c)), axis=-1) for c in columns))
 
 
-Part = tuple[Array, Array, Array]
-"""A term's df, the length of its effects, and that length as the fit's covariance measures it."""
+Part = tuple[Array, Array, Array, Array]
+"""A term's df, the length of its effects, its F statistic and the df of that F's denominator."""
 
 
 def _part(estimate: Estimate, vectors: Array, present: Array, own: Array) -> Part:
@@ -58,8 +58,10 @@ def _part(estimate: Estimate, vectors: Array, present: Array, own: Array) -> Par
         backend.norm(xp.where(own, parts, 0.0))
         for parts in (effects, whiten(estimate, vectors, effects))
     )
-    negligible = length < fit.zero_tol
-    return backend.count(present & own), *(xp.where(negligible, 0.0, v) for v in (length, measured))
+    negligible, df = length < fit.zero_tol, backend.count(present & own)
+    scale, df_den = f_reference(estimate, xp.where(own[..., None], vectors, 0.0), df, measured)
+    length, measured = (xp.where(negligible, 0.0, v) for v in (length, measured))
+    return df, length, scale * (measured / sigma(estimate)) ** 2 / estimate.real(df), df_den
 
 
 @kernel
@@ -101,14 +103,14 @@ def _conditional(estimate: Estimate, L: Array, own: Array) -> Part:
 @kernel
 def _table(estimate: Estimate, parts: tuple[Part, ...]) -> AnovaColumns:
     xp, residual_norm = namespace(estimate), estimate.solution.projection.residual_norm
-    rows = (*parts, (estimate.df_resid, residual_norm, xp.full_like(residual_norm, xp.nan)))
-    df, length, measured = (
+    blank, df_den = xp.full_like(residual_norm, xp.nan), parts[0][3] if parts else estimate.df_test
+    rows = (*parts, (estimate.df_resid, residual_norm, blank, df_den))
+    df, length, f, df_den = (
         xp.stack(list(map(estimate.for_each, column)), axis=-1)
         for column in zip(*rows, strict=True)
     )
-    sum_sq, count = length**2 + 0 * residual_norm[..., None], estimate.real(df)
-    f = (measured / sigma(estimate)[..., None]) ** 2 / count
-    return AnovaColumns(df, sum_sq, sum_sq / count, f, f_tail(f, df, estimate.df_test[..., None]))
+    sum_sq = length**2 + 0 * residual_norm[..., None]
+    return AnovaColumns(df, sum_sq, sum_sq / estimate.real(df), f, f_tail(f, df, df_den))
 
 
 def sequential(estimate: Estimate, selectors: Sequence[np.ndarray]) -> AnovaColumns:

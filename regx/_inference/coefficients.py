@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from .._backend import Array, backend_of, kernel, namespace
-from .._distributions import f_quantile, t_quantile, t_tail
+from .._distributions import t_tail
 from .._solve.rank import aliased
 from .._solve.types import Solution, prepend
 from .estimate import Estimate
-from .sums_of_squares import sigma
-from .uncertainty import variances
+from .sums_of_squares import overall_reference, sigma
+from .uncertainty import (
+    FReference,
+    cluster_factors,
+    f_reference,
+    scheffe_multiplier,
+    t_df,
+    t_multiplier,
+    variances,
+)
 
 
 @kernel
@@ -45,9 +55,27 @@ def t_stat(estimate: Estimate) -> Array:
 
 
 @kernel
+def df(estimate: Estimate) -> Array:
+    """(..., p) or (..., 1): the df of the t tests."""
+    if (factors := cluster_factors(estimate)) is None:
+        return estimate.df_test[..., None]
+    return factors.kept[0] if factors.kept else t_df(estimate, directions(estimate.solution))
+
+
+def without_rows(estimate: Estimate) -> Estimate:
+    """The estimate without the parts of its covariance that describe single rows or clusters."""
+    if (sandwich := estimate.sandwich) is None:
+        return estimate
+    if (factors := sandwich.factors) is not None:
+        with np.errstate(all="ignore"):
+            factors = factors._replace(stacks=(), kept=(df(estimate), overall_reference(estimate)))
+    return estimate._replace(sandwich=sandwich._replace(codes=None, factors=factors))
+
+
+@kernel
 def p_value(estimate: Estimate, statistic: Array) -> Array:
     """The two-sided p-values of t statistics."""
-    return t_tail(statistic, estimate.df_test[..., None])
+    return t_tail(statistic, df(estimate))
 
 
 def unshifted_inverse(solution: Solution) -> Array:
@@ -79,22 +107,24 @@ def vcov(estimate: Estimate) -> Array:
     return xp.where(absent[..., None] | absent[..., None, :], xp.nan, V)
 
 
-def multiplier(estimate: Estimate, tail: Array, method: str | None, size: Array | int) -> Array:
-    """(..., 1): the half-width, in standard errors, of limits that miss with probability `tail`.
-
-    Bonferroni's hold at once for `size` quantities, and the others for all in `size` dimensions.
-    """
-    df, size = estimate.df_test, estimate.real(estimate.rank * 0 + size)
-    if method is None:
-        return t_quantile(tail, df)[..., None]
-    if method == "bonferroni":
-        return t_quantile(tail / size, df)[..., None]
-    return namespace(size).sqrt(size * f_quantile(tail, size, df))[..., None]
+def surface_reference(estimate: Estimate) -> FReference:
+    """The distribution to which a test of all the coefficients is referred."""
+    if cluster_factors(estimate) is None:
+        return FReference(1.0, estimate.df_test)
+    backend, factor = backend_of(estimate), estimate.solution.factor
+    span = backend.xp.where(
+        factor.absent[..., None], 0.0, backend.eye(factor.R.shape[-1], factor.R)
+    )
+    return f_reference(estimate, span, estimate.rank, sigma(estimate))
 
 
 @kernel
 def conf_int(estimate: Estimate, tail: Array, *, simultaneous: str | None = None) -> Array:
     """b ± t s(b), for limits that miss with probability `tail`."""
-    centre = coef(estimate)
-    margin = multiplier(estimate, tail, simultaneous, estimate.rank) * std_err(estimate)
+    centre, size = coef(estimate), estimate.real(estimate.rank)
+    if simultaneous == "scheffe":
+        width = scheffe_multiplier(tail, size, surface_reference(estimate))
+    else:
+        width = t_multiplier(tail, df(estimate), size if simultaneous else None)
+    margin = width * std_err(estimate)
     return namespace(centre).stack([centre - margin, centre + margin], axis=-1)

@@ -8,6 +8,7 @@ from .._backend import Array, backend_of, kernel, namespace, row_reduction, sele
 from .._solve.tiers import Solved, solve
 from .._solve.types import Rows, Solution
 from .._stored import stored
+from .satterthwaite import ClusterFactors
 
 
 @stored("Sandwich")
@@ -19,7 +20,11 @@ class Sandwich(NamedTuple):
     df: Array
     """(...): the df of the t and F distributions to which tests are referred."""
     codes: Array | None = None
-    """(..., n): the cluster of each row, if there are clusters."""
+    """(..., n): the cluster of each row, if there are clusters; a tuple for several ways."""
+    undefined: Array | None = None
+    """(..., p, p): v'·this·v exceeds v'v if the variance along v is 0/0, as at leverage 1."""
+    factors: ClusterFactors | None = None
+    """If each test has df of its own, in place of `df`."""
 
 
 @stored("Estimate")

@@ -16,7 +16,7 @@ from .estimate import Estimate
 from .prediction import residuals
 from .residuals import design_and_errors
 from .sums_of_squares import sigma
-from .uncertainty import whiten
+from .uncertainty import f_reference, whiten
 
 
 def one_line(result: Any) -> str:
@@ -42,7 +42,7 @@ class FTest:
     f_stat, p_value
         The statistic and its upper tail; NaN for a hypothesis that the data cannot address.
     df_num, df_den
-        The number of independent restrictions, and the fit's `df_test`.
+        The number of independent restrictions, and the df of the denominator.
     """
 
     f_stat: Array
@@ -53,13 +53,16 @@ class FTest:
     __repr__ = one_line
 
 
-def _f_test(length: Array, df_num: Array, estimate: Estimate, valid: Array) -> FTest:
-    """The test of a part of y with this length and dimension against the residuals."""
+def _f_test(
+    length: Array, df_num: Array, estimate: Estimate, valid: Array, vectors: Array | None
+) -> FTest:
+    """The test against the residuals of a part of y with this length, along these vectors."""
     xp, zero_tol = namespace(length), estimate.solution.projection.zero_tol
+    scale, df_den = f_reference(estimate, vectors, df_num, length)
     f = (xp.where(length < zero_tol, 0.0, length) / sigma(estimate)) ** 2 / estimate.real(df_num)
-    f = xp.where(valid & (df_num > 0), f, xp.nan)
-    num, den = (xp.broadcast_to(count, f.shape) for count in (df_num, estimate.df_test))
-    return FTest(f, num, den, f_tail(f, df_num, estimate.df_test))
+    f = xp.where(valid & (df_num > 0), f * scale, xp.nan)
+    num, den = (xp.broadcast_to(count, f.shape) for count in (df_num, df_den))
+    return FTest(f, num, den, f_tail(f, df_num, df_den))
 
 
 @kernel
@@ -86,7 +89,7 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
     slack = epsilon(xp, L.dtype) ** 0.5 * xp.abs(value) + 4 * rounding(L) * largest * sizes
     clash = xp.abs(backend.matvec(recipe, value)) > backend.matvec(xp.abs(recipe), slack)
     valid = xp.all(estimable(D, solution) & (independent | ~clash), axis=-1)
-    return _f_test(length, backend.count(independent), estimate, valid)
+    return _f_test(length, backend.count(independent), estimate, valid, vectors)
 
 
 @row_reduction
@@ -116,12 +119,13 @@ def _overlap(both: tuple[Rows, Rows], large: Estimate, small: Estimate) -> tuple
     return backend.sum_rows(products, both, both[0].axis)
 
 
-def _wald_length(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> Array:
-    """The length of what the larger fit adds, as its robust covariance measures it."""
+def _wald_length(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> tuple[Array, Array]:
+    """The length of what the larger fit adds, by its robust covariance; and the space of that."""
     backend, (overlap, added) = backend_of(large), _overlap(both, large, small)
     identity = backend.eye(overlap.shape[-1], overlap)
     span = backend.xp.where(large.solution.factor.absent[..., None], 0.0, identity)
-    return sigma(small) * backend.norm(whiten(large, span - overlap.mT @ overlap, added))
+    space = span - overlap.mT @ overlap
+    return sigma(small) * backend.norm(whiten(large, space, added)), space
 
 
 @kernel
@@ -137,7 +141,7 @@ def subset_test(estimate: Estimate, include: Array) -> FTest:
     added = span - overlap @ overlap.mT
     length = backend.norm(whiten(estimate, added, backend.matvec(added, full.projection.effects)))
     df = estimate.rank - backend.count(~reduced.absent)
-    return _f_test(length, df, estimate, df > 0)
+    return _f_test(length, df, estimate, df > 0, added)
 
 
 @row_reduction
@@ -151,11 +155,11 @@ def _distance(both: tuple[Rows, Rows], large: Solution, small: Solution) -> Arra
 def _within(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> tuple[FTest, Array]:
     nested = lies_within(both[1], small.solution, both[0], large.solution)
     if large.sandwich is None:
-        length = _distance(both, large.solution, small.solution)
+        length, space = _distance(both, large.solution, small.solution), None
     else:
-        length = _wald_length(large, small, both)
+        length, space = _wald_length(large, small, both)
     valid = nested & same_sample(both, nested)
-    return _f_test(length, large.rank - small.rank, large, valid), nested
+    return _f_test(length, large.rank - small.rank, large, valid, space), nested
 
 
 def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[FTest, Array]:

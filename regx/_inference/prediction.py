@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._backend import Array, backend_of, kernel, namespace, passes, row_map
+from .._backend import Array, backend_of, kernel, namespace, passes, row_map, row_reduction
 from .._backend.rows import masked
 from .._solve.rank import aliased, coordinates, design_rows, estimable
 from .._solve.types import Rows, Shift, Solution
-from .coefficients import multiplier
+from .coefficients import surface_reference
 from .estimate import Estimate
 from .residuals import leverage_from
 from .sums_of_squares import sigma
-from .uncertainty import variances
+from .uncertainty import (
+    FReference,
+    cluster_factors,
+    scheffe_multiplier,
+    t_df,
+    t_multiplier,
+    variances,
+)
 
 
 def _blank_incomplete(values: Array, complete: Array | None) -> Array:
@@ -98,6 +105,24 @@ def _limits(
     return Limits(mean, std_err, mean - margin, mean + margin)
 
 
+@row_reduction
+def _coordinates(new: Array, solution: Solution) -> Array:
+    return coordinates(design_rows(new, solution), solution)
+
+
+def _multiplier(
+    estimate: Estimate, new: Array, tail: Array, interval: str, simultaneous: str | None
+) -> Array:
+    """(..., m) or (..., 1): the half-width of the limits, in standard errors."""
+    size, by_row = estimate.real(estimate.rank * 0 + new.shape[-2]), cluster_factors(estimate)
+    if interval == "confidence" and simultaneous not in (None, "bonferroni"):
+        return scheffe_multiplier(tail, estimate.real(estimate.rank), surface_reference(estimate))
+    if simultaneous == "scheffe":  # Each new observation adds a dimension of its own.
+        return scheffe_multiplier(tail, size, FReference(1.0, estimate.df_test))
+    df = t_df(estimate, None if by_row is None else _coordinates(new, estimate.solution))
+    return t_multiplier(tail, df, size if simultaneous else None)
+
+
 @kernel
 def predict(
     estimate: Estimate, new: Rows, tail: Array, *, interval: str | None, simultaneous: str | None
@@ -116,7 +141,5 @@ def predict(
     if interval == "prediction":
         weights = 1.0 if new.weights is None else new.weights
     if interval is not None:
-        # Means span at most the rank's dimensions, but each new observation adds one of its own.
-        surface = interval == "confidence" and simultaneous != "bonferroni"
-        width = multiplier(estimate, tail, simultaneous, estimate.rank if surface else X.shape[-2])
+        width = _multiplier(estimate, X, tail, interval, simultaneous)
     return _limits(_plus(mean, new.offset), variance, known, weights, sigma(estimate), width), known

@@ -58,6 +58,15 @@ def remainder(h: Array, error: Array) -> Array:
     return xp.where(rest > error, rest, xp.nan)
 
 
+def undefined_along(gram: Array, estimate: Estimate) -> Array:
+    """`Sandwich.undefined`, from the Gram matrix of unit vectors that have leverage 1."""
+    backend, solution = backend_of(gram), estimate.solution
+    xp, inexact = backend.xp, solution.projection.residual_norm != 0
+    size = xp.sqrt(1 + xp.sum(backend.sum_squares(gram), axis=-1))
+    noise = 16 * epsilon(xp, gram.dtype) * size + leverage_error(solution)[..., 0] ** 2
+    return xp.where(inexact[..., None, None], gram / noise[..., None, None], 0.0)
+
+
 def closing_order(weights: Array | None) -> Array | None:
     """The order that moves the rows without weight to the end, or None if there are none."""
     if weights is None:

@@ -13,7 +13,7 @@ from .._backend import Array, backend_of, kernel, namespace
 from .._distributions import f_tail
 from .._solve.types import slopes
 from .estimate import Estimate
-from .uncertainty import whiten
+from .uncertainty import FReference, cluster_factors, f_reference, whiten
 
 
 def explained(estimate: Estimate) -> Array:
@@ -92,8 +92,8 @@ def r2_adj(estimate: Estimate) -> Array:
     )
 
 
-def _wald_length(estimate: Estimate) -> Array:
-    """`explained`, measured by the robust covariance."""
+def _slope_space(estimate: Estimate) -> Array:
+    """(..., p, p): the projection on the effects that the overall F tests."""
     backend, solution = backend_of(estimate), estimate.solution
     xp, effects = backend.xp, solution.projection.effects
     identity = backend.eye(effects.shape[-1], effects)
@@ -102,22 +102,46 @@ def _wald_length(estimate: Estimate) -> Array:
         spanned = solution.centre.spanned
         constant = constant / xp.where(spanned, backend.norm(constant), xp.inf)[..., None]
     tested = xp.where(solution.factor.absent[..., None], 0.0, identity)
-    tested = tested - constant[..., None] * constant[..., None, :]
-    length = backend.norm(whiten(estimate, tested, backend.matvec(tested, effects)))
-    return xp.where(explained(estimate) == 0, 0.0, length)
+    return tested - constant[..., None] * constant[..., None, :]
+
+
+def _wald_length(estimate: Estimate) -> Array:
+    """`explained`, measured by the fit's covariance."""
+    if estimate.sandwich is None:
+        return explained(estimate)
+    backend, tested = backend_of(estimate), _slope_space(estimate)
+    parts = backend.matvec(tested, estimate.solution.projection.effects)
+    length = backend.norm(whiten(estimate, tested, parts))
+    return backend.xp.where(explained(estimate) == 0, 0.0, length)
+
+
+def overall_reference(estimate: Estimate) -> FReference:
+    """The distribution to which the overall F is referred."""
+    if (factors := cluster_factors(estimate)) is None:
+        return FReference(1.0, estimate.df_test)
+    if factors.kept is not None:
+        return factors.kept[1]
+    tested, q = _slope_space(estimate), df_model(estimate)
+    return f_reference(estimate, tested, q, _wald_length(estimate))
+
+
+@kernel
+def f_df(estimate: Estimate) -> Array:
+    """The df of the denominator of the overall F."""
+    return overall_reference(estimate).df
 
 
 @kernel
 def f_stat(estimate: Estimate) -> Array:
     """MSR / MSE, or the Wald statistic that takes its place under a robust covariance."""
-    length = explained(estimate) if estimate.sandwich is None else _wald_length(estimate)
-    return (length / sigma(estimate)) ** 2 / estimate.real(df_model(estimate))
+    f = (_wald_length(estimate) / sigma(estimate)) ** 2 / estimate.real(df_model(estimate))
+    return f * overall_reference(estimate).scale
 
 
 @kernel
 def f_p_value(estimate: Estimate, statistic: Array) -> Array:
     """The p-value of the overall F statistic."""
-    return f_tail(statistic, df_model(estimate), estimate.df_test)
+    return f_tail(statistic, df_model(estimate), overall_reference(estimate).df)
 
 
 @kernel

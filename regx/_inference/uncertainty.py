@@ -5,9 +5,14 @@ Everything is in units of s, in which the classical covariance of the effects is
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from .._backend import Array, backend_of, namespace
+from .._distributions import f_quantile, t_quantile
 from .._solve.types import epsilon
+from .._stored import stored
 from .estimate import Estimate
+from .satterthwaite import ClusterFactors, joint_df, single_df
 
 
 def _resolution(meat: Array) -> Array:
@@ -24,7 +29,7 @@ def _resolution(meat: Array) -> Array:
 def variances(estimate: Estimate, vectors: Array) -> Array:
     """(..., m): the variances of the effects along `vectors` (..., m, p).
 
-    A robust variance that is zero says only that the data cannot estimate it, and is NaN.
+    A robust variance that is zero or negative is NaN: the data cannot estimate it.
     """
     backend = backend_of(vectors)
     xp, classical = backend.xp, backend.sum_squares(vectors)
@@ -32,7 +37,10 @@ def variances(estimate: Estimate, vectors: Array) -> Array:
         return classical
     meat = estimate.sandwich.meat
     robust = backend.dot(backend.matmul(vectors, meat), vectors)
-    return xp.where(robust < _resolution(meat)[..., None] * classical, xp.nan, robust)
+    unknown = robust < _resolution(meat)[..., None] * classical
+    if (undefined := estimate.sandwich.undefined) is not None:
+        unknown = unknown | (backend.dot(backend.matmul(vectors, undefined), vectors) > classical)
+    return xp.where(unknown, xp.nan, robust)
 
 
 def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
@@ -49,4 +57,56 @@ def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
     unused = backend.eye(vectors.shape[-2], vectors) - vectors @ vectors.mT
     R_inv = backend.cholesky(vectors @ meat @ vectors.mT + unused)[1]
     regular = xp.sum(backend.sum_squares(R_inv), axis=-1) * _resolution(meat) < 1
+    if (undefined := estimate.sandwich.undefined) is not None:
+        regular = regular & xp.all(backend.dot(vectors @ undefined, vectors) <= 1, axis=-1)
     return xp.where(regular[..., None], backend.matvec(R_inv.mT, parts), xp.nan)
+
+
+def cluster_factors(estimate: Estimate) -> ClusterFactors | None:
+    """What gives each test df of its own, if the covariance has that."""
+    return None if estimate.sandwich is None else estimate.sandwich.factors
+
+
+def t_df(estimate: Estimate, vectors: Array) -> Array:
+    """(..., m) or (..., 1): the df of t tests along `vectors` (..., m, p)."""
+    factors = cluster_factors(estimate)
+    return estimate.df_test[..., None] if factors is None else single_df(factors, vectors)
+
+
+@stored("FReference")
+class FReference(NamedTuple):
+    """Wald's statistic over its q df, times `scale`, is referred to F(q, `df`)."""
+
+    scale: Array | float
+    df: Array
+
+
+def hotelling(eta: Array, q: Array) -> FReference:
+    """The reference of Hotelling's T², for q contrasts whose covariance has `eta` df."""
+    xp, df = namespace(eta), eta - backend_of(eta).cast(q, eta.dtype) + 1
+    df = xp.where(df > 0, df, xp.nan)
+    return FReference(df / eta, df)
+
+
+def f_reference(estimate: Estimate, vectors: Array, q: Array, length: Array) -> FReference:
+    """The reference for `vectors` that span q dimensions, along which `whiten` gave `length`."""
+    if (factors := cluster_factors(estimate)) is None:
+        return FReference(1.0, estimate.df_test)
+    backend = backend_of(length)
+    if backend.surely_all(backend.xp.isnan(length)):  # As with a dummy for each of many clusters.
+        return FReference(length, length)
+    return hotelling(joint_df(factors, vectors), q)
+
+
+def t_multiplier(tail: Array, df: Array, size: Array | None = None) -> Array:
+    """The half-width, in standard errors, of limits that miss with probability `tail`.
+
+    Bonferroni's limits hold at once for `size` (...) quantities.
+    """
+    return t_quantile(tail if size is None else (tail / size)[..., None], df)
+
+
+def scheffe_multiplier(tail: Array, size: Array, reference: FReference) -> Array:
+    """(..., 1): the same for limits that hold for all combinations in `size` dimensions."""
+    quantile = f_quantile(tail, size, reference.df) / reference.scale
+    return namespace(size).sqrt(size * quantile)[..., None]

@@ -2,43 +2,89 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, is_numpy, kernel, namespace
-from .._inference.covariance import Groups
+from .._inference.covariance.groups import Groups, count_of, intersect, ranks
 from .._solve.types import Rows
 from .arrays import with_axes
-from .columns import to_column
+from .columns import Column, frame_library, to_column
 from .conversion import refuse_sparse
+from .frames import Frame, is_frame
+from .labels import Labels, labels_of
 from .placement import to_host
 
+MOST_WAYS = 6
+"""Each further way to cluster doubles the number of passes over the rows."""
 
-def _host_codes(labels: Any) -> tuple[np.ndarray, np.ndarray | None]:
+
+class Ways(tuple[Any, ...]):
+    """For each way to cluster the rows, its labels or the name of their column."""
+
+
+def _fits_batch(shape: tuple[int, ...], batch: tuple[int, ...]) -> bool:
+    """Whether labels of this shape have leading axes that a batch can take."""
+    alike = (a in (1, b) for a, b in zip(shape[-2::-1], batch[::-1], strict=False))
+    return len(shape) <= len(batch) + 1 and all(alike)
+
+
+def _listed(cluster: Any, n: int | None, batch: tuple[int, ...]) -> list[Any]:
+    if isinstance(cluster, Labels):
+        return [cluster.codes]
+    if isinstance(cluster, Mapping):
+        return list(cluster.values())
+    if frame_library(cluster) == "pandas" and is_frame(cluster):
+        return [column for _, column in cluster.items()]
+    if hasattr(type(cluster), "column_names"):
+        return list(cluster.columns)
+    if hasattr(type(cluster), "columns") and getattr(cluster, "ndim", 2) == 2:
+        return [cluster[name] for name in cluster.columns]
+    if not isinstance(cluster, list | tuple) or not cluster:
+        return [cluster]
+    if all(isinstance(way, Labels) for way in cluster):
+        return [way.codes for way in cluster]
+    if len(cluster) == n and not hasattr(cluster[0], "__len__"):
+        return [cluster]
+    if all(isinstance(way, str) for way in cluster):
+        return [cluster] if len(cluster) == n or len(cluster) > MOST_WAYS else list(cluster)
+    if not all(isinstance(way, str) or np.shape(way) for way in cluster):
+        return [cluster]
+    if len(cluster) > 1 and _fits_batch((len(cluster), *(np.shape(cluster[0]) or (0,))), batch):
+        raise ValueError(
+            f"`cluster` is a list of {len(cluster)} vectors, as long as the batch. "
+            "To cluster each fit in several ways, pass a dict of the vectors. To give each fit its "
+            "own labels, stack them into one array."
+        )
+    return list(cluster)
+
+
+def ways_of(cluster: Any, n: int | None = None, batch: tuple[int, ...] = ()) -> Ways:
+    """The argument `cluster` of a fit to n rows. A frame, dict or list holds several ways."""
+    if isinstance(cluster, Ways):
+        return cluster
+    ways = Ways(() if cluster is None else _listed(cluster, n, batch))
+    if cluster is not None and not 0 < len(ways) <= MOST_WAYS:
+        raise ValueError(
+            f"`cluster` must have from 1 to {MOST_WAYS} columns of labels; received {len(ways)}."
+        )
+    return ways
+
+
+def _host_codes(labels: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray | None]:
     """Numbers, text, dates or categories as codes below n, and where there are none, if at all."""
-    shape = np.shape(labels)
     column = to_column(labels if len(shape) == 1 else np.ravel(labels), "`cluster`")
     codes, gaps = column.values, column.gaps()
     if codes.dtype.kind not in "iu" or codes.min() < 0 or codes.max() >= shape[-1]:
-        codes = np.unique(codes, return_inverse=True)[1]
+        codes = labels_of(column, "`cluster`").codes
     codes = codes.astype(np.int64, copy=False).reshape(shape)
-    if codes.max() >= shape[-1]:
-        codes = _ranks(codes)
+    if len(shape) > 1 and codes.max() >= shape[-1]:
+        codes = ranks(codes)
     return codes, None if gaps is None else gaps.reshape(shape)
-
-
-def _ranks(labels: Array) -> Array:
-    """Numbers as integers from 0 along the last axis."""
-    xp = namespace(labels)
-    if labels.dtype == xp.bool:
-        labels = xp.astype(labels, xp.int8)
-    order = xp.argsort(labels, axis=-1)
-    ordered = xp.take_along_axis(labels, order, axis=-1)
-    starts = xp.concat([ordered[..., :1], ordered], axis=-1)[..., :-1] != ordered
-    ranks = xp.cumulative_sum(xp.astype(starts, order.dtype), axis=-1)
-    return xp.take_along_axis(ranks, xp.argsort(order, axis=-1), axis=-1)
 
 
 @kernel
@@ -47,9 +93,9 @@ def _device_codes(labels: Array) -> Array:
     backend, n = backend_of(labels), labels.shape[-1]
     xp = backend.xp
     if not xp.isdtype(labels.dtype, "signed integer"):
-        return _ranks(labels)
+        return ranks(labels)
     labels = xp.astype(labels, xp.result_type(labels.dtype, xp.argsort(labels[..., :1]).dtype))
-    return backend.repair(xp.any((labels < 0) | (labels >= n)), _ranks, labels, labels)
+    return backend.repair(xp.any((labels < 0) | (labels >= n)), ranks, labels, labels)
 
 
 def refuse_unlabelled(gaps: Array, weights: Array | None) -> Array | None:
@@ -68,11 +114,15 @@ def refuse_unlabelled(gaps: Array, weights: Array | None) -> Array | None:
     return None
 
 
-def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> Groups:
-    """Cluster labels as codes beside the rows.
+def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> list[Groups]:
+    """For each way to cluster, its labels as codes beside the rows.
 
     A row with weight must have a label. Under tracing, one that lacks it gets the code -1.
     """
+    return [_codes(way, rows, batch) for way in ways_of(cluster, rows.y.shape[-1], batch)]
+
+
+def _codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> Groups:
     refuse_sparse(cluster, "cluster")
     backend, n = backend_of(rows), rows.y.shape[-1]
     if isinstance(cluster, str):
@@ -81,16 +131,19 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> Groups:
             f"{cluster!r}. Pass the labels themselves, as in cluster=data[{cluster!r}]."
         )
     shape = tuple(np.shape(cluster))
-    fits = all(a in (1, b) for a, b in zip(shape[-2::-1], batch[::-1], strict=False))
-    if shape[-1:] != (n,) or len(shape) > len(batch) + 1 or not fits:
+    if shape == (n, 1) and n > 1:
+        cluster, shape = (cluster if hasattr(cluster, "shape") else np.array(cluster))[:, 0], (n,)
+    if shape[-1:] != (n,) or not _fits_batch(shape, batch):
+        remedy = " To cluster in several ways, pass a list of its columns."
         raise ValueError(
             f"`cluster` must have a label for each row, in shape {(n,)}"
             f"{f' or {(*batch, n)}' if batch else ''}; received shape {shape}."
+            f"{remedy if shape[:-1] == (n,) else ''}"
         )
     if is_numpy(rows.X) and is_array_api_obj(cluster):
         cluster = to_host(cluster)
     if isinstance(cluster, np.ndarray) or not is_array_api_obj(cluster):
-        codes, gaps = _host_codes(cluster)
+        codes, gaps = _host_codes(cluster, shape)
     elif backend_of(cluster) is backend:
         may_lack = backend.xp.isdtype(cluster.dtype, "real floating")
         codes, gaps = _device_codes(cluster), backend.xp.isnan(cluster) if may_lack else None
@@ -99,9 +152,33 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> Groups:
     xp, unlabelled = namespace(codes), None
     if gaps is not None:  # A row without weight adds nothing to the cluster that it is put in.
         codes, unlabelled = xp.where(gaps, 0, codes), refuse_unlabelled(gaps, rows.weights)
-    largest = xp.max(codes)
-    count = int(largest) + 1 if backend_of(largest).is_concrete(largest) else n
+    count = count_of(codes)
     codes = backend.convert(codes, None, backend.device(rows.y))
     if unlabelled is not None:
         codes = backend.xp.where(unlabelled, -1, codes)
     return Groups(with_axes(codes, rows.axis + 1), count)
+
+
+def _partition_columns(values: Any, X: Any) -> list[Column]:
+    if not isinstance(values, str):
+        return [to_column(values, "`cluster`")]
+    if not is_frame(X):
+        raise ValueError(f"`cluster` names {values!r}, which is not a column of the data.")
+    frame = Frame(X, "The data")
+    names = [values] if frame.has(values) else values.split("^")
+    return [frame.column(name.strip()) for name in names]
+
+
+def partition_groups(values: Any, X: Any, rows: Rows, kept: np.ndarray | None) -> Groups:
+    """The clusters of the `kept` rows of a partition X, with labels that other partitions share."""
+    given, parts = rows.y.shape[-1] if kept is None else len(kept), []
+    for column in _partition_columns(values, X):
+        if (shape := tuple(column.values.shape)) != (given,):
+            raise ValueError(f"`cluster` must have {given} labels; received shape {shape}.")
+        _, codes, levels = labels_of(column if kept is None else column.take(kept), "`cluster`")
+        levels = np.asarray(levels)
+        if (gaps := codes < 0).any():  # These rows have no weight, and form an empty cluster.
+            refuse_unlabelled(gaps, rows.weights)
+            codes, levels = np.where(gaps, len(levels), codes), np.append(levels, None)
+        parts.append(Groups(with_axes(codes, rows.axis + 1), len(levels), (levels,)))
+    return functools.reduce(intersect, parts)

@@ -16,7 +16,7 @@ from .._sources.memory import InMemory, keep
 from .._sources.stream import Accumulated
 from .fit import Fit
 from .reading import Reading
-from .warnings import describe_problems, dropped
+from .warnings import describe_problems, dropped, negative_variances
 
 
 def assemble(
@@ -49,7 +49,8 @@ def fit_rows(
     fit = assemble(result, source, layout, template, data.removed, data.origin)
     if covariance is not CLASSICAL:  # The rows have just been read, and need no check.
         fit = fit._with_covariance(covariance, data.cluster, InMemory(rows))
-    backend, messages = backend_of(solved.first_tier_ok), [*dropped(fit), *data.doubts]
+    backend = backend_of(solved.first_tier_ok)
+    messages = [*dropped(fit), *data.doubts, *negative_variances(fit)]
     if backend.is_concrete(solved.first_tier_ok) and not backend.all(solved.first_tier_ok):
         messages += describe_problems(fit, strict=data.strict, aliasing=warn_of_aliasing)
     return fit, messages

@@ -26,6 +26,7 @@ from .._inference.status import status
 from .._inputs import arrays
 from .._inputs.conversion import is_tracked
 from .._inputs.frames import AS_GIVEN, RowOrigin
+from .._inputs.groups import Ways, ways_of
 from .._inputs.hypothesis import restrictions
 from .._inputs.layout import Layout
 from .._inputs.placement import hand_back, to_host
@@ -42,6 +43,7 @@ from .lazy import lazy
 from .predict import by_row, new_rows, predict
 from .results_log import logged
 from .terms import analyse, term_vifs
+from .warnings import negative_variances, warn
 
 if TYPE_CHECKING:
     import numpy as np
@@ -248,7 +250,12 @@ class Fit:
 
     @lazy
     def df_test(self) -> Array:
-        """The df of t tests and of F's denominator: `df_resid`, or one less than the clusters."""
+        """The df of t tests and of F's denominator: `df_resid`, or one less than the clusters.
+
+        Under CR2 each test has its own, and this is ``(..., p)``: Satterthwaite's df of each t.
+        """
+        if self.cov == "CR2":
+            return self._estimate.for_each(coefficients.df(self._estimate), 1)
         return self._estimate.for_each(self._estimate.df_test)
 
     @lazy
@@ -292,13 +299,22 @@ class Fit:
         """
         chosen = parse(cov, cluster, lags)
         if cluster is not None and self._origin is not None:
-            cluster = self._origin.select(cluster, "`cluster`")
-        return self._with_covariance(chosen, cluster, self._source)
+            given = self._source.n_rows + self._n_removed
+            ways = ways_of(cluster, given, self._estimate.batch)
+            cluster = Ways(self._origin.select(way, "`cluster`") for way in ways)
+        fit = self._with_covariance(chosen, cluster, self._source)
+        warn(negative_variances(fit))
+        return fit
 
     def _with_covariance(self, chosen: Covariance, cluster: Any, source: RowSource) -> Self:
         fit = self
-        if is_array_api_obj(cluster) and is_tracked(self._template, cluster=cluster):
-            fit, source = hand_back((self, source), self._template)
+        if cluster is not None:
+            cluster = ways_of(cluster, source.n_rows, self._estimate.batch)
+            chosen = chosen.with_ways(len(cluster))
+            if any(
+                is_array_api_obj(way) and is_tracked(self._template, cluster=way) for way in cluster
+            ):
+                fit, source = hand_back((self, source), self._template)
         estimate = fit._estimate._replace(sandwich=None)
         chosen = chosen.for_fit(estimate, source)
         estimate = estimate._replace(sandwich=chosen.sandwich(estimate, source, cluster))
@@ -319,8 +335,8 @@ class Fit:
         >>> fit.predict([6]).mean.round(2)
         array([5.95])
         """
-        source, sandwich = NoRows(self._weights(), self._source.n_rows), self._estimate.sandwich
-        estimate = self._estimate._replace(sandwich=sandwich and sandwich._replace(codes=None))
+        source = NoRows(self._weights(), self._source.n_rows)
+        estimate = coefficients.without_rows(self._estimate)
         return dataclasses.replace(self, _estimate=estimate, _source=source, _origin=None)
 
     @property

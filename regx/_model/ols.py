@@ -17,7 +17,7 @@ from .._sources.graphs import is_dask
 from .estimator import fit_chunks, fit_rows
 from .fit import Fit
 from .reading import read, second_argument
-from .warnings import warn
+from .warnings import negative_variances, warn
 
 
 def ols(
@@ -64,10 +64,12 @@ def ols(
     cov
         The covariance behind standard errors, tests and limits: ``"classical"``; ``"HC0"`` to
         ``"HC5"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
-        within groups; ``"newey_west"``, or ``"HAC"``, for errors correlated from row to row.
+        within groups, or ``"CR2"`` or ``"CR3"`` if the groups are few or unequal;
+        ``"newey_west"``, or ``"HAC"``, for errors that are correlated over time.
         By default it is classical, unless `cluster` or `lags` is given.
     cluster
-        For ``cov="cluster"``: the group of each row, ``(..., n)``, or the name of a column.
+        The group of each row, ``(..., n)``, or the name of a column. To cluster in several ways,
+        pass a list of those, such as ``["firm", "year"]``, or a frame or a dict of labels.
     lags
         For ``cov="newey_west"``: how far apart correlated rows may be. By default,
         ⌊4 (n/100)^(2/9)⌋.
@@ -120,7 +122,7 @@ def ols(
         )
         fit, messages = fit_chunks(*first_pass(reader, X, y, weights, cluster))
         fit = fit._with_covariance(covariance, cluster, fit._source)
-        warn(messages)
+        warn(messages + negative_variances(fit))
         return fit
     data = read(
         X,
@@ -134,6 +136,7 @@ def ols(
         xp=xp,
         device=device,
         cluster=cluster,
+        allow=("clusters",),
     )
     if include is not None:
         rows = (

@@ -45,6 +45,26 @@ def dropped(fit: Fit) -> list[str]:
     ]
 
 
+def negative_variances(fit: Fit) -> list[str]:
+    """The message about the standard errors that clustering in several ways leaves undefined."""
+    if getattr(fit._covariance, "ways", 1) == 1:
+        return []
+    fit = fit._as_computed()
+    backend = backend_of(fit.std_err)
+    if not backend.is_concrete(fit.std_err):
+        return []
+    absent, s = fit._estimate.solution.factor.absent, fit.sigma[..., None]
+    flags = backend.to_numpy(backend.xp.isnan(fit.std_err) & ~absent & (s > 0))
+    names = [name for j, name in enumerate(fit.names) if flags[..., j].any()]
+    if not names:
+        return []
+    return [
+        f"Clustering in several ways gives a zero or negative variance for {listing(names)}, so "
+        "the standard error is NaN. This is common with few clusters, and with dummies for the "
+        "clusters. Cluster in fewer ways, or absorb the dummies."
+    ]
+
+
 def not_estimable(known: np.ndarray) -> list[str]:
     """The message about the predictions (..., m) that are not estimable, if any are not."""
     if known.all():

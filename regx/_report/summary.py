@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._inference.status import Status
+from .._inference.sums_of_squares import f_df
 from .._inputs.layout import Layout
 from .frames import on_host, tidy
 from .table import MOST_RESPONSES, Table, Tables, listing, number, probability
@@ -34,6 +35,8 @@ def coefficient_frame(fit: Any, layout: Layout, level: float) -> pandas.DataFram
     limits = on_host(fit.conf_int(level))
     columns = {name: getattr(fit, name) for name in _COLUMNS}
     columns |= {"lower": limits[..., 0], "upper": limits[..., 1]}
+    if fit.cov == "CR2":
+        columns["df"] = fit.df_test
     return tidy(columns, layout.coefficients, layout.responses)
 
 
@@ -76,13 +79,23 @@ def _one(fit: Any, index: tuple[int, ...], title: str) -> Table:
         f"from {get('nobs'):,} rows",
         f"R-squared {number(get('r2'))}, adjusted {number(get('r2_adj'))}",
     ]
+    estimate, header = fit._estimate, ["", "Estimate", "Std. error", "t", "p-value", ""]
+    df_test, df_den = (
+        on_host(estimate.for_each(df))[index].tolist() for df in (estimate.df_test, f_df(estimate))
+    )
+    if fit.cov == "CR2":
+        df_den = round(df_den, 2)
+        for row, cell in zip(
+            [header, *rows], ["df", *(number(df, 3) for df in get("df_test"))], strict=True
+        ):
+            row.insert(4, cell)
     if get("df_model"):
         notes.append(
-            f"F {number(get('f_stat'))} on {get('df_model'):,} and {get('df_test'):,} df, "
+            f"F {number(get('f_stat'))} on {get('df_model'):,} and {df_den:,} df, "
             f"p-value {probability(get('f_p_value'))}"
         )
-    notes += _covariance(fit, get("df_test")) + _cautions(fit, index, get)
-    return Table(("", "Estimate", "Std. error", "t", "p-value", ""), rows, title, notes)
+    notes += _covariance(fit, df_test) + _cautions(fit, index, get)
+    return Table(tuple(header), rows, title, notes)
 
 
 def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> list[str]:
@@ -102,10 +115,19 @@ def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> li
         remarks = " and ".join(_REMARKS[bit] for bit in status)
         return [*notes, f"Some statistics are undefined, because of {remarks}."]
     estimated = np.count_nonzero(~np.isnan(get("std_err")))
-    if getattr(fit._covariance, "uses_leverage", False) and not estimated:
-        notes.append(f"{fit.cov} is undefined, because a row has leverage 1. HC1 is not.")
-    elif estimated < get("rank") or (get("df_model") and math.isnan(get("f_stat"))):
-        notes.append("Some tests are undefined, because the robust covariance is singular.")
+    if estimated == get("rank") and not (get("df_model") and math.isnan(get("f_stat"))):
+        return notes
+    undefined = getattr(fit._estimate.sandwich, "undefined", None)
+    if undefined is not None and on_host(fit._estimate.for_each(undefined, 2))[index].any():
+        unit, other = ("cluster", "CR2") if fit.cov == "CR3" else ("row", "HC1")
+        cause = f"a {unit} has leverage 1, and {fit.cov} then divides 0 by 0. {other} does not"
+    elif getattr(fit._covariance, "ways", 1) > 1:
+        cause = "the robust covariance is not positive definite"
+    elif fit.cov.startswith("HC") and not estimated:
+        cause = "a row has leverage 1"
+    else:
+        cause = "the robust covariance is singular"
+    notes.append(f"Some tests are undefined, because {cause}.")
     return notes
 
 

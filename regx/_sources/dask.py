@@ -11,12 +11,11 @@ import numpy as np
 
 from .._backend import Array, backend_of, library_name, record, static
 from .._formula import chunks
-from .._formula.chunks import Chunk, LevelSample, Reader, numbered
-from .._inference.covariance import Groups
+from .._formula.chunks import LevelSample, Reader, numbered
 from .._inference.estimate import Estimate
 from .._inputs import arrays
 from .._inputs.frames import is_labelled
-from .._inputs.groups import refuse_unlabelled
+from .._inputs.groups import Ways, partition_groups, ways_of
 from .._inputs.layout import Layout
 from .._inputs.placement import hand_back
 from .._solve import streaming
@@ -51,11 +50,12 @@ def split(X: Any, **beside: Any) -> list[Part]:
     if all(graphs.is_array(a) and not np.isnan(a.size) for a in data.values()):
         if "y" in data:
             arrays.arrange(X, data["y"], data.get("weights"))
-        if (labels := data.get("cluster")) is not None and labels.shape != (X.shape[axis],):
-            raise ValueError(
-                f"`cluster` must have a label for each of the {X.shape[axis]} rows; received "
-                f"shape {labels.shape}."
-            )
+        for name, labels in data.items():
+            if name.startswith("cluster") and labels.shape != (X.shape[axis],):
+                raise ValueError(
+                    f"`cluster` must have a label for each of the {X.shape[axis]} rows; received "
+                    f"shape {labels.shape}."
+                )
     rows, columns = graphs.row_chunks(X, axis), {}
     for name, values in data.items():
         along = axis if name == "X" or not graphs.is_array(values) else _row_axis(values)
@@ -69,6 +69,13 @@ def split(X: Any, **beside: Any) -> list[Part]:
         (part, *(columns[name][i] if name in columns else beside[name] for name in beside))
         for i, part in enumerate(columns["X"])
     ]
+
+
+def _split_with_clusters(X: Any, cluster: Ways, **beside: Any) -> list[Part]:
+    """`split`, with a list of each partition's labels, or None, as the last item."""
+    ways = {f"cluster{j + 1 if j else ''}": way for j, way in enumerate(cluster)}
+    first = 1 + len(beside)
+    return [(*part[:first], list(part[first:]) or None) for part in split(X, **beside, **ways)]
 
 
 def as_block(values: Array, template: Array | None) -> Array:
@@ -108,27 +115,8 @@ def _revisit(
                 f"Partition {visit.number} has changed since the fit, and this result needs the "
                 "original rows. Fit again, or persist the data first."
             )
-        return function(take_columns(rows, columns), *(_groups(v, X, chunk) for v in labels))
-
-
-def _groups(values: Any, X: Any, chunk: Chunk) -> Groups:
-    """The cluster of each usable row of a partition."""
-    import pandas
-
-    if isinstance(values, str):
-        if values not in getattr(X, "columns", ()):
-            raise ValueError(f"`cluster` names {values!r}, which is not a column of the data.")
-        values = X[values]
-    values = values.to_numpy() if is_labelled(values) else backend_of(values).to_numpy(values)
-    assert chunk.rows is not None
-    if values.shape != (given := chunk.rows.y.shape[-1] + chunk.removed,):
-        raise ValueError(f"`cluster` must have {given} labels; received shape {values.shape}.")
-    values = values if chunk.kept is None else values[chunk.kept]
-    if (gaps := pandas.isna(values)).any():
-        refuse_unlabelled(gaps, chunk.rows.weights)
-    # Rows that lack a label have no weight, and form an empty cluster.
-    codes, labels = pandas.factorize(values, use_na_sentinel=False)
-    return Groups(arrays.with_axes(codes, chunk.rows.axis + 1), len(labels), labels)
+        groups = (partition_groups(values, X, rows, chunk.kept) for values in labels)
+        return function(take_columns(rows, columns), *groups)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -139,16 +127,16 @@ class _Collections:
     layout: Layout
     X: Any
     beside: dict[str, Any]
-    """y, the weights and the clusters, each a collection, a column's name or None."""
+    """y, the weights and the clusters, as `_split_with_clusters` takes them."""
     visits: tuple[Visit, ...]
 
     def parts(self, labels: Any = None) -> list[Part]:
         """The arguments of `_revisit` for each partition that has usable rows."""
-        parts = split(self.X, **self.beside)
-        if labels is not None:
-            found = [(None, labels)] * len(parts)
-            if not isinstance(labels, str):
-                found = split(self.X, cluster=labels)
+        parts = _split_with_clusters(self.X, **self.beside)
+        for way in ways_of(labels):
+            found = [(None, way)] * len(parts)
+            if not isinstance(way, str):
+                found = split(self.X, cluster=way)
             if len(found) != len(parts):
                 raise ValueError(
                     "The partitions of `cluster` differ from the data's. Name a column."
@@ -249,11 +237,11 @@ def first_pass(
             f"{type(X).__name__}."
         )
     # Later assignments to a collection must not reach the fit, and a copy shares its data.
-    X, y, weights, cluster = (
-        v.copy() if graphs.is_dask(v) else v for v in (X, y, weights, cluster)
+    X, y, weights, *ways = (
+        v.copy() if graphs.is_dask(v) else v for v in (X, y, weights, *ways_of(cluster))
     )
-    beside = {"y": y, "weights": weights, "cluster": cluster}
-    parts = [(number, *part) for number, part in enumerate(split(X, **beside))]
+    beside = {"y": y, "weights": weights, "cluster": Ways(ways)}
+    parts = [(number, *part) for number, part in enumerate(_split_with_clusters(X, **beside))]
     # A caller's variable that a column hides may be large, and must not go to the workers.
     context = {k: v for k, v in reader.context.items() if k not in X.columns}
     reader = dataclasses.replace(reader, context=context)

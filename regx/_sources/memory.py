@@ -95,7 +95,7 @@ class InMemory:
         rows = self.in_memory()
         if cluster is None:
             return function(rows)
-        return function(rows, cluster_codes(cluster, rows, batch))
+        return function(rows, *cluster_codes(cluster, rows, batch))
 
     def map(
         self,

@@ -87,6 +87,14 @@ class FusedAlgebra(Backend):
         p = A.shape[-1]
         return A.reshape(*A.shape[:-2], p * p)[..., :: p + 1]
 
+    def eigh(self, A: Array) -> tuple[Array, Array]:
+        p, whole = A.shape[-1], super().eigh
+        most = max(1, (SHARED_LAPACK_WORK - 1) // (64 * max(p, 1) ** 3))
+        if math.prod(A.shape[:-2]) <= most or p <= 1 or jax.default_backend() != "cpu":
+            return whole(A)
+        values, vectors = lax.map(whole, A.reshape(-1, p, p), batch_size=most)
+        return values.reshape(A.shape[:-1]), vectors.reshape(A.shape)
+
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         *batch, p, _ = G.shape
         count, most = math.prod(batch), max(1, (SHARED_LAPACK_WORK - 1) // max(p, 1) ** 3)

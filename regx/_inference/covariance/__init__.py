@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .base import CLASSICAL, Covariance, Groups
+from .bias_reduced import BiasReduced
 from .cluster import Clustered
 from .hac import NeweyWest
 from .hc import HC, KINDS
@@ -15,6 +16,8 @@ _BY_NAME: dict[str, Covariance] = {
     "classical": CLASSICAL,
     **{kind: HC(kind) for kind in KINDS},
     "cluster": Clustered(),
+    "CR2": BiasReduced("CR2"),
+    "CR3": BiasReduced("CR3"),
     "newey_west": NeweyWest(),
     "HAC": NeweyWest(),
 }
@@ -32,5 +35,7 @@ def parse(cov: Any, cluster: Any, lags: Any) -> Covariance:
     if covariance.needs_clusters and cluster is None:
         raise ValueError(f'cov="{cov}" needs `cluster`, with a label for each row.')
     if not covariance.needs_clusters and cluster is not None:
-        raise ValueError(f'`cluster` goes with cov="cluster"; received cov={cov!r}.')
+        raise ValueError(
+            f'`cluster` goes with cov="cluster", "CR2" or "CR3"; received cov={cov!r}.'
+        )
     return covariance if lags is None else covariance.with_lags(lags)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -17,16 +17,7 @@ from ..._backend import Array, backend_of, kernel
 from ..._solve.types import Rows
 from ..._stored import stored
 from ..estimate import Estimate, Sandwich
-
-
-class Groups(NamedTuple):
-    """The group of each row."""
-
-    codes: Array
-    """(..., n): integers below `n_groups`. Under tracing, -1 stands for a missing label."""
-    n_groups: int
-    labels: Any = None
-    """(n_groups,): what each code stands for, if these rows are one partition of several."""
+from .groups import Groups as Groups
 
 
 class RowSource(Protocol):
@@ -43,7 +34,7 @@ class RowSource(Protocol):
         cluster: Any = None,
         batch: tuple[int, ...] = (),
     ) -> Any:
-        """Combine `function(rows)`, or `function(rows, groups)`, over the parts of the rows."""
+        """Combine `function(rows)`, or `function(rows, *groups)`, over the parts of the rows."""
 
 
 @stored("Classical")
@@ -57,6 +48,10 @@ class Covariance:
     def with_lags(self, lags: Any) -> Covariance:
         """This covariance with a given number of lags."""
         raise ValueError(f'`lags` goes with cov="newey_west"; received cov={self.name!r}.')
+
+    def with_ways(self, ways: int) -> Covariance:
+        """This covariance with a given number of ways to cluster the rows."""
+        return self
 
     def for_fit(self, estimate: Estimate, source: RowSource) -> Covariance:
         """This covariance, with the defaults that depend on the data filled in."""
@@ -80,6 +75,11 @@ def _classical_if_exact(meat: Array, estimate: Estimate) -> Array:
     backend = backend_of(meat)
     exact = (estimate.solution.projection.residual_norm == 0)[..., None, None]
     return backend.xp.where(exact, backend.eye(meat.shape[-1], meat), meat)
+
+
+def sandwich_of(meat: Array, df: Array, estimate: Estimate) -> Sandwich:
+    """The covariance with this meat."""
+    return Sandwich(_classical_if_exact(meat, estimate), df)
 
 
 class Robust(Covariance):
@@ -113,5 +113,4 @@ class Robust(Covariance):
 
     def from_sums(self, sums: Any, estimate: Estimate) -> Sandwich:
         """The covariance, given the sums over all rows."""
-        meat = _classical_if_exact(self.finish(sums, estimate), estimate)
-        return Sandwich(meat, self.df(sums, estimate))
+        return sandwich_of(self.finish(sums, estimate), self.df(sums, estimate), estimate)

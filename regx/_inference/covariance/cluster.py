@@ -1,13 +1,14 @@
-"""The covariance for errors that are correlated within groups, as ``vcovCL`` in R's sandwich."""
+"""The covariance for errors that are correlated within groups, in one way or in several."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._backend import Array, backend_of, row_reduction
+from ..._backend import Array, backend_of, kernel, namespace, row_reduction
 from ..._backend.passes import group_sums
 from ..._backend.rows import times_sqrt_w
 from ..._solve.rank import coordinates
@@ -15,7 +16,8 @@ from ..._solve.types import Rows
 from ..._stored import stored
 from ..estimate import Estimate, Sandwich
 from ..residuals import design_and_errors
-from .base import Groups, Robust
+from .base import Robust
+from .groups import Groups, intersections, union
 
 _FEW_CLUSTERS = 2**14
 """Up to here, a table of cluster sums for each block of rows costs no more than the block."""
@@ -29,73 +31,124 @@ class ClusterSums(NamedTuple):
     sizes: Array
     """(..., G, 1): the number of rows that have weight."""
     groups: Groups
+    sign: int = 1
+    """-1 for the intersections of an even number of ways to cluster."""
+
+
+def sizes_of(rows: Rows, codes: Array, count: int, dtype: Any) -> Array:
+    """(..., count, 1): the number of rows with weight in each cluster; NaN if one has no label."""
+    xp, labelled = namespace(rows), codes >= 0
+    used = xp.astype(labelled if rows.weights is None else rows.weights != 0, dtype)
+    sizes = group_sums(used[..., None], used, xp.abs(codes), count)
+    return xp.where(xp.all(labelled, axis=-1)[..., None, None], sizes, xp.nan)
 
 
 @row_reduction
 def _sums(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> tuple[Array, Array]:
     backend = backend_of(rows)
-    xp = backend.xp
-    labelled, codes = xp.all(codes >= 0, axis=-1), xp.abs(codes)
 
     def block(arrays: tuple[Rows, Array], _: Any) -> Array:
         rows, codes = arrays
         D, e = design_and_errors(rows, estimate)
-        return group_sums(D, times_sqrt_w(e, rows.weights), codes, count)
+        return group_sums(D, times_sqrt_w(e, rows.weights), backend.xp.abs(codes), count)
 
     arrays, few = (rows, codes), count <= _FEW_CLUSTERS
     scores = backend.sum_rows(block, arrays, rows.axis) if few else block(arrays, 0)
-    used = xp.astype(codes >= 0 if rows.weights is None else rows.weights != 0, scores.dtype)
-    sizes = group_sums(used[..., None], used, codes, count)
-    return xp.where(labelled[..., None, None], scores, xp.nan), sizes
+    return scores, sizes_of(rows, codes, count, scores.dtype)
+
+
+def portable(groups: Groups) -> Groups:
+    """The groups without their codes, if those would travel with the sums of a partition."""
+    return groups if groups.labels is None else groups._replace(codes=None)
+
+
+def add_tables(a: Groups, b: Groups, *pairs: tuple[Array, Array]) -> tuple[Groups, list[Array]]:
+    """Add pairs of tables (..., G, width), whose rows are the groups of two partitions."""
+    groups, in_a, in_b = union(a, b)
+
+    def add(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        batch = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+        total = np.zeros((*batch, groups.n_groups, first.shape[-1]), first.dtype)
+        total[..., in_a, :] = first
+        total[..., in_b, :] += second
+        return total
+
+    return groups, [add(*pair) for pair in pairs]
+
+
+def df_between(sizes: Array) -> Array:
+    """One less than the number of clusters that have rows, or -1 if a label is missing."""
+    return backend_of(sizes).count(sizes[..., 0] > 0) - 1
+
+
+@kernel
+def _meat(
+    estimate: Estimate, tables: tuple[Array, ...], df: Array, *, signs: tuple[int, ...]
+) -> Array:
+    backend = backend_of(estimate)
+
+    def block(scores: Array, _: Any) -> Array:
+        return backend.gram(coordinates(scores, estimate.solution))
+
+    squares = (backend.sum_rows(block, scores, scores.ndim - 2) for scores in tables)
+    meat = sum(square * sign for square, sign in zip(squares, signs, strict=True))
+    between, n = estimate.real(df), estimate.real(estimate.nobs)
+    factor = (between + 1) / between * (n - 1) / estimate.real(estimate.df_resid)
+    return meat * backend.xp.where(between > 0, factor, backend.xp.nan)[..., None, None]
 
 
 @stored("Clustered")
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Clustered(Robust):
-    """The squared sums of G clusters' scores, times G/(G - 1)·(n - 1)/(n - p), on G - 1 df."""
+    """The squared sums of G clusters' scores, times G/(G - 1)·(n - 1)/(n - p), on G - 1 df.
+
+    With several ways to cluster, their intersections are subtracted and added in turn, so that a
+    pair of rows counts once (Cameron, Gelbach and Miller, 2011). G is then the least number of
+    clusters in any way, as in fixest. That sum may be indefinite. It is left so: clipping its
+    eigenvalues would make one coefficient's error depend on how the others are coded.
+    """
 
     name: str = "cluster"
+    ways: int = 1
     needs_clusters = True
 
-    def partial(self, estimate: Estimate, rows: Rows, *groups: Groups) -> ClusterSums:
-        (own,) = groups
-        sums = _sums(rows, estimate, own.codes, count=own.n_groups)
-        return ClusterSums(*sums, own if own.labels is None else own._replace(codes=None))
+    def with_ways(self, ways: int) -> Clustered:
+        return dataclasses.replace(self, ways=ways)
 
-    def combine(self, a: ClusterSums, b: ClusterSums) -> ClusterSums:
-        import pandas
+    def partial(self, estimate: Estimate, rows: Rows, *groups: Groups) -> Any:
+        return [
+            ClusterSums(
+                *_sums(rows, estimate, own.codes, count=own.n_groups),
+                portable(own),
+                1 if size % 2 else -1,
+            )
+            for size, own in intersections(groups)
+        ]
 
-        both = np.concatenate([a.groups.labels, b.groups.labels])
-        codes, labels = pandas.factorize(both, use_na_sentinel=False)
+    def combine(self, a: Any, b: Any) -> Any:
+        def join(a: ClusterSums, b: ClusterSums) -> ClusterSums:
+            pairs = (a.scores, b.scores), (a.sizes, b.sizes)
+            groups, (scores, sizes) = add_tables(a.groups, b.groups, *pairs)
+            return ClusterSums(scores, sizes, groups, a.sign)
 
-        def add(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-            batch = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
-            total = np.zeros((*batch, len(labels), first.shape[-1]), first.dtype)
-            total[..., codes[: a.groups.n_groups], :] = first
-            total[..., codes[a.groups.n_groups :], :] += second
-            return total
+        return list(map(join, a, b))
 
-        groups = Groups(None, len(labels), labels)
-        return ClusterSums(add(a.scores, b.scores), add(a.sizes, b.sizes), groups)
+    def df(self, sums: Any, estimate: Estimate) -> Array:
+        each = (df_between(table.sizes) for table in sums[: self.ways])
+        return functools.reduce(namespace(estimate).minimum, each)
 
-    def df(self, sums: ClusterSums, estimate: Estimate) -> Array:
-        return backend_of(sums).count(sums.sizes[..., 0] > 0) - 1
+    def finish(self, sums: Any, estimate: Estimate) -> Array:
+        tables, signs = zip(*((table.scores, table.sign) for table in sums), strict=True)
+        return _meat(estimate, tables, self.df(sums, estimate), signs=signs)
 
-    def finish(self, sums: ClusterSums, estimate: Estimate) -> Array:
-        backend, scores = backend_of(sums), sums.scores
-
-        def block(scores: Array, _: Any) -> Array:
-            return backend.gram(coordinates(scores, estimate.solution))
-
-        between, n = estimate.real(self.df(sums, estimate)), estimate.real(estimate.nobs)
-        factor = (between + 1) / between * (n - 1) / estimate.real(estimate.df_resid)
-        factor = backend.xp.where(between > 0, factor, backend.xp.nan)
-        return backend.sum_rows(block, scores, scores.ndim - 2) * factor[..., None, None]
-
-    def from_sums(self, sums: ClusterSums, estimate: Estimate) -> Sandwich:
-        return super().from_sums(sums, estimate)._replace(codes=sums.groups.codes)
+    def from_sums(self, sums: Any, estimate: Estimate) -> Sandwich:
+        codes = tuple(table.groups.codes for table in sums[: self.ways])
+        sandwich = super().from_sums(sums, estimate)
+        return sandwich._replace(codes=codes[0] if self.ways == 1 else codes)
 
     def label(self, df: int | None) -> str:
-        return "clustered" + (
-            "" if df is None else f", from {df + 1:,} clusters and so on {df:,} df"
-        )
+        ways = "" if self.ways == 1 else f" in {self.ways} ways"
+        if df is None:
+            return f"clustered{ways}"
+        least = "at least " if ways else ""
+        return f"clustered{ways}, from {least}{df + 1:,} clusters and so on {df:,} df"
