@@ -9,16 +9,17 @@ import jax
 import numpy as np
 from jax import Array
 
+from ..._backend import namespace
 from ..._inference import coefficients
 from ..._inference.sums_of_squares import sigma
 from ..._model.fit import Fit
-from ..engine.blocks import Engine, replicate
 from .distribution import Bootstrap
 from .reduction import for_all_columns, null_errors, observed_test, reduce, restrict
+from .runs import Run
 from .schemes import (
-    Pool,
+    Population,
     Scheme,
-    bootstrap_pool,
+    bootstrap_population,
     bootstrap_scheme,
     coefficient_directions,
     resample,
@@ -29,8 +30,10 @@ Method = Literal["wild", "residual", "pairs"]
 Multipliers = Literal["rademacher", "webb", "mammen", "normal"]
 
 
-def _draw(key: Array, pool: Pool, coef: Array, unit: Array, *, scheme: Scheme) -> tuple[Any, Any]:
-    refit = resample(key, pool, scheme, joint=False)
+def _draw(
+    key: Array, population: Population, coef: Array, unit: Array, *, scheme: Scheme
+) -> tuple[Any, Any]:
+    refit = resample(key, population, scheme, joint=False)
     return coef + unit * refit.shift, refit.t_stat()
 
 
@@ -39,7 +42,8 @@ def bootstrap(
     method: Method = "wild",
     *,
     reps: int = 9_999,
-    seed: int = 0,
+    seed: int | None = None,
+    key: Array | None = None,
     multipliers: Multipliers | None = None,
     chunk: int | None = None,
     devices: Sequence[jax.Device] | None = None,
@@ -56,6 +60,9 @@ def bootstrap(
         Multiply each residual by a random number, which keeps unequal variances; draw the
         residuals with replacement, which assumes equal ones; or draw whole rows.
     reps, seed : int
+        The number of draws, and their seed, which is 0 by default.
+    key : JAX key, optional
+        In place of `seed`, for use inside a trial, ``jit`` or ``vmap``.
     multipliers : "rademacher", "webb", "mammen" or "normal", optional
         For the wild bootstrap. By default signs, or with under 12 rows or clusters Webb's six
         points.
@@ -76,24 +83,21 @@ def bootstrap(
     >>> print(lower < 2 < upper)
     True
     """
-    engine, reduced = Engine(chunk, devices, progress), reduce(fit)
+    run, reduced = Run(fit, reps, seed, key, chunk, devices, progress), reduce(fit)
     scheme, estimate = bootstrap_scheme(reduced, method, multipliers), reduced.estimate
     coef, solution = coefficients.coef(estimate), estimate.solution
-    traced = {
-        "pool": bootstrap_pool(reduced, scheme, coefficient_directions(reduced, scheme)),
-        "coef": coef,
-        "unit": sigma(estimate)[:, None] * solution.factor.unscaled_se,
-    }
-    draws = replicate(_draw, traced, {"scheme": scheme}, reps=reps, seed=seed, engine=engine)
+    population = bootstrap_population(reduced, scheme, coefficient_directions(reduced, scheme))
+    unit = sigma(estimate)[:, None] * solution.factor.unscaled_se
+    draws = run(_draw, scheme, population=population, coef=coef, unit=unit)
 
-    def shaped(values: np.ndarray) -> np.ndarray:
-        whole = values if reduced.kept.all() else for_all_columns(reduced, values, np.nan)
+    def shaped(values: Any) -> Any:
+        whole = for_all_columns(reduced, namespace(draws).asarray(values), np.nan)
         return whole.reshape(*values.shape[:-2], *fit._like.shape, len(reduced.kept))
 
     figures = map(shaped, (coef, coefficients.std_err(estimate), *draws))
     coef, std_err, coef_draws, t_draws = figures
     labels = fit.names, response_names(fit)
-    return Bootstrap(coef, std_err, coef_draws, t_draws, *labels, str(scheme), fit.cov, int(seed))
+    return Bootstrap(coef, std_err, coef_draws, t_draws, *labels, str(scheme), fit.cov, run.seed)
 
 
 def bootstrap_test(
@@ -103,7 +107,8 @@ def bootstrap_test(
     *,
     method: Method = "wild",
     reps: int = 9_999,
-    seed: int = 0,
+    seed: int | None = None,
+    key: Array | None = None,
     multipliers: Multipliers | None = None,
     chunk: int | None = None,
     devices: Sequence[jax.Device] | None = None,
@@ -128,10 +133,9 @@ def bootstrap_test(
     >>> print(bootstrap_test(fit, "x1 = 0").p_value)
     0.0001
     """
-    engine, reduced = Engine(chunk, devices, progress), reduce(fit)
+    run, reduced = Run(fit, reps, seed, key, chunk, devices, progress), reduce(fit)
     scheme = bootstrap_scheme(reduced, method, multipliers)
     restriction = restrict(fit, reduced, hypothesis, value)
     null = None if method == "pairs" else null_errors(reduced, restriction)
-    pool = bootstrap_pool(reduced, scheme, restriction.directions, null)
-    f_stat = observed_test(reduced, restriction).f_stat
-    return resampled_test(fit, f_stat, pool, scheme, reps, seed, engine)
+    population = bootstrap_population(reduced, scheme, restriction.directions, null)
+    return resampled_test(fit, observed_test(reduced, restriction), population, scheme, run)

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ..samplers.distributions import normal, uniform
-from ..samplers.rng import random_words
+from ..samplers.rng import materialised, random_words
 
 _GOLDEN = (1 + math.sqrt(5)) / 2
 _WEBB = np.sqrt([0.5, 1, 1.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1]
+_LEAST_ENCRYPTED = 2**14
+_ROUNDS = 8
+"""In a grid of that size, the law of any two places is then within 1e-6 of the uniform one."""
 _SIGNS = 1.0 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 
 
-def _pick(table: np.ndarray, positions: Array) -> Array:
+def _pick(table: Any, positions: Array) -> Array:
     """On a CPU, `where` compiles to a branch, and a random one costs ten times this look-up."""
     return jnp.asarray(table).at[positions].get(mode="promise_in_bounds")
 
@@ -28,29 +32,71 @@ def signs(key: Array, count: int) -> Array:
     return _pick(_SIGNS, octets.reshape(-1)[: -(-count // 8)]).reshape(-1)[:count]
 
 
-def indices(key: Array, count: int) -> Array:
-    """`count` draws with replacement from `range(count)`."""
-    return (uniform(key, count) * count).astype(np.int32)
+def indices(key: Array, count: int, used: Any = None) -> Array:
+    """`count` draws with replacement from the first `used` of `range(count)`, by default all."""
+    return (uniform(key, count) * (count if used is None else used)).astype(np.int32)
 
 
-def frequencies(key: Array, count: int) -> Array:
-    """How often `indices` picks each of `range(count)`."""
-    return jnp.zeros(count).at[indices(key, count)].add(1.0, mode="promise_in_bounds")
+def frequencies(key: Array, count: int, used: Any = None) -> Array:
+    """How often the first `used` of those `indices` pick each of `range(count)`."""
+    once = 1.0 if used is None else (jnp.arange(count) < used).astype(float)
+    return jnp.zeros(count).at[indices(key, count, used)].add(once, mode="promise_in_bounds")
 
 
-def order(key: Array, count: int) -> Array:
-    """A permutation of `range(count)`, by Fisher and Yates's shuffle.
+def order(key: Array, count: int, used: Any = None) -> Array:
+    """A permutation of `range(count)` that moves only the first `used`, by default all.
 
-    `jax.random.permutation` sorts, which on a CPU takes many times as long.
+    It is Fisher and Yates's shuffle. `jax.random.permutation` sorts, which on a CPU takes many
+    times as long.
     """
-    places = (uniform(key, count) * np.arange(1, count + 1)).astype(np.int32)
+    if used is None and count >= _LEAST_ENCRYPTED:
+        return _encrypted_order(key, count)
+    position = jnp.arange(count, dtype=np.int32)
+    places = (uniform(key, count) * (position + 1)).astype(np.int32)
+    if used is not None:
+        places = jnp.where(position < used, places, position)
 
     def insert(i: Array, done: Array) -> Array:
         moved = done.at[places[i]].get(mode="promise_in_bounds")
         both = jnp.stack([i, places[i]])
         return done.at[both].set(jnp.stack([moved, i]), mode="promise_in_bounds")
 
-    return lax.fori_loop(np.int32(1), np.int32(count), insert, jnp.arange(count, dtype=np.int32))
+    return lax.fori_loop(np.int32(1), np.int32(count), insert, position)
+
+
+def _encrypted_order(key: Array, count: int) -> Array:
+    """A permutation by a Feistel cipher, which finds every place at once, without a loop.
+
+    The places are the cells of a nearly square grid. Each round turns every row, or every column,
+    by a random amount of its own. A place that lands beyond `count` is encrypted again until it
+    does not (Black and Rogaway, 2002). Few cells lie beyond, so that is settled in a table.
+    """
+    bits = (count.bit_length() + 1) // 2
+    width, height = 2**bits, -(-count // 2**bits)
+    turns = uniform(key, (_ROUNDS // 2, width + height))
+    down, across = (
+        (turns[:, :width] * height).astype(np.int32),
+        (turns[:, width:] * width).astype(np.int32),
+    )
+
+    def encrypt(place: Array) -> Array:
+        row, column = place >> bits, place & (width - 1)
+        for i in range(_ROUNDS // 2):
+            row = row + _pick(down[i], column)
+            row = jnp.minimum(row.astype(np.uint32), (row - height).astype(np.uint32)).astype(
+                np.int32
+            )
+            column = (column + _pick(across[i], row)) & (width - 1)
+        return row << bits | column
+
+    def follow(places: Array, beyond: Array) -> Array:
+        return jnp.where(places < count, places, _pick(beyond, jnp.maximum(places - count, 0)))
+
+    places = materialised(encrypt, jnp.arange(width * height, dtype=np.int32))
+    if width * height == count:
+        return places
+    beyond = lax.fori_loop(0, bits, lambda _, b: follow(b, b), places[count:])
+    return follow(places[:count], beyond)
 
 
 def _mammen(key: Array, count: int) -> Array:
@@ -70,3 +116,13 @@ MULTIPLIERS: dict[str, Callable[[Array, int], Array]] = {
     "normal": normal,
 }
 """The laws of the wild bootstrap, each of mean 0 and variance 1."""
+
+
+FEW_UNITS = 12
+"""With fewer rows or clusters, signs give too few distinct |t|: at most 2¹⁰."""
+
+
+def default_multipliers(key: Array, count: int, used: Array) -> Array:
+    """Webb's if few of the rows or clusters turn out to be `used`, and otherwise signs."""
+    factors, few = signs(key, count), FEW_UNITS - 1
+    return factors.at[:few].set(jnp.where(used < FEW_UNITS, _webb(key, few), factors[:few]))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from ..._backend import Array, namespace, record, static
 from ..._inputs.arrays import choice, tail_of
-from ..._report.frames import tidy
+from ..._model.habits import refuse_alpha
+from ..._report.frames import on_host, tidy
 from ..._report.table import MOST_RESPONSES, Table, number
-from .significance import run_notes
+from .significance import has_values, run_notes
 
 if TYPE_CHECKING:
     import pandas
@@ -18,9 +19,11 @@ if TYPE_CHECKING:
 Kind = Literal["studentized", "percentile", "basic"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Bootstrap:
-    """The result of `bootstrap`, in NumPy arrays. A coefficient that was not estimated has NaN.
+    """The result of `bootstrap`, in which a coefficient that was not estimated has NaN.
+
+    Its arrays are NumPy's, or JAX's if a `key` was given.
 
     Attributes
     ----------
@@ -30,15 +33,15 @@ class Bootstrap:
         ``(reps, ..., p)``: each resample's b* and (b* - b) / s(b*); NaN where it failed.
     """
 
-    coef: np.ndarray
-    fit_std_err: np.ndarray
-    draws: np.ndarray
-    t_draws: np.ndarray
-    names: tuple[str, ...]
-    responses: tuple[str, ...]
-    method: str
-    cov: str
-    seed: int
+    coef: Array
+    fit_std_err: Array
+    draws: Array
+    t_draws: Array
+    names: tuple[str, ...] = static()
+    responses: tuple[str, ...] = static()
+    method: str = static()
+    cov: str = static()
+    seed: int | None = static()
 
     @property
     def reps(self) -> int:
@@ -46,24 +49,27 @@ class Bootstrap:
         return len(self.draws)
 
     @property
-    def n_failed(self) -> np.ndarray:
+    def n_failed(self) -> Array:
         """``(..., p)``: the draws that have no b*, or no t where the fit has one."""
-        failed = np.isnan(self.draws) | np.isnan(self.t_draws) & (self.fit_std_err > 0)
-        return np.where(np.isnan(self.coef), 0, failed.sum(axis=0))
+        xp = namespace(self.draws)
+        failed = xp.isnan(self.draws) | xp.isnan(self.t_draws) & (self.fit_std_err > 0)[None]
+        return xp.where(xp.isnan(self.coef), 0, failed.sum(axis=0))
 
     @property
-    def bias(self) -> np.ndarray:
+    def bias(self) -> Array:
         """``(..., p)``: the mean of b*, less b."""
-        return _mean(self.draws - self.coef)
+        return _mean(self.draws - self.coef[None])
 
     @property
-    def std_err(self) -> np.ndarray:
+    def std_err(self) -> Array:
         """``(..., p)``: the standard deviation of b*."""
-        deviations = self.draws - self.coef - self.bias
-        peak = np.fmax.reduce(np.abs(deviations), axis=0)  # Their squares might overflow.
-        return peak * np.sqrt(_mean((deviations / np.where(peak == 0, 1, peak)) ** 2, lost=1))
+        xp, deviations = namespace(self.draws), self.draws - self.coef[None] - self.bias[None]
+        # Their squares might overflow.
+        peak = xp.max(xp.where(xp.isnan(deviations), 0.0, abs(deviations)), axis=0)
+        return peak * xp.sqrt(_mean((deviations / xp.where(peak == 0, 1, peak)[None]) ** 2, lost=1))
 
-    def conf_int(self, level: float = 0.95, *, kind: Kind = "studentized") -> np.ndarray:
+    @refuse_alpha
+    def conf_int(self, level: float = 0.95, *, kind: Kind = "studentized") -> Array:
         """``(..., p, 2)``: equal-tailed limits, as ``boot.ci`` in R's boot.
 
         ``"studentized"`` limits take the quantiles of t* in place of Student's, and are the most
@@ -71,16 +77,16 @@ class Bootstrap:
         about b. They are NaN if too few draws succeeded to reach so far into the tails.
         """
         choice(kind, "kind", ("studentized", "percentile", "basic"))
-        tail, coef = float(tail_of(level, self.coef)) / 2, self.coef[..., None]
+        tail, coef = float(tail_of(level, np.zeros(()))) / 2, self.coef[..., None]
         if kind == "studentized":
             std_err = self.fit_std_err[..., None]
-            t = np.where(std_err == 0, 0, _quantiles(self.t_draws, tail))
+            t = namespace(std_err).where(std_err == 0, 0, _quantiles(self.t_draws, tail))
             return coef - std_err * t[..., ::-1]
         limits = _quantiles(self.draws, tail)
         return limits if kind == "percentile" else 2 * coef - limits[..., ::-1]
 
-    def _columns(self, level: float, kind: Kind) -> dict[str, np.ndarray]:
-        lower, upper = np.moveaxis(self.conf_int(level, kind=kind), -1, 0)
+    def _columns(self, level: float, kind: Kind) -> dict[str, Array]:
+        lower, upper = np.moveaxis(on_host(self.conf_int(level, kind=kind)), -1, 0)
         figures = {"coef": self.coef, "bias": self.bias, "std_err": self.std_err}
         return figures | {"lower": lower, "upper": upper}
 
@@ -106,23 +112,25 @@ class Bootstrap:
         return Table([*labels, *columns], rows, self.method, notes, len(labels))
 
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return repr(self.summary()) if has_values(self.draws) else f"Bootstrap({self.method})"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
 
-def _mean(draws: np.ndarray, lost: int = 0) -> np.ndarray:
+def _mean(draws: Array, lost: int = 0) -> Array:
     """The sum of the draws that are not NaN, over their number less `lost` df."""
-    count = np.sum(~np.isnan(draws), axis=0) - lost
-    return np.nansum(draws, axis=0) / np.where(count > 0, count, np.nan)
+    xp = namespace(draws)
+    count = xp.sum(~xp.isnan(draws), axis=0, dtype=draws.dtype) - lost
+    return xp.nansum(draws, axis=0) / xp.where(count > 0, count, xp.nan)
 
 
-def _quantiles(draws: np.ndarray, tail: float) -> np.ndarray:
+def _quantiles(draws: Array, tail: float) -> Array:
     """(..., 2): of the B draws that are not NaN, the ⌊(B + 1)·tail⌋-th from each end."""
-    ordered = np.sort(np.moveaxis(draws, 0, -1), axis=-1)
-    count = np.sum(~np.isnan(ordered), axis=-1, keepdims=True)
-    # Rounding first keeps 1 - 0.9, which is just under 0.1, from costing a rank.
-    rank = np.round((count + 1) * tail, 6).astype(int)
-    positions = np.concatenate([rank - 1, count - rank], axis=-1) % len(draws)
-    return np.where(rank > 0, np.take_along_axis(ordered, positions, axis=-1), np.nan)
+    xp = namespace(draws)
+    ordered = xp.sort(xp.moveaxis(draws, 0, -1), axis=-1)
+    count = xp.sum(~xp.isnan(ordered), axis=-1, keepdims=True)
+    # The margin keeps 1 - 0.9, which is just under 0.1, from costing a rank, in float32 too.
+    rank = ((count + 1) * (tail * (1 + 4e-7))).astype(count.dtype)
+    positions = xp.concat([rank - 1, count - rank], axis=-1) % len(draws)
+    return xp.where(rank > 0, xp.take_along_axis(ordered, positions, axis=-1), xp.nan)

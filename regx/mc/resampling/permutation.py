@@ -9,13 +9,11 @@ import jax
 import numpy as np
 
 from ..._model.fit import Fit
-from ..engine.blocks import Engine
+from ..._solve.types import epsilon
 from .reduction import null_errors, observed_test, reduce, restrict
-from .schemes import Pool, Scheme
+from .runs import Run
+from .schemes import Scheme, of_rows
 from .significance import ResampledTest, resampled_test
-
-_SPANNED = 1e-6
-"""The share of the constant that may lie outside a model which is still said to contain it."""
 
 
 def permutation_test(
@@ -24,7 +22,8 @@ def permutation_test(
     value: Any = 0,
     *,
     reps: int = 9_999,
-    seed: int = 0,
+    seed: int | None = None,
+    key: jax.Array | None = None,
     chunk: int | None = None,
     devices: Sequence[jax.Device] | None = None,
     progress: bool = True,
@@ -44,6 +43,9 @@ def permutation_test(
     hypothesis, value
         As in `Fit.test`.
     reps, seed : int
+        The number of draws, and their seed, which is 0 by default.
+    key : JAX key, optional
+        In place of `seed`, for use inside a trial, ``jit`` or ``vmap``.
     chunk, devices, progress
         As in `simulate`.
 
@@ -60,17 +62,20 @@ def permutation_test(
     >>> permutation_test(regx.ols(X, Y), "x1 = 0").p_adjusted < 0.01
     array([False, False, False,  True, False])
     """
-    engine = Engine(chunk, devices, progress)
-    if isinstance(fit, Fit) and fit.cov in ("cluster", "newey_west"):
+    run = Run(fit, reps, seed, key, chunk, devices, progress)
+    if isinstance(fit, Fit) and (fit._covariance.needs_clusters or fit.cov == "newey_west"):
         raise ValueError(
             f"`fit` has cov={fit.cov!r}, and correlated rows cannot be permuted. For clusters, "
             "use mc.bootstrap_test."
         )
     reduced = reduce(fit)
     restriction = restrict(fit, reduced, hypothesis, value)
-    constant = reduced.basis.sum(axis=0) / np.sqrt(len(reduced.basis))
-    inside = np.sum(constant**2) - np.sum((restriction.directions @ constant) ** 2)
-    scheme = Scheme("permutation" if inside > 1 - _SPANNED else "signed permutation", fit.cov)
-    pool = Pool(restriction.directions, reduced.basis, null_errors(reduced, restriction))
-    f_stat = observed_test(reduced, restriction).f_stat
-    return resampled_test(fit, f_stat, pool, scheme, reps, seed, engine)
+    population = of_rows(reduced, restriction.directions, null_errors(reduced, restriction))
+    constant = reduced.basis.sum(axis=0) / reduced.nobs**0.5
+    inside = (constant**2).sum() - ((restriction.directions @ constant) ** 2).sum()
+    # Over a third of the digits tell a model that contains the constant from one that does not.
+    signed = inside <= 1 - epsilon(np, constant.dtype) ** 0.38
+    if reduced.traced:
+        population, signed = population._replace(signed=signed), False
+    scheme = Scheme("signed permutation" if signed else "permutation", reduced.cov)
+    return resampled_test(fit, observed_test(reduced, restriction), population, scheme, run)

@@ -1,7 +1,11 @@
-"""A fit in the form that resampling needs: an orthonormal basis and residuals, on the host.
+"""A fit in the form that resampling needs: an orthonormal basis and residuals.
 
-Rows without weight and aliased columns are gone, the others carry their weights, and the batch is
-flattened to m responses. So a resample is an ordinary regression on r well-conditioned columns.
+The rows carry their weights, and the batch is flattened to m responses. So a resample is an
+ordinary regression on r well-conditioned columns.
+
+A fit with known values is brought to the host, without its unused rows, aliased columns and
+redundant restrictions. Inside a trial no shape may depend on values, so those stay as zeros, and
+the unused rows come last. Everything after that is the same for both.
 """
 
 from __future__ import annotations
@@ -12,12 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from ..._backend import tree_map
+from ..._backend import Array, backend_of, is_numpy, leaves, library_name, namespace, tree_map
 from ..._backend.rows import times_sqrt_w
 from ..._inference import coefficients
+from ..._inference.covariance import Covariance
 from ..._inference.estimate import Estimate, estimate
 from ..._inference.hypotheses import FTest, linear_test
-from ..._inference.residuals import design_and_errors
+from ..._inference.residuals import closing_order, design_and_errors, reordered
 from ..._inference.sums_of_squares import sigma
 from ..._inputs.hypothesis import restrictions
 from ..._model.fit import Fit
@@ -28,106 +33,159 @@ from ..._sources.memory import InMemory
 
 
 class Reduced(NamedTuple):
-    """One design and its m responses, in float64."""
+    """One design and its m responses."""
 
     estimate: Estimate
     """Its arrays have one batch axis."""
-    cov: str
+    cov: Covariance
     kept: np.ndarray
-    """(p,): the r coefficients that were estimated."""
-    basis: np.ndarray
+    """(p,): the r coefficients that have a column in the basis."""
+    basis: Array
     """(n, r)"""
-    errors: np.ndarray
+    errors: Array
     """(m, n): the residuals in units of s, and zero for an exact fit."""
-    clusters: np.ndarray | None
-    """(n,): codes from 0, none of them unused."""
+    clusters: Array | None
+    """(n,): codes below `n_clusters`."""
+    n_clusters: int
+    padded: bool = False
+    """Whether the last rows may be unused."""
+
+    @property
+    def traced(self) -> bool:
+        """Whether the values are unknown, as inside a trial."""
+        return not is_numpy(self.basis)
+
+    @property
+    def nobs(self) -> Any:
+        """The number of rows that are used."""
+        return self.estimate.nobs[0] if self.padded else len(self.basis)
 
 
 class Restriction(NamedTuple):
     """A hypothesis Lβ = value, as q orthonormal directions in which the effects are known."""
 
-    L: np.ndarray
-    value: np.ndarray
-    directions: np.ndarray
+    L: Array
+    value: Array
+    directions: Array
     """(q, r)"""
-    recipe: np.ndarray
+    recipe: Array
     """(q, rows of L): the combinations of the rows of L that give the directions."""
 
-    def departure(self, beta: np.ndarray) -> np.ndarray:
+    def departure(self, beta: Array) -> Array:
         """(m, q): how far coefficients (m, p) lie from the hypothesis, in units of y."""
         return (beta @ self.L.T - self.value) @ self.recipe.T
 
 
-def reduce(fit: Fit) -> Reduced:
-    """Fit the usable rows and columns again, so that a float32 fit too gives an exact basis."""
+def is_traced(fit: Any) -> bool:
+    """Whether this is a fit inside one of JAX's transformations."""
     if not isinstance(fit, Fit):
         raise TypeError(f"`fit` must be the result of regx.ols; received {type(fit).__name__}.")
-    rows, solution = fit._rows(), fit._estimate.solution
-    absent, clusters = on_host(solution.factor.absent), _clusters(fit)
-    shared = (absent,) if clusters is None else (absent, clusters)
+    backend = backend_of(fit._like)
+    return library_name(backend.xp) == "jax" and backend.is_tracked(fit._estimate)
+
+
+def reduce(fit: Fit) -> Reduced:
+    """The fit as a basis and residuals."""
+    traced, rows, sandwich = is_traced(fit), fit._rows(), fit._estimate.sandwich
+    clusters = sandwich and sandwich.codes
+    if isinstance(clusters, tuple) or (clusters is not None and fit.cov != "cluster"):
+        raise ValueError(
+            'Resampling takes clusters of one kind, with cov="cluster". Use `fit.with_cov` to '
+            "choose those."
+        )
+    shared = leaves((fit._estimate.solution.factor.absent, clusters))
     if any(math.prod(array.shape[:-1]) != 1 for array in shared) or 0 in fit._like.shape:
         raise ValueError(
             f"`fit` must have one design, with the same rows, weights and clusters throughout; "
             f"received a batch of shape {tuple(fit._like.shape)}. Fit its members one by one."
         )
-    n, kept = rows.y.shape[-1], ~absent.ravel()
-    weights = None if rows.weights is None else _wide(rows.weights).reshape(1, n)
+    rows, result, kept, count = (_padded if traced else _compressed)(fit, rows, clusters)
+    with np.errstate(invalid="ignore"):  # A response with NaN in it gives NaN for itself alone.
+        D, errors = design_and_errors(rows, result)
+    basis = times_sqrt_w(coordinates(D, result.solution)[0].T, rows.weights).T
+    basis = basis if traced else np.ascontiguousarray(basis)
+    codes = None if clusters is None or result.sandwich is None else result.sandwich.codes[0]
+    padded = traced and rows.weights is not None
+    return Reduced(result, fit._covariance, kept, basis, errors, codes, count, padded)
+
+
+def _compressed(fit: Fit, rows: Rows, clusters: Array) -> tuple[Rows, Estimate, np.ndarray, int]:
+    """Fit the usable rows and columns again, so that a float32 fit too gives an exact basis."""
+
+    def wide(array: Array) -> np.ndarray:
+        return on_host(array).astype(np.float64, copy=False)
+
+    solution = fit._estimate.solution
+    n, kept, count = rows.y.shape[-1], ~on_host(solution.factor.absent).ravel(), 0
+    weights = None if rows.weights is None else wide(rows.weights).reshape(1, n)
     used = slice(None) if weights is None else weights[0] != 0
-    X = _wide(rows.X).reshape(1, *rows.X.shape[-2:])[:, used]
-    X = X[..., slopes(kept, intercept=solution.intercept)]
-    y = _wide(rows.y).reshape(-1, n)[:, used]
+    X = wide(rows.X).reshape(1, *rows.X.shape[-2:])[:, used]
+    X = X if kept.all() else X[..., slopes(kept, intercept=solution.intercept)]
+    y = wide(rows.y).reshape(-1, n)[:, used]
     if not 0 < kept.sum() < y.shape[-1]:
         raise ValueError(
             f"`fit` must have a coefficient and a residual degree of freedom; received "
             f"{y.shape[-1]} rows of rank {kept.sum()}. Use more rows or fewer predictors."
         )
-    host = Rows(X, y, None if weights is None else weights[:, used])
-    result, _ = estimate(host, None, intercept=solution.intercept)
+    rows = Rows(X, y, None if weights is None else weights[:, used])
+    result, _ = estimate(rows, None, intercept=solution.intercept)
     if clusters is not None:
-        clusters = np.unique(clusters.ravel()[used], return_inverse=True)[1]
-    result = result._replace(sandwich=fit._covariance.sandwich(result, InMemory(host), clusters))
-    with np.errstate(invalid="ignore"):  # A response with NaN in it gives NaN for itself alone.
-        D, errors = design_and_errors(host, result)
-    basis = times_sqrt_w(coordinates(D, result.solution)[0].T, host.weights).T
-    return Reduced(result, fit.cov, kept, np.ascontiguousarray(basis), errors, clusters)
+        labels, clusters = np.unique(on_host(clusters).ravel()[used], return_inverse=True)
+        count = len(labels)
+    sandwich = fit._covariance.sandwich(result, InMemory(rows), clusters)
+    return rows, result._replace(sandwich=sandwich), kept, count
 
 
-def _wide(array: Any) -> np.ndarray:
-    return on_host(array).astype(np.float64, copy=False)
+def _padded(fit: Fit, rows: Rows, clusters: Array) -> tuple[Rows, Estimate, np.ndarray, int]:
+    """The fit as it is, with one batch axis and with the unused rows last."""
+    axes = fit._like.ndim
+    rows, result = tree_map(
+        lambda a: a.reshape(math.prod(a.shape[:axes]), *a.shape[axes:]), (rows, fit._estimate)
+    )
+    sandwich = result.sandwich
+    if (order := closing_order(rows.weights)) is not None:
+        rows = reordered(rows, order)
+        if sandwich is not None and clusters is not None:
+            result = result._replace(sandwich=sandwich._replace(codes=sandwich.codes[:, order[0]]))
+    count = 0 if sandwich is None or clusters is None else sandwich.sizes.shape[-1]
+    return rows, result, np.ones(len(fit.names), bool), count
 
 
-def _clusters(fit: Fit) -> np.ndarray | None:
-    sandwich = fit._estimate.sandwich
-    return None if sandwich is None or sandwich.codes is None else on_host(sandwich.codes)
-
-
-def for_all_columns(reduced: Reduced, values: np.ndarray, fill: float) -> np.ndarray:
+def for_all_columns(reduced: Reduced, values: Array, fill: float) -> Array:
     """(..., p): `values` (..., r) of the estimated coefficients, and `fill` for the others."""
-    whole = np.full((*values.shape[:-1], len(reduced.kept)), fill)
-    whole[..., reduced.kept] = values
-    return whole
+    if reduced.kept.all():
+        return values
+    places = np.maximum(np.cumsum(reduced.kept) - 1, 0)
+    return namespace(values).where(reduced.kept, values[..., places], fill)
 
 
 def restrict(fit: Fit, reduced: Reduced, hypothesis: Any, value: Any) -> Restriction:
-    """Read a hypothesis as `Fit.test` does, and refuse one that the design cannot address."""
-    batch = tuple(fit._like.shape)
-    hypothesis, value = (on_host(x) if is_array_api_obj(x) else x for x in (hypothesis, value))
-    L, value = restrictions(hypothesis, value, fit.names, np.zeros(batch))
+    """Read a hypothesis as `Fit.test` does, and refuse one that the design cannot address.
+
+    Inside a trial that cannot be known, and the test is NaN. The value may be traced.
+    """
+    batch, like = tuple(fit._like.shape), fit._like
+    if not reduced.traced:
+        hypothesis, value = (on_host(x) if is_array_api_obj(x) else x for x in (hypothesis, value))
+        like = np.zeros(batch)
+    L, value = restrictions(hypothesis, value, fit.names, like)
     if math.prod(L.shape[:-2]) != 1 or np.broadcast_shapes(value.shape[:-1], batch) != batch:
         raise ValueError(
             f"`hypothesis` must be one matrix, and `value` one vector or one for each response; "
             f"received shapes {tuple(L.shape)} and {tuple(value.shape)}. Test them one by one."
         )
-    if not _testable(tree_map(on_host, fit._estimate), L, value):
+    if not reduced.traced and not _testable(tree_map(on_host, fit._estimate), L, value):
         raise ValueError(
             "`hypothesis` cannot be tested: it is empty, contradicts itself, or involves an "
             "aliased coefficient. See fit.aliased."
         )
-    L = L.reshape(L.shape[-2:])
-    value = np.broadcast_to(value, (*batch, len(L))).reshape(-1, len(L))
-    root, own = coefficients.unshifted_inverse(reduced.estimate.solution)[0], L[:, reduced.kept]
-    sizes = np.linalg.norm(np.abs(own) @ np.abs(root), axis=-1)
-    directions, recipe, independent = orthonormalise(own @ root, sizes)
+    backend, L = backend_of(L), L.reshape(L.shape[-2:])
+    value = backend.xp.broadcast_to(value, (*batch, len(L))).reshape(-1, len(L))
+    S = coefficients.unshifted_inverse(reduced.estimate.solution)[0]
+    own = L if reduced.kept.all() else L[:, reduced.kept]
+    directions, recipe, independent = orthonormalise(own @ S, backend.norm(abs(own) @ abs(S)))
+    if reduced.traced:
+        return Restriction(L, value, directions, backend.xp.where(independent[:, None], recipe, 0))
     return Restriction(L, value, directions[independent], recipe[independent])
 
 
@@ -141,20 +199,20 @@ def _testable(estimate: Estimate, L: np.ndarray, value: np.ndarray) -> bool:
 
 
 def observed_test(reduced: Reduced, restriction: Restriction) -> FTest:
-    """`Fit.test` in float64, for each of the m responses."""
-    return linear_test(reduced.estimate, restriction.L[None, :, reduced.kept], restriction.value)
+    """`Fit.test`, for each of the m responses."""
+    L = restriction.L if reduced.kept.all() else restriction.L[:, reduced.kept]
+    return linear_test(reduced.estimate, L[None], restriction.value)
 
 
-def estimated_departure(reduced: Reduced, restriction: Restriction) -> np.ndarray:
+def estimated_departure(reduced: Reduced, restriction: Restriction) -> Array:
     """(m, q): the departure of the fitted coefficients."""
     coef = reduced.estimate.solution.projection.coef
     return restriction.departure(for_all_columns(reduced, coef, 0.0))
 
 
-def null_errors(reduced: Reduced, restriction: Restriction) -> np.ndarray:
-    """(m, n): the residuals of the fit under the hypothesis, scaled to a mean square of 1."""
-    with np.errstate(invalid="ignore"):
-        missed = estimated_departure(reduced, restriction) @ restriction.directions
-        errors = reduced.errors * sigma(reduced.estimate)[:, None] + missed @ reduced.basis.T
-        errors /= np.abs(errors).max(axis=-1, keepdims=True)  # Their squares might overflow.
-        return errors / np.sqrt(np.mean(errors**2, axis=-1, keepdims=True))
+@np.errstate(invalid="ignore")
+def null_errors(reduced: Reduced, restriction: Restriction) -> Array:
+    """(m, n): the residuals of the fit under the hypothesis, scaled so that the largest is 1."""
+    missed = estimated_departure(reduced, restriction) @ restriction.directions
+    errors = reduced.errors * sigma(reduced.estimate)[:, None] + missed @ reduced.basis.T
+    return errors / abs(errors).max(axis=-1, keepdims=True)

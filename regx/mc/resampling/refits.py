@@ -7,24 +7,48 @@ the whole sandwich would take n × r². The tests hold each kind equal to that o
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from ..._backend import backend_of
+from ..._inference.covariance import Covariance
+from ..._inference.covariance.cluster import small_sample_factor
 from ..._inference.covariance.hc import HC
 from ..._inference.residuals import leverage_of
+from ..._solve.gram import pad_absent
+from ..._solve.types import epsilon
 
-_SINGULAR = 1e-12
-"""Gram matrices of size 1 err by some tens of ε, so an eigenvalue below this has no two digits."""
+_SINGULAR = 4500
+"""Gram matrices of size 1 err by some tens of ε. An eigenvalue of so many has no two digits."""
 
-_CANCELLED = 2.0**-44
-"""What may be lost, relative to |errors|², in finding SSE as |errors|² - |effects|²: 256 ε."""
+_CANCELLED = 256
+"""The ε that may be lost, relative to |errors|², in finding SSE as |errors|² - |effects|²."""
 
 _SHARED_PRODUCTS = 2**22
 """Entries in a table of outer products: 32 MB."""
+
+
+class Padding(NamedTuple):
+    """Inside a trial, how much of the arrays is in use. The rest is zero."""
+
+    units: Any
+    """The number of rows or clusters, which come first; or None for all."""
+    absent: Any
+    """(r,): the columns of the basis that are aliased or not included."""
+
+
+def _sizes(n: Any, rank: int, padding: Padding | None) -> tuple[Any, Any]:
+    """The number of rows or clusters, and the rank."""
+    if padding is None:
+        return n, rank
+    return n if padding.units is None else padding.units, rank - jnp.sum(padding.absent)
+
+
+def _epsilon(like: Array) -> float:
+    return epsilon(jnp, like.dtype)
 
 
 class Refit(NamedTuple):
@@ -41,20 +65,22 @@ class Refit(NamedTuple):
         """(m, d), from a diagonal."""
         return self.shift / jnp.sqrt(self.mse * self.covariance)
 
-    def f_stat(self) -> Array:
-        """(m,), from a joint covariance. It is NaN if that is singular."""
-        d = self.shift.shape[-1]
+    def f_stat(self, directions: Array) -> Array:
+        """(m,), from a joint covariance; NaN if that is singular. A zero direction has no df."""
         size = jnp.trace(self.covariance, axis1=-2, axis2=-1)[:, None]
-        white = self.shift
-        if d > 1:
-            white = jnp.sum(white[..., None] * _inverse_root(self.covariance / size[..., None]), -2)
-        return jnp.mean(white**2 / (self.mse * size), axis=-1)
+        white, redundant = self.shift, ~jnp.any(directions != 0, axis=-1)
+        if len(directions) > 1:
+            R_inv = _inverse_root(self.covariance / size[..., None], redundant)
+            white = jnp.sum(white[..., None] * R_inv, axis=-2)
+        return jnp.sum(white**2 / (self.mse * size), axis=-1) / jnp.sum(
+            ~redundant, dtype=size.dtype
+        )
 
 
-def _inverse_root(gram: Array) -> Array:
+def _inverse_root(gram: Array, absent: Array | None) -> Array:
     """R⁻¹ for R'R = `gram`, whose size is about 1; NaN if it is singular."""
-    inverse = backend_of(gram).cholesky(gram)[1]
-    regular = jnp.sum(inverse**2, axis=(-2, -1), keepdims=True) * _SINGULAR < 1
+    inverse = backend_of(gram).cholesky(gram if absent is None else pad_absent(gram, absent))[1]
+    regular = jnp.sum(inverse**2, axis=(-2, -1), keepdims=True) * (_SINGULAR * _epsilon(gram)) < 1
     return jnp.where(regular, inverse, jnp.nan)
 
 
@@ -66,12 +92,12 @@ def _products(weights: Array, vectors: Array, *, joint: bool) -> Array:
     return diagonal[..., None] if joint else diagonal
 
 
-def _inflation(basis: Array, cov: str) -> ArrayLike:
-    """(n,) or a number: the factor by which an HC covariance multiplies each squared residual."""
-    n, rank = basis.shape
-    if cov in ("HC0", "HC1"):
-        return n / (n - rank) if cov == "HC1" else 1.0
-    return HC(cov).deflation(leverage_of(basis, None), _SINGULAR, jnp.full(1, rank / n)) ** -2
+def _inflation(cov: HC, h: Array, n: Any, rank: Any) -> Array:
+    """(n,): the factor by which an HC covariance multiplies the squared residual of each row."""
+    one = jnp.ones_like(h)
+    if not cov.uses_leverage:
+        return one * cov.small_sample_factor(n, n - rank)
+    return cov.deflation(h, _SINGULAR * _epsilon(h), one[:1] * rank / n) ** -2
 
 
 def _effects(basis: Array, errors: Array, weights: Array | None) -> Array:
@@ -101,39 +127,41 @@ def of_rows(
     factors: Array | None = None,
     counts: Array | None = None,
     signs: bool = False,
-    cov: str,
+    cov: Covariance,
     joint: bool,
+    padding: Padding | None = None,
 ) -> Refit:
     """Fit `errors` (m, n) to `basis` (n, r).
 
     Either each error is multiplied by one of `factors` (n,), or each row is repeated `counts`
     (n,) times, or neither. `signs` says that the factors are ±1, and change no square.
     """
-    n, rank = basis.shape
+    n, rank = _sizes(*basis.shape, padding)
     effects = _effects(basis, errors, factors if counts is None else counts)
     if counts is not None:
-        inverse = _inverse_root(_gram(basis, counts))
+        inverse = _inverse_root(_gram(basis, counts), padding and padding.absent)
         effects, directions = effects @ inverse, directions @ inverse
     shift = (directions @ effects.T).T
-    if cov == "classical":
+    if not isinstance(cov, HC):
         weights = counts if factors is None or signs else factors**2
         total = jnp.sum(errors**2, axis=-1) if weights is None else errors**2 @ weights
         # Erring low makes a draw that repeats a nearly exact fit count as at least as extreme.
-        sse = total * (1 - _CANCELLED) - jnp.sum(effects.T**2, axis=0)
-        unit = _products(jnp.ones((1, rank)), directions.T, joint=joint)
+        sse = total * (1 - _CANCELLED * _epsilon(errors)) - jnp.sum(effects.T**2, axis=0)
+        unit = _products(jnp.ones_like(directions[:1]), directions.T, joint=joint)
         return Refit(shift, jnp.maximum(sse, 0)[:, None] / (n - rank), unit)
     if counts is not None:
         basis = basis @ inverse
-    inflation = jnp.broadcast_to(_inflation(basis, cov), (n,))
+    h = leverage_of(basis, None)
+    inflation = _inflation(cov, h if counts is None else jnp.where(counts > 0, h, 0.0), n, rank)
     if counts is not None:
-        inflation = jnp.where(counts > 0, counts * inflation, 0.0)
+        inflation = counts * inflation
     if factors is not None:
         errors = errors * factors[None]
     squares = (errors - effects @ basis.T) ** 2 * inflation[None]
     return Refit(shift, 1.0, _products(squares, basis @ directions.T, joint=joint))
 
 
-class Totals(NamedTuple):
+class ClusterTotals(NamedTuple):
     """All that a resample needs of G clusters, so that its cost does not grow with their rows."""
 
     scores: ArrayLike
@@ -144,25 +172,41 @@ class Totals(NamedTuple):
     """(G,)"""
 
 
-def of_scaled_clusters(totals: Totals, directions: Array, factors: Array, *, joint: bool) -> Refit:
+def of_scaled_clusters(
+    totals: ClusterTotals,
+    directions: Array,
+    factors: Array,
+    *,
+    joint: bool,
+    padding: Padding | None = None,
+) -> Refit:
     """Fit the errors after multiplying those of each cluster by one of `factors` (G,)."""
     effects = jnp.einsum("g,mgr->mr", factors, totals.scores)
     own = factors[None, :, None] * (totals.scores @ directions.T)
     scores = own - jnp.einsum("gdr,mr->mgd", totals.grams, effects)
-    return _clustered(effects, directions, scores, jnp.sum(totals.sizes), joint)
+    return _clustered(effects, directions, scores, jnp.sum(totals.sizes), joint, padding)
 
 
-def of_repeated_clusters(totals: Totals, directions: Array, counts: Array, *, joint: bool) -> Refit:
+def of_repeated_clusters(
+    totals: ClusterTotals,
+    directions: Array,
+    counts: Array,
+    *,
+    joint: bool,
+    padding: Padding | None = None,
+) -> Refit:
     """Fit the errors with each cluster repeated `counts` (G,) times."""
-    root = _inverse_root(jnp.einsum("g,grs->rs", counts, totals.grams))
+    root = _inverse_root(jnp.einsum("g,grs->rs", counts, totals.grams), padding and padding.absent)
     inverse = root @ root.T
     effects = jnp.einsum("g,mgr->mr", counts, totals.scores) @ inverse
     scores = totals.scores - jnp.einsum("grs,ms->mgr", totals.grams, effects)
     scores = scores @ (inverse @ directions.T) * jnp.sqrt(counts)[None, :, None]
-    return _clustered(effects, directions, scores, counts @ totals.sizes, joint)
+    return _clustered(effects, directions, scores, counts @ totals.sizes, joint, padding)
 
 
-def _clustered(effects: Array, directions: Array, scores: Array, n: Array, joint: bool) -> Refit:
-    count, rank = scores.shape[-2], effects.shape[-1]
+def _clustered(
+    effects: Array, directions: Array, scores: Array, n: Array, joint: bool, padding: Padding | None
+) -> Refit:
+    count, rank = _sizes(scores.shape[-2], effects.shape[-1], padding)
     meat = scores.mT @ scores if joint else jnp.sum(scores**2, axis=-2)
-    return Refit(effects @ directions.T, count / (count - 1) * (n - 1) / (n - rank), meat)
+    return Refit(effects @ directions.T, small_sample_factor(count - 1, n, n - rank), meat)

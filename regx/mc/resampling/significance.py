@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -10,25 +9,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..._backend import backend_of, is_numpy, namespace, record, static
+from ..._inference.hypotheses import FTest
 from ..._model.fit import Fit
 from ..._report.table import Table, number, probability
-from ..engine.blocks import Engine, replicate
+from ..._solve.types import epsilon
 from ..engine.schedule import Fold
-from .schemes import Pool, Scheme, resample
+from .runs import Run
+from .schemes import Population, Scheme, resample
 
 if TYPE_CHECKING:
     import pandas
-
-_TIED = 1e-8
-"""A draw that repeats the data gives its F by other arithmetic. Half the digits tell a tie."""
 
 MOST_ROWS = 40
 """A printed table stops here; a frame has every row."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class ResampledTest:
-    """A bootstrap or permutation test. Its arrays are NumPy's, in the shape of the fit's batch.
+    """A bootstrap or permutation test. Its arrays have the shape of the fit's batch.
+
+    They are NumPy's, or JAX's if a `key` was given.
 
     Attributes
     ----------
@@ -43,21 +44,21 @@ class ResampledTest:
         The draws, out of `reps`, that have no F.
     """
 
-    f_stat: np.ndarray
-    df_num: int
-    p_value: np.ndarray
-    p_adjusted: np.ndarray
-    n_failed: np.ndarray
-    method: str
-    cov: str
-    reps: int
-    seed: int
-    responses: tuple[str, ...]
+    f_stat: Any
+    df_num: Any
+    p_value: Any
+    p_adjusted: Any
+    n_failed: Any
+    method: str = static()
+    cov: str = static()
+    reps: int = static()
+    seed: int | None = static()
+    responses: tuple[str, ...] = static()
 
     @property
     def mcse(self) -> np.ndarray:
         """The Monte Carlo standard error of `p_value`."""
-        return np.sqrt(self.p_value * (1 - self.p_value) / (1 + self.reps - self.n_failed))
+        return (self.p_value * (1 - self.p_value) / (1 + self.reps - self.n_failed)) ** 0.5
 
     def to_frame(self) -> pandas.DataFrame:
         """A pandas frame with a row for each response."""
@@ -85,16 +86,23 @@ class ResampledTest:
         return Table(header, rows, f"{self.method} test", notes)
 
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return repr(self.summary()) if has_values(self.p_value) else f"ResampledTest({self.method})"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
 
-def run_notes(reps: int, seed: int, cov: str, n_failed: np.ndarray) -> list[str]:
+def has_values(array: Any) -> bool:
+    """Whether a field of a result can be printed, which under tracing it cannot."""
+    return hasattr(array, "dtype") and backend_of(array).is_concrete(array)
+
+
+def run_notes(reps: int, seed: int | None, cov: str, n_failed: np.ndarray) -> list[str]:
     """The lines under a table that say how it was made."""
-    notes = [f"{reps:,} draws from seed {seed}; {cov} covariance."]
-    if most := np.max(n_failed):
+    notes = [
+        f"{reps:,} draws from {'a key' if seed is None else f'seed {seed}'}; {cov} covariance."
+    ]
+    if most := int(np.max(n_failed)):
         notes.append(
             f"{'Up to ' if np.min(n_failed) < most else ''}{most:,} draws failed, from lost rank "
             "or a row of leverage 1. They are left out, not drawn again."
@@ -118,11 +126,17 @@ class _Counts(NamedTuple):
     failed: Any
 
 
-def _compare(key: Array, pool: Pool, bar: Array, *, scheme: Scheme) -> _Counts:
+def _running_maximum(values: Any) -> Any:
+    if is_numpy(values):
+        return np.maximum.accumulate(values)
+    return values if len(values) == 1 else lax.cummax(values)
+
+
+def _compare(key: Array, population: Population, bar: Array, *, scheme: Scheme) -> _Counts:
     """One draw against the F of the responses, `bar`, which are ranked from the weakest."""
-    f = resample(key, pool, scheme, joint=True).f_stat()
+    f = resample(key, population, scheme, joint=True).f_stat(population.directions)
     failed = jnp.isnan(f)
-    largest = lax.cummax(jnp.where(failed | jnp.isnan(bar), -jnp.inf, f))
+    largest = _running_maximum(jnp.where(failed | jnp.isnan(bar), -jnp.inf, f))
     return _Counts(f >= bar, (largest >= bar) & ~failed, failed)
 
 
@@ -135,34 +149,38 @@ def _add(a: _Counts, b: _Counts) -> _Counts:
 
 
 def resampled_test(
-    fit: Fit, f_stat: np.ndarray, pool: Pool, scheme: Scheme, reps: int, seed: int, engine: Engine
+    fit: Fit, observed: FTest, population: Population, scheme: Scheme, run: Run
 ) -> ResampledTest:
-    """Count the draws beyond `f_stat` (m,). None is kept, so memory does not grow with `reps`."""
-    ranking = np.argsort(f_stat)  # NaN comes last.
+    """Count the draws beyond the observed F. None is kept, so memory does not grow with them."""
+    f_stat, single = observed.f_stat, len(observed.f_stat) == 1
+    ranking = slice(None) if single else namespace(f_stat).argsort(f_stat)  # NaN comes last.
     ranked = f_stat[ranking]
-    traced = {"pool": pool.reordered(ranking), "bar": ranked * (1 - _TIED) - _TIED**2}
-    fold = Fold(_count, _add)
-    counts = replicate(
-        _compare, traced, {"scheme": scheme}, reps=reps, seed=seed, fold=fold, engine=engine
-    )
-    tested = ~np.isnan(ranked)
-    used = np.where(tested & (counts.failed < reps), reps - counts.failed, np.nan)
+    # A draw that repeats the data gives its F by other arithmetic. Half the digits tell a tie.
+    arithmetic = float if run.key is None else jax.dtypes.canonicalize_dtype(f_stat.dtype)
+    tie = epsilon(np, arithmetic) ** 0.5
+    arrays = {"population": population.reordered(ranking), "bar": ranked * (1 - tie) - tie**2}
+    counts = run(_compare, scheme, Fold(_count, _add), **arrays)
+    xp = namespace(counts.own)
+    tested = ~xp.isnan(ranked)
+    used = xp.where(tested & (counts.failed < run.reps), run.reps - counts.failed, xp.nan)
     own, among_weaker = (1 + counts.own) / (1 + used), (1 + counts.among_weaker) / (1 + used)
     # A response is rejected only if every stronger one is.
-    adjusted = np.where(np.isnan(own), np.nan, np.fmax.accumulate(among_weaker[::-1])[::-1])
+    stepped = _running_maximum(xp.where(xp.isnan(own), 0.0, among_weaker)[::-1])[::-1]
+    back = slice(None) if single else namespace(ranking).argsort(ranking)
 
-    def in_order(values: np.ndarray) -> Any:
-        return values[np.argsort(ranking)].reshape(tuple(fit._like.shape))[()]
+    def in_order(values: Any) -> Any:
+        return xp.asarray(values)[back].reshape(tuple(fit._like.shape))[()]
 
+    df = observed.df_num[0]
     return ResampledTest(
         in_order(ranked),
-        len(pool.directions),
+        int(df) if is_numpy(df) else df,
         in_order(own),
-        in_order(adjusted),
-        in_order(np.where(tested, counts.failed, 0).astype(np.int64)),
+        in_order(xp.where(xp.isnan(own), xp.nan, stepped)),
+        in_order(xp.where(tested, counts.failed, 0).astype(int)),
         str(scheme),
-        scheme.cov,
-        int(reps),
-        int(seed),
+        scheme.cov.name,
+        run.reps,
+        run.seed,
         response_names(fit),
     )

@@ -72,7 +72,8 @@ def side_by_side(first: Array, second: Array) -> Array:
     return jnp.where(np.array([True, False]), first[..., None], second[..., None])
 
 
-def _key_words(key: Array) -> Array:
+def words_of(key: Array) -> Array:
+    """The two words of a Threefry key, made from any kind of key."""
     if jax.random.key_impl(key) == "threefry2x32":
         return jax.random.key_data(key)
     return jax.random.bits(key, (2,), np.uint32)
@@ -92,7 +93,7 @@ def _encrypted(key: Array, counters: Callable[[], Array], substream: Any) -> Arr
     def both(words: Array) -> Array:
         return side_by_side(*threefry(words, jnp.uint32(substream), counters()))
 
-    return materialised(both, _key_words(key))
+    return materialised(both, words_of(key))
 
 
 def random_words(key: Array, count: int, dtype: Any, substream: Any = 0) -> Array:
@@ -131,7 +132,7 @@ def from_pairs(
     if not on_cpu():
         # All the arithmetic makes one kernel, with one barrier around its outputs. An array of
         # words would be written to memory. The select fuses into whatever reads the draws.
-        encrypt = functools.partial(threefry, _key_words(key), jnp.uint32(substream))
+        encrypt = functools.partial(threefry, words_of(key), jnp.uint32(substream))
         i = _counters(pairs)
         bits = (_joined(*encrypt(2 * i)), _joined(*encrypt(2 * i + 1))) if wide else encrypt(i)
         return in_order(lax.optimization_barrier(transform(*bits))).reshape(-1)

@@ -10,6 +10,8 @@ from scipy import stats
 
 import regx
 from regx import mc
+from regx._inference.covariance import CLASSICAL
+from regx._inference.covariance.hc import HC
 from regx.mc.resampling import choices, refits
 
 from .resamples import CLUSTERS, REPS, SEED, N, assert_rate, chosen, data, p_value
@@ -62,10 +64,10 @@ def test_each_draw_is_the_fit_of_its_resample(method, cov):
     assert_allclose(result.t_draws, t, rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.parametrize("cov", ["HC0", "HC1", "HC2"])
+@pytest.mark.parametrize("cov", ["HC0", "HC1", "HC2", "HC5"])
 def test_other_covariances_are_those_of_ols(cov):
     Q = np.linalg.qr(X)[0]
-    t = jax.jit(lambda: refits.of_rows(Q, np.eye(3), y[None], cov=cov, joint=False).t_stat())()
+    t = jax.jit(lambda: refits.of_rows(Q, np.eye(3), y[None], cov=HC(cov), joint=False).t_stat())()
     assert_allclose(t[0], regx.ols(Q, y, intercept=False, cov=cov).t_stat, rtol=1e-10)
 
 
@@ -106,7 +108,7 @@ def test_multipliers_have_their_moments(name, third, fourth):
 @pytest.mark.parametrize("responses", [1, 2, 6])
 def test_multipliers_other_than_signs_change_the_squares(responses):
     Q, Y, v = np.linalg.qr(X)[0], data(responses=(responses,))[1], np.linspace(-1, 2, N)
-    fit = functools.partial(refits.of_rows, cov="classical", joint=False)
+    fit = functools.partial(refits.of_rows, cov=CLASSICAL, joint=False)
     t = jax.jit(lambda: fit(Q, np.eye(3), Y, factors=v).t_stat())()
     assert_allclose(t, regx.ols(Q, Y * v, intercept=False).t_stat, rtol=1e-10)
 

@@ -116,3 +116,18 @@ def test_refusals():
         mc.permutation_test(regx.ols(X, Y[0]), np.ones((2, 1, 4)))
     with pytest.raises(TypeError, match=r"regx\.ols"):
         mc.permutation_test(X, Y)
+
+
+@pytest.mark.parametrize("n", [2**14, 20_011])
+def test_long_orders_are_permutations_with_the_exact_moments(n):
+    """Sums of products with smooth and periodic vectors would show any trace of the grid."""
+    position, draws = np.arange(n), 600
+    keys = jax.random.split(jax.random.key(0), draws)
+    orders = np.asarray(jax.jit(lambda k: jax.lax.map(lambda k: choices.order(k, n), k))(keys))
+    assert (np.sort(orders[:50]) == position).all()
+    for vector in (position, position % 128, position % 256, position % 2, position > n - 200):
+        v = stats.zscore(vector.astype(float))
+        z = v[orders] @ v * np.sqrt(n - 1) / n  # Its variance is exactly 1.
+        assert abs(z.mean()) < 4.5 / np.sqrt(draws)
+        assert abs(np.mean(z**2) - 1) < 4.5 * stats.sem(z**2)
+    assert stats.kstest((orders[:, 1] - orders[:, 0]) % n / n, "uniform").pvalue > 1e-4
