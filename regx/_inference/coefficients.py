@@ -69,7 +69,7 @@ def without_rows(estimate: Estimate) -> Estimate:
     if (factors := sandwich.factors) is not None:
         with np.errstate(all="ignore"):
             factors = factors._replace(stacks=(), kept=(df(estimate), overall_reference(estimate)))
-    return estimate._replace(sandwich=sandwich._replace(codes=None, factors=factors))
+    return estimate._replace(sandwich=sandwich._replace(codes=None, sizes=None, factors=factors))
 
 
 @kernel

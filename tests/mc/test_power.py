@@ -9,7 +9,7 @@ from scipy import special
 import regx
 from regx import mc
 
-from .resamples import N, assert_rate, data
+from .resampling.resamples import N, assert_rate, data
 
 X, y = data()
 

@@ -43,6 +43,11 @@ def sizes_of(rows: Rows, codes: Array, count: int, dtype: Any) -> Array:
     return xp.where(xp.all(labelled, axis=-1)[..., None, None], sizes, xp.nan)
 
 
+def small_sample_factor(df_between: Any, n: Any, df_resid: Any) -> Any:
+    """G/(G - 1)·(n - 1)/(n - p)."""
+    return (df_between + 1) / df_between * (n - 1) / df_resid
+
+
 @row_reduction
 def _sums(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> tuple[Array, Array]:
     backend = backend_of(rows)
@@ -93,7 +98,7 @@ def _meat(
     squares = (backend.sum_rows(block, scores, scores.ndim - 2) for scores in tables)
     meat = sum(square * sign for square, sign in zip(squares, signs, strict=True))
     between, n = estimate.real(df), estimate.real(estimate.nobs)
-    factor = (between + 1) / between * (n - 1) / estimate.real(estimate.df_resid)
+    factor = small_sample_factor(between, n, estimate.real(estimate.df_resid))
     return meat * backend.xp.where(between > 0, factor, backend.xp.nan)[..., None, None]
 
 
@@ -144,7 +149,9 @@ class Clustered(Robust):
     def from_sums(self, sums: Any, estimate: Estimate) -> Sandwich:
         codes = tuple(table.groups.codes for table in sums[: self.ways])
         sandwich = super().from_sums(sums, estimate)
-        return sandwich._replace(codes=codes[0] if self.ways == 1 else codes)
+        return sandwich._replace(
+            codes=codes[0] if self.ways == 1 else codes, sizes=sums[0].sizes[..., 0]
+        )
 
     def label(self, df: int | None) -> str:
         ways = "" if self.ways == 1 else f" in {self.ways} ways"

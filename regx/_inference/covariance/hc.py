@@ -96,11 +96,13 @@ class HC(Robust):
             quadratic=self.uses_leverage,
         )
 
+    def small_sample_factor(self, n: Any, df_resid: Any) -> Any:
+        """What the whole sum is multiplied by."""
+        return n / df_resid if self.name == "HC1" else 1.0
+
     def finish(self, sums: Array, estimate: Estimate) -> Array:
-        if self.name != "HC1":
-            return sums
-        factor = estimate.real(estimate.nobs) / estimate.real(estimate.df_resid)
-        return sums * factor[..., None, None]
+        n, df = (estimate.real(v)[..., None, None] for v in (estimate.nobs, estimate.df_resid))
+        return sums * self.small_sample_factor(n, df)
 
     def label(self, df: int | None) -> str:
         return f"heteroskedasticity-consistent ({self.name})"

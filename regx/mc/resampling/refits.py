@@ -151,7 +151,7 @@ def of_rows(
         return Refit(shift, jnp.maximum(sse, 0)[:, None] / (n - rank), unit)
     if counts is not None:
         basis = basis @ inverse
-    h = leverage_of(basis, None)
+    h = leverage_of(jnp.asarray(basis), None)
     inflation = _inflation(cov, h if counts is None else jnp.where(counts > 0, h, 0.0), n, rank)
     if counts is not None:
         inflation = counts * inflation
