@@ -25,7 +25,6 @@ from ._formula.evaluate import Expression
 from ._formula.model_frame import depends_on_other_rows
 from ._formula.model_matrix import TermPart
 from ._formula.parse import Variable
-from ._formula.tokens import ALIAS
 from ._formula.values import Reach
 from ._inference.covariance import parse
 from ._inference.estimate import Estimate, Sandwich
@@ -35,6 +34,7 @@ from ._inputs.columns import EXACT_INTEGERS, Column, to_float, union
 from ._inputs.frames import RowOrigin
 from ._inputs.layout import Layout, Term
 from ._inputs.placement import template_of
+from ._inputs.tokens import ALIAS
 from ._model.fit import Fit
 from ._model.stream import Accumulator
 from ._report.results import Anova, Influence, Prediction
@@ -207,7 +207,7 @@ def _old_state(call: ast.Call, state: dict[str, Any]) -> dict[str, Any]:
     degree = next((k.value for k in call.keywords if k.arg == "degree"), None)
     knots = np.array(state["knots"], float)
     ends = min(np.sum(knots == knots[0]), np.sum(knots == knots[-1]))
-    repeats = degree.value + 1 if isinstance(degree, ast.Constant) else ends
+    repeats = ast.literal_eval(degree) + 1 if isinstance(degree, ast.Constant) else ends
     return {"knots": knots[repeats - 1 : len(knots) - repeats + 1]}
 
 

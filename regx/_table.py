@@ -12,6 +12,7 @@ import numpy as np
 
 from ._inputs.arrays import choice
 from ._inputs.spelling import suggestion
+from ._inputs.term_names import find_term
 from ._model.fit import Fit
 from ._report.frames import on_host
 from ._report.table import Table
@@ -188,7 +189,8 @@ def _shown(members: list[_Member], keep: Any, drop: Any) -> list[str]:
             meanings.setdefault(term.name, []).extend(layout.names[j] for j in term.columns)
 
     def expand(given: Any, argument: str) -> dict[str, None]:
-        names = [given] if isinstance(given, str) else list(given)
+        known, typed = tuple(meanings), [given] if isinstance(given, str) else given
+        names = [name if (j := find_term(name, known)) is None else known[j] for name in typed]
         if unknown := [name for name in names if name not in meanings]:
             raise ValueError(
                 f"`{argument}` names {unknown[0]!r}, which no fit has. "

@@ -257,7 +257,8 @@ def sample_levels(reader: Reader, X: Any, y: Any = None, weights: Any = None) ->
     """The leading complete rows of X, and the first and last that have each level."""
     if reader.formula is None:
         given = gather(X, np.zeros(len(X)) if y is None else y, weights)
-        variables, scope = tuple(Variable(name, (name,)) for name in given.frame.names), {}
+        variables = tuple(Variable(name, (name,)) for name in given.frame.names)
+        scope: dict[str, Any] = {}
     else:
         given = gather(reader.formula, X, weights)
         formula, scope = parse_with_scope(given, reader.formula, reader.context, _ALLOWED)

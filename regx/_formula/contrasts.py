@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,9 @@ from .._inputs.columns import EVERY_ROW, Column, RowIndex, narrow, recode, size_
 from .._inputs.labels import to_factor
 from .._inputs.spelling import listing
 from .._inputs.text import refuse_disguised, refuse_ids
+from .._inputs.tokens import R_CONTRASTS
 from .._stored import stored
 from .operators import as_number, find_level, ifelse, is_in, is_na, to_numbers
-from .tokens import R_CONTRASTS
 
 
 class LevelError(ValueError):
@@ -313,7 +313,7 @@ def _contrast_matrix(contrasts: Contrasts, levels: list[Any]) -> tuple[np.ndarra
 
 def _named_contrasts(
     library: Any, name: str, args: list[Any], options: dict[str, Any], levels: list[Any]
-) -> tuple[Any, Sequence[Any]]:
+) -> tuple[Any, list[Any]]:
     """formulaic's contrasts for a name, and the levels in the order in which it must get them."""
     first = options.pop("n", args[0] if args else "none")
     counts = np.ndim(first) or first is None or (type(first) is int and first == len(levels))

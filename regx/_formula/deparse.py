@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import re
 
+from .._inputs.tokens import quoted
 from .contrasts import FactorCoding
 from .encoding import Encoding
 from .model_matrix import plan
 from .parse import Variable
-from .tokens import quoted
 
 _RESPONSES = re.compile(r"""(?:`[^`]*`|"[^"]*"|'[^']*'|[^~])*""")
 

@@ -109,7 +109,7 @@ def read(
         no row has them. `layout.encode.learned` says what was taken from these rows alone.
     """
     given = gather(X, y, weights, offset, extra)
-    frame, scope = given.frame, {}
+    frame = given.frame
     named_offset = (Variable(offset, (offset,)),) if isinstance(offset, str) else ()
     if offset is not None and "offset" not in allow:
         raise ValueError(_REFUSALS["offset"])

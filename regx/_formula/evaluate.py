@@ -18,13 +18,13 @@ import numpy as np
 
 from .._inputs.columns import Column
 from .._inputs.text import refuse_disguised
+from .._inputs.tokens import ALIAS, COLONS, DOT
 from .._stored import stored
 from . import operators
 from .methods import FILLS, NEIGHBOURS, call_method
 from .operators import elementwise, is_numeric
 from .parse import Variable
 from .scope import BUILTINS, ON_COLUMNS, Builtin, namespace
-from .tokens import ALIAS, COLONS, DOT
 from .values import Derived, Reach, RowSet, Step, has_rows
 
 _OPERATORS: dict[type, tuple[Any, Callable[..., Any]]] = {

@@ -11,9 +11,9 @@ import numpy as np
 
 from .._inputs.columns import Column, TracedColumn
 from .._inputs.frames import is_default_index
+from .._inputs.tokens import DOT
 from . import transforms
 from .operators import elementwise, ifelse, is_na, is_numeric
-from .tokens import DOT
 from .values import Reach, RowSet, Step, has_rows
 
 Options = dict[str, Any]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs.columns import EVERY_ROW, Column, RowIndex, union
+from .._inputs.columns import EVERY_ROW, Column, RowIndex, size_of, union
 from .._inputs.frames import Frame
 from .evaluate import Expression
 from .parse import Variable
@@ -142,7 +142,7 @@ def _on_rows(
         expression.memory = {}
     chosen = {name: columns[name].take(rows) for name in expression.columns}
     index = None if frame.index is None else frame.index[rows]
-    result = expression.evaluate(chosen, index, np.count_nonzero(rows), learning=learning)
+    result = expression.evaluate(chosen, index, size_of(rows, frame.rows), learning=learning)
     return result.gather(np.where(rows, np.cumsum(rows) - 1, -1))._replace(
         contrasts=result.contrasts
     )

@@ -10,8 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._stored import stored
-from .tokens import (
+from .._inputs.tokens import (
     ALIAS,
     COMPARISONS,
     LOGIC,
@@ -24,6 +23,7 @@ from .tokens import (
     to_source,
     tokenize,
 )
+from .._stored import stored
 
 # The triangle of a fit with more columns than this would by itself take 80 GB.
 _MOST_TERMS = 100_000
@@ -235,7 +235,7 @@ class _Parser:
         if not exponents:
             return terms
         if len(terms) == 1:
-            raise self.not_a_power(*terms, reveal(to_source(exponents[0]), self.names))
+            raise self.not_a_power(terms, reveal(to_source(exponents[0]), self.names))
         order = to_source(exponents[0])
         if len(exponents) > 1 or not order.isdecimal() or not int(order):
             raise SyntaxError("the order of interactions after `^` must be a positive integer")
@@ -250,11 +250,12 @@ class _Parser:
         if not left or not right:
             raise SyntaxError(f"`{sign}` has no terms on one side")
         if len(left) == 1 and left == right and sign in "*:":
-            raise self.not_a_power(*left, "2")
+            raise self.not_a_power(left, "2")
         _check_count(len(left) * len(right))
         return dict.fromkeys(a | b for a in left for b in right)
 
-    def not_a_power(self, term: frozenset[str], power: str) -> ValueError:
+    def not_a_power(self, terms: Terms, power: str) -> ValueError:
+        (term,) = terms
         name = self.spelled(term, "*")
         return ValueError(
             f"In a formula, {name} crossed with itself is just {name}. "

@@ -17,10 +17,10 @@ import numpy as np
 from .._inputs.columns import Column, to_column
 from .._inputs.frames import Frame, index_of, is_frame, is_labelled
 from .._inputs.spelling import suggestion
+from .._inputs.tokens import COLONS, DOT, R_CONTRASTS, reveal, words
 from .._stored import stored
 from . import contrasts, operators, transforms
 from .contrasts import Contrasts
-from .tokens import COLONS, DOT, R_CONTRASTS, reveal, words
 
 
 class Builtin:
@@ -115,7 +115,7 @@ def caller_context(frame: FrameType, own: Mapping[str, Any]) -> Mapping[str, Any
     """The variables of the first frame, from this one outwards, whose globals are not `own`."""
     while frame.f_globals is own and frame.f_back is not None:
         frame = frame.f_back
-    return ChainMap(frame.f_locals, frame.f_globals)  # type: ignore[arg-type]
+    return ChainMap(frame.f_locals, frame.f_globals)
 
 
 def mentioned(formula: str, context: Mapping[str, Any]) -> dict[str, Any]:
@@ -181,7 +181,7 @@ def namespace(
     names: Iterable[str], scope: Mapping[str, Any], called: Container[str]
 ) -> dict[str, Any]:
     """The values of the `names` in an expression that calls the `called` ones."""
-    values = {}
+    values: dict[str, Any] = {}
     for name in names:
         value = scope.get(name)
         if isinstance(value, _Module):

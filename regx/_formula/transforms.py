@@ -5,6 +5,7 @@ Each takes columns. One with a `state` keeps there what it learns from the fitte
 
 from __future__ import annotations
 
+import builtins
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -46,7 +47,7 @@ def _summary(name: str, *columns: Any, na_rm: bool = True) -> Any:
             parts.append(_kept(getattr(backend_of(x.values).xp, name)(_present(x))))
         else:
             parts.append(x)
-    return {"sum": sum, "min": min, "max": max}[name](parts)
+    return getattr(builtins, name)(parts)
 
 
 total, least, most = (functools.partial(_summary, name) for name in ("sum", "min", "max"))
@@ -172,7 +173,9 @@ def poly(
         if coefs is not None:  # R's list(alpha=, norm2=), whose first norm is a placeholder.
             state = {"alpha": coefs["alpha"], "norms2": coefs["norm2"][1:]}
         return _polynomials(x, int(degree), raw, state)
-    states = [{} if raw else state.setdefault(str(j), {}) for j in range(1 + len(more))]
+    states: list[State] = [
+        {} if raw else state.setdefault(str(j), {}) for j in range(1 + len(more))
+    ]
     bases = [_polynomials(v, int(degree), raw, s) for v, s in zip((x, *more), states, strict=True)]
     products = []
     for powers in itertools.product(range(int(degree) + 1), repeat=len(bases)):

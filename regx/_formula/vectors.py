@@ -97,7 +97,7 @@ def gaps_in(values: Any, size: int) -> np.ndarray | None:
         if (numbers := numbers_of(vector)) is not None or is_device_array(vector):
             return Column("number", vector if numbers is None else numbers).gaps()
         mask = np.asarray(pd.isna(pd.Series(vector) if isinstance(vector, list) else vector))
-        return mask.reshape(size, -1).any(axis=1) if mask.any() else None
+        return np.asarray(mask.reshape(size, -1).any(axis=1)) if mask.any() else None
 
     return union(*map(gaps, vectors_in(values, size)))
 

@@ -296,7 +296,8 @@ def _from_exact(floats: np.ndarray, exact: Callable[[], list[Any]]) -> Column:
     whole = np.array([0 if gap else int(v) for gap, v in zip(gaps, values, strict=True)], object)
     if np.nanmax(abs(floats)) < 2.0**63:
         return from_integers(whole.astype(np.int64), gaps)
-    return Column("number", floats, original=pd.array(np.where(gaps, None, whole), object))
+    whole[gaps] = None
+    return Column("number", floats, original=pd.array(whole, object))
 
 
 def _from_text(codes: np.ndarray, found: list[str], *, is_sorted: bool) -> Column:

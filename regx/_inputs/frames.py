@@ -80,7 +80,8 @@ class Frame:
     """
 
     def __init__(self, data: Any, what: str) -> None:
-        self.what, self.index = what, None
+        self.what = what
+        self.index: Any = None
         self._library = frame_library(data)
         if self._library == "pandas" and is_frame(data):
             self.index = data.index
@@ -202,7 +203,7 @@ def _sum_of_squares(flat: np.ndarray) -> float:
 def _polars_matrix(data: Any) -> np.ndarray | None:
     import polars as pl
 
-    dtypes = set(map(type, data.dtypes))
+    dtypes: set[Any] = set(map(type, data.dtypes))
     if not all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
         return None
     is_single = dtypes == {pl.Float32}

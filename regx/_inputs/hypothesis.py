@@ -16,6 +16,7 @@ from . import arrays
 from .conversion import beside
 from .layout import INTERCEPT
 from .spelling import listing, suggestion
+from .term_names import find_term, term_at
 
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])")
 _SIGN = re.compile(r"==?|[-+*/(),;\n]")
@@ -24,6 +25,8 @@ _QUOTED = re.compile(r"`([^`]+)`")
 _WORD = re.compile(r"(?:\[[^\]]*\]|(?<=\w)\([^)]*\)|[^\s=+\-*/(),;])+")
 # What may follow a name, so that "x" is not read out of "x2", "x:z" or "x[T.b]".
 _BOUNDARY = re.compile(r"\s*(?:[-+*/=),;\n]|$)|\s")
+# What marks a term of a formula, as opposed to arithmetic on coefficients.
+_CODE = re.compile(r"\w\(|\)\[|[!:]")
 _DEEPEST = 50
 
 Token = str | int | float
@@ -147,6 +150,9 @@ def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
         follows = bool(tokens) and (tokens[-1] == ")" or not isinstance(tokens[-1], str))
         is_sign = follows and _SIGNS.match(text, at)
         end, found = (at, []) if is_sign else _name_at(text, at, names)
+        if not is_sign and len(typed := term_at(text, at)) > end - at and _CODE.search(typed):
+            position = find_term(typed, names)
+            end, found = (end, found) if position is None else (at + len(typed), [position])
         number = _NUMBER.match(text, at)
         if number and number.end() >= end:
             if number.end() == end and "`" not in text:

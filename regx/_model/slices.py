@@ -13,6 +13,7 @@ from .._inputs.columns import Column
 from .._inputs.conversion import beside
 from .._inputs.frames import Frame
 from .._inputs.spelling import suggestion
+from .._inputs.term_names import find_term
 from .._report.frames import on_host
 from .fit import Fit
 
@@ -37,11 +38,11 @@ def used_rows(fit: Fit) -> np.ndarray:
 
 def position(name: Any, names: tuple[str, ...], argument: str) -> int:
     """Where a name is among `names`."""
-    if name not in names:
+    if (found := find_term(name, names)) is None:
         raise ValueError(
             f"`{argument}` names {name!r}, which the fit lacks. {suggestion(str(name), names)}"
         )
-    return names.index(name)
+    return found
 
 
 def _chosen(name: str | None, names: tuple[str, ...]) -> int:

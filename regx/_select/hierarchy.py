@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend import Array, backend_of
 from .._inputs.layout import Layout
+from .._inputs.term_names import find_term
 from .._report.table import listing
 from .._stored import stored
 from .indexing import take
@@ -72,12 +73,10 @@ def _positions(keep: Any, names: tuple[str, ...]) -> set[int]:
     items = list(items) if hasattr(items, "__iter__") and not isinstance(items, str) else [items]
     if len(items) == len(names) and all(isinstance(item, bool | np.bool_) for item in items):
         return set(np.flatnonzero(items).tolist())
-    # The variables of an interaction may be written in any order.
-    known = {tuple(sorted(name.split(":"))): j for j, name in enumerate(names)}
 
     def position(item: Any) -> int:
-        if isinstance(item, str) and (key := tuple(sorted(item.split(":")))) in known:
-            return names.index(item) if item in names else known[key]
+        if isinstance(item, str) and (found := find_term(item, names)) is not None:
+            return found
         whole = isinstance(item, numbers.Integral) and not isinstance(item, bool)
         if whole and -len(names) <= item < len(names):
             return int(item) % len(names)

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
-from .._inputs.spelling import find, suggestion
+from .spelling import find, suggestion
 
 ALIAS = re.compile(r"_regx_(\d+)_")
 DOT, COLONS = "_dot_", "_colons_"
