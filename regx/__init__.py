@@ -11,9 +11,11 @@ from ._legacy import load
 from ._model.adjust import adjust
 from ._model.compare import compare
 from ._model.fit import Fit
+from ._model.iv import iv
 from ._model.ols import ols
 from ._model.stream import Accumulator, ols_stream
 from ._model.warnings import RegxWarning
+from ._report.effects import FirstStage, FixedEffects
 from ._report.results import Anova, Influence, Prediction
 from ._select.results import BestSubsets, Selection
 from ._select.stepwise import stepwise
@@ -34,7 +36,9 @@ __all__ = [
     "BestSubsets",
     "ChiSquareTest",
     "FTest",
+    "FirstStage",
     "Fit",
+    "FixedEffects",
     "Influence",
     "Prediction",
     "RegressionTable",
@@ -44,6 +48,7 @@ __all__ = [
     "adjust",
     "best_subsets",
     "compare",
+    "iv",
     "load",
     "ols",
     "ols_stream",

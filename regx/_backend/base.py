@@ -290,6 +290,19 @@ class Backend(Blocking):
         starts = xp.searchsorted(xp.take(codes, order), edges)
         return xp.diff(xp.take(running, starts, axis=0), axis=0)
 
+    def scatter_min(self, start: Array, index: Array, values: Array) -> Array:
+        """The vector `start`, each entry lowered to the least of the `values` at its `index`."""
+        xp = self.xp
+        places = xp.arange(start.shape[0], dtype=index.dtype, device=self.device(start))
+        index, values = xp.concat([places, index]), xp.concat([start, values])
+        order = xp.argsort(values)
+        order = xp.take(order, xp.argsort(xp.take(index, order), stable=True))
+        return xp.take(values, xp.take(order, xp.searchsorted(xp.take(index, order), places)))
+
+    def sparse_complement(self, dummies: Any) -> Any:
+        """`Dummies.formed`, for a library that has sparse matrices."""
+        return None
+
     def cumulative_min(self, v: Array) -> Array:
         """The least value so far along the last axis."""
         xp, reach = self.xp, 1

@@ -6,7 +6,7 @@ The sums of squares and F tests of a model's terms, found from its triangle alon
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,24 @@ def overall(estimate: Estimate) -> AnovaColumns:
         (f, blank, blank),
         (sums_of_squares.f_p_value(estimate, f), blank, blank),
     )
+    if estimate.absorbed_df is not None:
+        columns = _after_effects(estimate, columns)
     return AnovaColumns(*(xp.stack(list(map(estimate.for_each, c)), axis=-1) for c in columns))
+
+
+def _after_effects(estimate: Estimate, columns: Any) -> Any:
+    """The columns with a first row for the absorbed effects, which a robust F cannot test."""
+    (df, df_resid, _), (both, sse, total), (_, mse, blank), *_ = columns
+    own_df, ssr = estimate.absorbed_df - 1, sums_of_squares.explained(estimate) ** 2  # type: ignore[operator]
+    own = namespace(ssr).maximum(both - ssr, 0 * ssr)
+    mean = own / estimate.real(own_df)
+    f = mean / mse if estimate.sandwich is None else blank
+    first = mean, f, f_tail(f, own_df, df_resid)
+    return (
+        (own_df, df, df_resid, own_df + df + df_resid),
+        (own, ssr, sse, total),
+        *((head, *rest) for head, rest in zip(first, columns[2:], strict=True)),
+    )
 
 
 Part = tuple[Array, Array, Array, Array]

@@ -42,6 +42,10 @@ class Estimate(NamedTuple):
     sandwich: Sandwich | None = None
     absorbed_df: Array | None = None
     """(...): the rank of what an estimator projected out of the rows before they were solved."""
+    total: Array | None = None
+    """(...): √SSTO, if the rows were prepared so that the solution does not show it."""
+    failure: Array | None = None
+    """(...): the `Status` bits of what went wrong in preparing the rows."""
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -92,6 +96,24 @@ def _void_if_empty(solution: Solution, nobs: Array) -> Solution:
     xp, fit = namespace(nobs), solution.projection
     void = tree_map(lambda part: xp.full_like(part, xp.nan), fit)
     return solution._replace(projection=select(xp, nobs == 0, void, fit))
+
+
+@kernel
+def _failed(failed: Array, estimate: Estimate, *, bit: int) -> Estimate:
+    xp, fit = namespace(failed), estimate.solution.projection
+    void = select(xp, failed, tree_map(lambda part: xp.full_like(part, xp.nan), fit), fit)
+    bits = xp.astype(failed, xp.int32) * bit
+    return estimate._replace(
+        solution=estimate.solution._replace(projection=void),
+        failure=bits if estimate.failure is None else bits | estimate.failure,
+    )
+
+
+def failed_where(failed: Array, estimate: Estimate, bit: int) -> Estimate:
+    """The estimate with NaN, and with a `Status` bit, for the problems that `failed`."""
+    if backend_of(failed).surely_all(~failed):
+        return estimate
+    return _failed(failed, estimate, bit=int(bit))
 
 
 def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Estimate, Solved]:

@@ -53,7 +53,7 @@ class FTest:
     __repr__ = one_line
 
 
-def _f_test(
+def f_test(
     length: Array, df_num: Array, estimate: Estimate, valid: Array, vectors: Array | None
 ) -> FTest:
     """The test against the residuals of a part of y with this length, along these vectors."""
@@ -89,7 +89,7 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
     slack = epsilon(xp, L.dtype) ** 0.5 * xp.abs(value) + 4 * rounding(L) * largest * sizes
     clash = xp.abs(backend.matvec(recipe, value)) > backend.matvec(xp.abs(recipe), slack)
     valid = xp.all(estimable(D, solution) & (independent | ~clash), axis=-1)
-    return _f_test(length, backend.count(independent), estimate, valid, vectors)
+    return f_test(length, backend.count(independent), estimate, valid, vectors)
 
 
 @row_reduction
@@ -141,7 +141,7 @@ def subset_test(estimate: Estimate, include: Array) -> FTest:
     added = span - overlap @ overlap.mT
     length = backend.norm(whiten(estimate, added, backend.matvec(added, full.projection.effects)))
     df = estimate.rank - backend.count(~reduced.absent)
-    return _f_test(length, df, estimate, df > 0, added)
+    return f_test(length, df, estimate, df > 0, added)
 
 
 @row_reduction
@@ -159,7 +159,7 @@ def _within(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> tuple[
     else:
         length, space = _wald_length(large, small, both)
     valid = nested & same_sample(both, nested)
-    return _f_test(length, large.rank - small.rank, large, valid, space), nested
+    return f_test(length, large.rank - small.rank, large, valid, space), nested
 
 
 def nested_test(a: Estimate, a_rows: Rows, b: Estimate, b_rows: Rows) -> tuple[FTest, Array]:

@@ -110,7 +110,7 @@ def _coordinates(new: Array, solution: Solution) -> Array:
     return coordinates(design_rows(new, solution), solution)
 
 
-def _multiplier(
+def multiplier(
     estimate: Estimate, new: Array, tail: Array, interval: str, simultaneous: str | None
 ) -> Array:
     """(..., m) or (..., 1): the half-width of the limits, in standard errors."""
@@ -141,5 +141,5 @@ def predict(
     if interval == "prediction":
         weights = 1.0 if new.weights is None else new.weights
     if interval is not None:
-        width = _multiplier(estimate, X, tail, interval, simultaneous)
+        width = multiplier(estimate, X, tail, interval, simultaneous)
     return _limits(_plus(mean, new.offset), variance, known, weights, sigma(estimate), width), known

@@ -32,6 +32,10 @@ class Status(enum.IntFlag):
     """There are as many coefficients as rows, so σ² cannot be estimated."""
     NO_ROWS = 64
     """Every row is incomplete or has zero weight. The estimates are NaN."""
+    NOT_CONVERGED = 256
+    """The absorbed effects did not converge. The estimates are NaN."""
+    NOT_IDENTIFIED = 512
+    """The instruments do not determine the coefficients. The estimates are NaN."""
 
 
 @kernel
@@ -41,13 +45,17 @@ def status(estimate: Estimate, negative: Array | None) -> Array:
     failed, empty = xp.isnan(residual_norm), estimate.nobs == 0
     negative = xp.zeros_like(empty) if negative is None else negative
     sound = ~failed & ~empty
+    varies = explained(estimate) if estimate.total is None else estimate.total
     flags = {
         Status.NOT_FINITE: failed & ~negative & ~empty,
         Status.NEGATIVE_WEIGHT: negative,
         Status.ALIASED: sound & xp.any(aliased(estimate.solution), axis=-1),
         Status.EXACT_FIT: sound & (residual_norm == 0),
-        Status.CONSTANT_RESPONSE: sound & (residual_norm == 0) & (explained(estimate) == 0),
+        Status.CONSTANT_RESPONSE: sound & (residual_norm == 0) & (varies == 0),
         Status.NO_RESIDUAL_DF: sound & (estimate.df_resid == 0),
         Status.NO_ROWS: empty,
     }
-    return sum(xp.astype(flag, xp.int32) * int(bit) for bit, flag in flags.items())
+    bits = sum(xp.astype(flag, xp.int32) * int(bit) for bit, flag in flags.items())
+    if estimate.failure is None:
+        return bits
+    return xp.where((estimate.failure == 0) | empty | negative, bits, estimate.failure)

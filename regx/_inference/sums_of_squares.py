@@ -67,11 +67,16 @@ def partition(estimate: Estimate) -> SumsOfSquares:
     """The entries of the ANOVA table."""
     ssr, sse = explained(estimate) ** 2, estimate.solution.projection.residual_norm**2
     msr, mse = ssr / estimate.real(df_model(estimate)), sse / estimate.real(estimate.df_resid)
-    return SumsOfSquares(ssr, sse, ssr + sse, msr, mse)
+    if (total := estimate.total) is None:
+        return SumsOfSquares(ssr, sse, ssr + sse, msr, mse)
+    return SumsOfSquares(total**2 - sse, sse, total**2 + 0 * sse, msr, mse)
 
 
 def _shares(estimate: Estimate) -> tuple[Array, Array]:
     """SSR / SSTO and SSE / SSTO."""
+    if estimate.total is not None:
+        ratio = estimate.solution.projection.residual_norm / estimate.total
+        return (1 - ratio) * (1 + ratio), ratio**2
     model, residual_norm = explained(estimate), estimate.solution.projection.residual_norm
     total = namespace(model).hypot(model, residual_norm)
     return (model / total) ** 2, (residual_norm / total) ** 2
@@ -87,9 +92,10 @@ def r2(estimate: Estimate) -> Array:
 def r2_adj(estimate: Estimate) -> Array:
     """1 - MSE / MSTO, in a form that keeps its digits near 0."""
     model, residual_norm = _shares(estimate)
-    return model - residual_norm * estimate.real(df_model(estimate)) / estimate.real(
-        estimate.df_resid
-    )
+    df = df_model(estimate)
+    if estimate.absorbed_df is not None:
+        df = df + estimate.absorbed_df - 1
+    return model - residual_norm * estimate.real(df) / estimate.real(estimate.df_resid)
 
 
 def _slope_space(estimate: Estimate) -> Array:
@@ -156,6 +162,6 @@ def log_lik(estimate: Estimate, log_weights: Array | None) -> Array:
 @kernel
 def information_criteria(estimate: Estimate, log_lik: Array) -> tuple[Array, Array]:
     """AIC and BIC, with σ counted as a parameter."""
-    parameters = estimate.real(estimate.rank + 1)
+    parameters = estimate.real(estimate.nobs - estimate.df_resid + 1)
     log_n = namespace(log_lik).log(estimate.real(estimate.nobs))
     return 2 * parameters - 2 * log_lik, log_n * parameters - 2 * log_lik

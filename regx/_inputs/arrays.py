@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of, is_numpy, kernel, namespace, on_own_device
+from .._backend import Array, backend_of, is_numpy, kernel, namespace, on_own_device, tree_map
 from .._solve.types import Rows
 from .conversion import beside
 from .layout import INTERCEPT, Layout
 from .placement import to_host
+
+T = TypeVar("T")
 
 MOST_COLUMNS = 10_000
 """The factorisation holds several k × k matrices, which take 0.8 GB each at this size."""
@@ -47,6 +49,11 @@ def with_axes(array: Array, ndim: int) -> Array:
     if array.ndim >= ndim:
         return array
     return namespace(array).reshape(array, (*[1] * (ndim - array.ndim), *array.shape))
+
+
+def with_more_axes(arrays: T, count: int) -> T:
+    """Nested tuples of arrays, each with `count` more leading axes of length 1."""
+    return tree_map(lambda array: with_axes(array, array.ndim + count), arrays)
 
 
 def common_batch(**shapes: tuple[int, ...]) -> tuple[int, ...]:

@@ -88,7 +88,7 @@ def _host_codes(labels: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.nda
 
 
 @kernel
-def _device_codes(labels: Array) -> Array:
+def device_codes(labels: Array) -> Array:
     """Numbers as codes below n. Sorting them takes longer than the fit, and integers may do."""
     backend, n = backend_of(labels), labels.shape[-1]
     xp = backend.xp
@@ -146,7 +146,7 @@ def _codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> Groups:
         codes, gaps = _host_codes(cluster, shape)
     elif backend_of(cluster) is backend:
         may_lack = backend.xp.isdtype(cluster.dtype, "real floating")
-        codes, gaps = _device_codes(cluster), backend.xp.isnan(cluster) if may_lack else None
+        codes, gaps = device_codes(cluster), backend.xp.isnan(cluster) if may_lack else None
     else:
         raise TypeError("`cluster` must be a list, a NumPy array or an array of the library of X.")
     xp, unlabelled = namespace(codes), None

@@ -40,6 +40,8 @@ class Layout(NamedTuple):
     """The names of the excluded instruments."""
     offset_vector: bool = False
     """Whether an offset was given as numbers, so that new rows must be given theirs too."""
+    levels: tuple[Any, ...] = ()
+    """For each of `effects`, its `Levels`."""
 
     @property
     def terms(self) -> tuple[Term, ...]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._backend import backend_of, is_numpy, on_own_device, to_device, tree_map
-from .._inference.estimate import Estimate
+from .._backend import Array, backend_of, is_numpy, on_own_device, to_device
+from .._inference.absorbed_nesting import Model, absorbed_test
 from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
-from .._inputs.arrays import common_batch, with_axes
+from .._inputs.arrays import common_batch, with_axes, with_more_axes
 from .._inputs.placement import hand_back
 from .._solve.submodel import find_columns, profile
-from .._solve.types import Rows
 from .._sources.memory import InMemory
 from .fit import Fit
+from .prepared import refuse
 
 
 def _without_rows(a: Fit, b: Fit) -> FTest:
@@ -38,9 +38,29 @@ def _without_rows(a: Fit, b: Fit) -> FTest:
     return subset_test(large._estimate, with_axes(include, large._like.ndim + 1))
 
 
-def _with_axes(fit: Fit, axes: int) -> tuple[Estimate, Rows]:
-    both, added = (fit._estimate, fit._rows()), axes - fit._like.ndim
-    return tree_map(lambda v: with_axes(v, v.ndim + added), both) if added else both
+def _model(fit: Fit, axes: int) -> Model:
+    model = Model(fit._source.in_memory(), fit._estimate, fit._absorbed)
+    return with_more_axes(model, axes - fit._like.ndim) if axes > fit._like.ndim else model
+
+
+def _with_effects(a: Model, b: Model) -> tuple[FTest, Array, Array]:
+    backend, a_larger = backend_of(a.estimate), a.estimate.df_resid <= b.estimate.df_resid
+    if backend.is_concrete(a_larger):
+        large, small = (a, b) if backend.xp.any(a_larger) else (b, a)
+    else:  # Under tracing, only the shapes can tell.
+        large, small = sorted((a, b), key=_size, reverse=True)
+    if large.estimate.sandwich is not None and _size(large)[0] != _size(small)[0]:
+        raise ValueError(
+            "The fits absorb different effects, and a robust covariance cannot test those. "
+            'Compare them after `with_cov("classical")`, or absorb the same factors in both.'
+        )
+    return absorbed_test(large, small)
+
+
+def _size(model: Model) -> tuple[int, int]:
+    """The numbers of absorbed levels and of columns."""
+    totals = () if model.absorbed is None else model.absorbed.connections.totals
+    return sum(total.shape[-1] for total in totals), model.rows.X.shape[-1]
 
 
 def _with_rows(a: Fit, b: Fit) -> FTest:
@@ -57,16 +77,21 @@ def _with_rows(a: Fit, b: Fit) -> FTest:
             "Drop the rows that either lacks before fitting both."
         )
     axes = len(common_batch(a=a._like.shape, b=b._like.shape))
-    (first, first_rows), (second, second_rows) = _with_axes(a, axes), _with_axes(b, axes)
+    first, second = _model(a, axes), _model(b, axes)
     # One fit may be small enough to have been copied to the host.
-    first_rows, second_rows = (
-        to_device(first_rows, second_rows.X),
-        to_device(second_rows, first_rows.X),
+    first, second = (
+        to_device(own._replace(estimate=None), other.rows.X)._replace(estimate=own.estimate)
+        for own, other in ((first, second), (second, first))
     )
-    test, nested = nested_test(first, first_rows, second, second_rows)
+    same = None
+    if a._absorbed or b._absorbed:
+        test, nested, same = _with_effects(first, second)
+    else:
+        test, nested = nested_test(first.estimate, first.rows, second.estimate, second.rows)
 
     if backend.is_concrete(nested) and 0 not in test.f_stat.shape:
-        if not backend.xp.any(same_sample((first_rows, second_rows), nested)):
+        same = same_sample((first.rows, second.rows), nested) if same is None else same
+        if not backend.xp.any(same):
             raise ValueError(
                 "The fits are not on the same rows: their responses, offsets, weights or dropped "
                 "rows differ. Fit both to the same response, without the rows that either lacks."
@@ -87,7 +112,8 @@ def compare(a: Fit, b: Fit) -> FTest:
     does not matter. The fits are nested if the columns of one lie in the span of the other's,
     whatever their names or coding. If the larger fit has a robust covariance, F is Wald's under
     that covariance, as ``waldtest`` in R's lmtest. If either was streamed or is in Dask, each
-    column of the smaller must be a column of the larger.
+    column of the smaller must be a column of the larger. Absorbed effects count as columns, so this
+    also tests whether they are needed.
 
     Raises
     ------
@@ -108,10 +134,12 @@ def compare(a: Fit, b: Fit) -> FTest:
             raise TypeError(
                 f"`{name}` must be a result of regx.ols; received {type(fit).__name__}."
             )
+        refuse(fit, "`compare`", effects=False)
     first, second = (fit._like if fit._template is None else fit._template for fit in (a, b))
     if backend_of(first) is not backend_of(second) or first.dtype != second.dtype:
         raise TypeError("The fits differ in array library or dtype. Fit both to the same data.")
     if is_numpy(a._like) != is_numpy(b._like):
         a, b = hand_back((a, b), first)
     held = isinstance(a._source, InMemory) and isinstance(b._source, InMemory)
+    held = held or bool(a._absorbed or b._absorbed)  # Without rows, that raises.
     return hand_back(_with_rows(a, b) if held else _without_rows(a, b), a._template)

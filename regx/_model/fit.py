@@ -17,10 +17,12 @@ from .._inference import (
     residual_tests,
     sums_of_squares,
 )
+from .._inference.absorbed import Absorbed
 from .._inference.covariance import CLASSICAL, Covariance, parse
 from .._inference.covariance.base import RowSource
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
+from .._inference.instruments import Instruments
 from .._inference.residual_tests import ChiSquareTest
 from .._inference.status import status
 from .._inputs import arrays
@@ -31,6 +33,7 @@ from .._inputs.hypothesis import restrictions
 from .._inputs.layout import Layout
 from .._inputs.placement import hand_back, to_host
 from .._report import summary
+from .._report.effects import FirstStage, FixedEffects
 from .._report.results import Anova, Influence, Prediction
 from .._report.table import Table, Tables
 from .._solve.rank import aliased
@@ -38,6 +41,7 @@ from .._solve.types import Rows
 from .._sources.absent import NoRows
 from .._sources.memory import InMemory, WeightSummary
 from .._stored import stored
+from . import effects, instruments, prepared
 from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy
 from .predict import by_row, new_rows, predict
@@ -70,13 +74,17 @@ class Fit:
     """The rows of a frame that were dropped before it became arrays."""
     _origin: RowOrigin | None = static(default=None)
     _covariance: Covariance = static(default=CLASSICAL)
+    _absorbed: Absorbed | None = None
+    _instruments: Instruments | None = None
 
     @property
     def _like(self) -> Array:
         """An array with the library and dtype of the estimate, and the shape of the batch."""
         return self._estimate.solution.projection.residual_norm
 
-    def _rows(self) -> Rows:
+    def _rows(self, what: str = "This result") -> Rows:
+        """The rows of an ordinary least-squares fit. `what` names their use in a refusal."""
+        prepared.refuse(self, what)
         return self._source.in_memory()
 
     def _new_rows(self, new: Any) -> Array:
@@ -205,6 +213,7 @@ class Fit:
     @lazy
     def log_lik(self) -> Array:
         """The normal log likelihood at b and σ² = SSE / n."""
+        prepared.refuse(self, "The likelihood", effects=False)
         return sums_of_squares.log_lik(self._estimate, self._weights().log_weights)
 
     @lazy
@@ -261,7 +270,8 @@ class Fit:
     @lazy
     def has_constant(self) -> Array:
         """Whether the model has an intercept, or columns that combine to a constant."""
-        return (Fit.rank.computed(self) >= 0) & self._estimate.has_constant
+        constant = self._absorbed is not None or self._estimate.has_constant
+        return (Fit.rank.computed(self) >= 0) & constant
 
     @lazy
     def aliased(self) -> Array:
@@ -317,7 +327,10 @@ class Fit:
                 fit, source = hand_back((self, source), self._template)
         estimate = fit._estimate._replace(sandwich=None)
         chosen = chosen.for_fit(estimate, source)
-        estimate = estimate._replace(sandwich=chosen.sandwich(estimate, source, cluster))
+        if fit._absorbed or fit._instruments:
+            estimate = estimate._replace(sandwich=prepared.sandwich(fit, chosen, estimate, cluster))
+        else:
+            estimate = estimate._replace(sandwich=chosen.sandwich(estimate, source, cluster))
         return dataclasses.replace(fit, _estimate=estimate, _covariance=chosen)
 
     # Rows
@@ -337,36 +350,41 @@ class Fit:
         """
         source = NoRows(self._weights(), self._source.n_rows)
         estimate = coefficients.without_rows(self._estimate)
-        return dataclasses.replace(self, _estimate=estimate, _source=source, _origin=None)
+        absorbed = self._absorbed and self._absorbed._replace(codes=None, weights=None)
+        kept: dict[str, Any] = {
+            "_absorbed": absorbed,
+            "_instruments": instruments.without_rows(self),
+        }
+        return dataclasses.replace(self, _estimate=estimate, _source=source, _origin=None, **kept)
 
     @property
     def row_positions(self) -> np.ndarray:
         """``(n,)``: where each row of `fitted` and `residuals` is in the data that was given."""
-        return (self._origin or AS_GIVEN).positions(self._rows().y.shape[-1])
+        return (self._origin or AS_GIVEN).positions(self._source.in_memory().y.shape[-1])
 
     @property
     def row_labels(self) -> Any:
         """The pandas index of those rows or, for data that has none, `row_positions`."""
-        return (self._origin or AS_GIVEN).labels(self._rows().y.shape[-1])
+        return (self._origin or AS_GIVEN).labels(self._source.in_memory().y.shape[-1])
 
     @lazy
     def fitted(self) -> Array:
         """``(..., n)``: Xb, plus any offset."""
-        return by_row(self, prediction.fitted)
+        return by_row(self, effects.row_statistic(self, "fitted"))
 
     @lazy
     def residuals(self) -> Array:
         """``(..., n)``: y - Xb, not multiplied by any weight."""
-        return by_row(self, prediction.residuals)
+        return by_row(self, effects.row_statistic(self, "residuals"))
 
     @lazy
     def leverage(self) -> Array:
         """``(..., n)``: the diagonal of the hat matrix, found without forming it."""
-        return by_row(self, prediction.leverage)
+        return by_row(self, effects.row_statistic(self, "leverage"))
 
     def hat_matrix(self) -> Array:
         """``(..., n, n)``: the matrix H = X(X'WX)⁻¹X'W, for which Hy is `fitted`."""
-        H = prediction.hat_matrix(self._rows(), self._estimate.solution)
+        H = prediction.hat_matrix(self._rows("`hat_matrix`"), self._estimate.solution)
         return hand_back(self._estimate.for_each(H, 2), self._template)
 
     @refuse_alpha
@@ -378,6 +396,7 @@ class Fit:
         *,
         weights: Any = None,
         offset: Any = None,
+        absorb: Any = None,
         simultaneous: Literal["bonferroni", "working_hotelling", "scheffe"] | None = None,
     ) -> Prediction:
         """Predict the response, as R's ``predict``.
@@ -398,6 +417,8 @@ class Fit:
         offset
             The offset of the new rows, if the fit was given one as numbers. A formula's
             ``offset()`` terms are read from `new`.
+        absorb
+            The new rows' labels for each absorbed factor, unless they are columns of `new`.
         simultaneous
             Make `level` the probability that all the limits cover: at these m rows
             (``"bonferroni"``, ``"scheffe"``) or, for the mean response, at every possible row
@@ -411,7 +432,7 @@ class Fit:
         >>> band.lower.round(2), band.mean.round(2), band.upper.round(2)
         (array([5.02]), array([5.95]), array([6.88]))
         """
-        return predict(self, new, interval, level, weights, offset, simultaneous)
+        return predict(self, new, interval, level, weights, offset, absorb, simultaneous)
 
     # Diagnostics. They describe the least-squares fit, whatever its covariance.
 
@@ -425,13 +446,13 @@ class Fit:
         >>> print(fit.influence().cooks_distance.argmax())
         4
         """
-        measures = influence.measures(self._rows(), self._estimate)
+        measures = influence.measures(self._rows("`influence`"), self._estimate)
         return Influence(*hand_back(measures, self._template), self._layout, self._origin)
 
     @lazy
     def press(self) -> Array:
         """The weighted sum of squared errors in predicting each row from the others."""
-        return influence.press(self._rows(), self._estimate)
+        return influence.press(self._rows("`press`"), self._estimate)
 
     @lazy
     def vif(self) -> Array:
@@ -446,7 +467,7 @@ class Fit:
     @lazy
     def durbin_watson(self) -> Array:
         """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²: near 2 for independent errors, and less if they persist."""
-        return residual_tests.durbin_watson(self._rows(), self._estimate)
+        return residual_tests.durbin_watson(self._source.in_memory(), self._estimate)
 
     def breusch_pagan(self, *, studentize: bool = True) -> ChiSquareTest:
         """Test that the errors' variance is unrelated to the predictors, as lmtest's ``bptest``.
@@ -455,13 +476,64 @@ class Fit:
         """
         arrays.choice(studentize, "studentize", (True, False))
         test = residual_tests.breusch_pagan(
-            self._rows(), self._estimate, studentize=bool(studentize)
+            self._rows("`breusch_pagan`"), self._estimate, studentize=bool(studentize)
         )
         return hand_back(test, self._template)
 
     def jarque_bera(self) -> ChiSquareTest:
         """Test that the errors have the skewness and kurtosis of a normal distribution."""
-        return hand_back(residual_tests.jarque_bera(self._estimate, self._rows()), self._template)
+        return hand_back(
+            residual_tests.jarque_bera(self._estimate, self._source.in_memory()), self._template
+        )
+
+    # Absorbed effects and instruments
+
+    @lazy
+    def r2_within(self) -> Array:
+        """The share that the predictors explain of the variation that absorbed effects leave."""
+        return effects.r2_within(self)
+
+    @lazy
+    def n_singletons(self) -> Array:
+        """The number of rows left out for being alone in a level of an absorbed factor."""
+        return effects.n_singletons(self)
+
+    def fixed_effects(self) -> dict[str, FixedEffects]:
+        """The effects of each absorbed factor, by its name, as ``fixef`` in R's fixest.
+
+        The first factor holds the constant. Each other factor is 0 at its first level, in every
+        set of levels that the rows connect.
+
+        Examples
+        --------
+        >>> import regx
+        >>> data = {"firm": list("aaabbb"), "x": [1, 2, 3, 1, 2, 3], "y": [3, 6, 6, 11, 13, 15]}
+        >>> print(regx.ols("y ~ x | firm", data).fixed_effects()["firm"]["b"].round(2))
+        9.5
+        """
+        return effects.fixed_effects(self)
+
+    @property
+    def first_stage(self) -> FirstStage:
+        """The regressions of the endogenous predictors on the instruments, and their F tests."""
+        return instruments.first_stage(self)
+
+    def anderson_rubin(self, value: Any = 0) -> FTest:
+        """Test that the m endogenous predictors have the coefficients `value`, ``(..., m)``.
+
+        It is the F test that y - X·value is unrelated to the excluded instruments, under the fit's
+        covariance. It keeps its size when they are weak. If m is 1, `value` may be a vector of
+        values to test: those that are not rejected form a confidence set.
+        """
+        return instruments.anderson_rubin(self, value)
+
+    def sargan(self) -> ChiSquareTest:
+        """Sargan's test that the instruments are unrelated to the errors.
+
+        It assumes independent errors of equal variance, whatever the fit's covariance. It is NaN
+        unless there are more instruments than endogenous predictors.
+        """
+        return instruments.sargan(self)
 
     # Tests and tables
 
@@ -508,6 +580,7 @@ class Fit:
         >>> table.terms, table.df
         (('g', 'x', 'Residual'), array([2, 1, 2]))
         """
+        prepared.refuse(self, "`anova`", effects=False)
         return hand_back(analyse(self._estimate, self._layout, kind, self.cov), self._template)
 
     def summary(self) -> Table | Tables:

@@ -14,6 +14,7 @@ from .._inputs.conversion import is_tracked
 from .._inputs.placement import hand_back
 from .._sources.dask import first_pass
 from .._sources.graphs import is_dask
+from .absorbing import fit_prepared, with_factors
 from .estimator import fit_chunks, fit_rows
 from .fit import Fit
 from .reading import read, second_argument
@@ -28,6 +29,7 @@ def ols(
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
+    absorb: Any = None,
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
@@ -61,6 +63,9 @@ def ols(
     offset
         ``(..., n)``, or the name of a column: a term whose coefficient is fixed at 1, like
         ``offset(z)`` in a formula. R² and F describe y less the offset.
+    absorb
+        Factors whose effects are removed and not reported, like those after ``|`` in a formula:
+        labels ``(..., n)``, the name of a column, or a list of these. They replace the intercept.
     cov
         The covariance behind standard errors, tests and limits: ``"classical"``; ``"HC0"`` to
         ``"HC5"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
@@ -104,6 +109,8 @@ def ols(
             raise ValueError(
                 "`include` cannot be given with Dask data. Take those columns instead."
             )
+        if absorb is not None:
+            raise ValueError("`absorb` needs the rows in memory. Call `.compute()` on Dask data.")
         if offset is not None:
             raise ValueError(
                 "`offset` cannot be given with Dask data. Write offset(z) in a formula, or "
@@ -128,7 +135,7 @@ def ols(
         X,
         y,
         sys._getframe(1),
-        intercept=intercept,
+        intercept=intercept or absorb is not None,
         weights=weights,
         offset=offset,
         missing=missing,
@@ -136,7 +143,8 @@ def ols(
         xp=xp,
         device=device,
         cluster=cluster,
-        allow=("clusters",),
+        extra={"absorb": absorb},
+        allow=("clusters", "effects"),
     )
     if include is not None:
         rows = (
@@ -146,6 +154,10 @@ def ols(
         )
         rows, include = arrays.arrange_include(include, rows)
         data = data._replace(rows=rows)
-    fit, messages = fit_rows(data, include, covariance)
+    if data.effects or absorb is not None:
+        data = with_factors(data, absorb)
+        fit, messages = fit_prepared(data, include, covariance, drop=missing == "drop")
+    else:
+        fit, messages = fit_rows(data, include, covariance)
     warn(messages)
     return fit

@@ -28,6 +28,7 @@ from .._solve.rank import aliased
 from .._solve.types import Rows
 from .._sources import graphs
 from .._sources.dask import Partitioned, as_block, split
+from . import effects
 from .warnings import NOT_ESTIMABLE, not_estimable, warn
 
 if TYPE_CHECKING:
@@ -160,7 +161,14 @@ def _check_lazy(new: Any, k: int, weights: Any, simultaneous: str | None) -> Non
 
 
 def predict(
-    fit: Fit, new: Any, interval: Any, level: Any, weights: Any, offset: Any, simultaneous: Any
+    fit: Fit,
+    new: Any,
+    interval: Any,
+    level: Any,
+    weights: Any,
+    offset: Any,
+    absorb: Any,
+    simultaneous: Any,
 ) -> Prediction:
     """`Fit.predict`."""
     check_interval(interval, simultaneous)
@@ -179,6 +187,10 @@ def predict(
     options = {"interval": interval, "simultaneous": simultaneous}
     tail = arrays.tail_of(level, fit._like)
     at = functools.partial(_at_rows, fit._estimate, tail, weights, options, notes)
+    if fit._absorbed is not None or absorb is not None:
+        if graphs.is_dask(new):
+            raise TypeError("With absorbed effects, `new` must be in memory. Pass `new.compute()`.")
+        at = functools.partial(effects.predict, fit, new, absorb, weights, tail, options, notes)
     if new is None:
         parts, origin = fit._source.map(at, functools.partial(_example, fit), count), fit._origin
     elif graphs.is_dask(new):

@@ -46,6 +46,7 @@ def analyse(estimate: Estimate, layout: Layout, kind: int | None, cov: str) -> A
     choice(kind, "kind", (None, 1, 2, 3))
     if kind is None:
         columns, rows = anova.overall(estimate), ["Regression", "Residual", "Total"]
+        rows = ["Absorbed effects", *rows] if layout.effects else rows
     else:
         columns = _by_term(estimate, layout, kind)
         rows = [*(term.name for term in layout.terms), "Residual"]

@@ -24,6 +24,8 @@ _FAILURES = {
     Status.NOT_FINITE: "NaN or infinite values",
     Status.NEGATIVE_WEIGHT: "negative weights",
     Status.NO_ROWS: "no usable rows",
+    Status.NOT_CONVERGED: "absorbed effects that did not converge",
+    Status.NOT_IDENTIFIED: "too few useful instruments",
 }
 NOT_ESTIMABLE = (
     "The fitted columns depend on each other (see `fit.aliased`), and a row that does not follow "
@@ -90,6 +92,8 @@ def _dependences(fit: Fit, member: tuple[int, ...]) -> str:
     parts = []
     for j in columns[:_MOST_EXPLAINED]:
         others = listing(names[dependent_set(solution, j)].tolist())
+        if fit._layout.effects:
+            others = f"{others} and the absorbed effects" if others else "the absorbed effects"
         parts.append(f"{names[j]} is {f'a combination of {others}' if others else 'all zeros'}")
     return "; ".join(parts) + "; and so on" * (len(columns) > _MOST_EXPLAINED)
 
@@ -99,9 +103,8 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
     fit, source = fit._as_computed(), fit._source
     backend = backend_of(fit.status)
     xp, status = backend.xp, backend.to_numpy(fit.status)
-    if isinstance(source, InMemory) and np.any(
-        status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)
-    ):
+    as_given = isinstance(source, InMemory) and not (fit._absorbed or fit._instruments)
+    if as_given and np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)):
         refuse_bad_values(source.rows, fit._layout.names, in_batches=strict)
     if status.ndim == 0 and status & Status.NO_ROWS:
         raise ValueError("No row is left to fit: each has a missing value or zero weight.")

@@ -11,6 +11,7 @@ import numpy as np
 from .._inference.status import Status
 from .._inference.sums_of_squares import f_df
 from .._inputs.layout import Layout
+from .effects import estimator_notes
 from .frames import on_host, tidy
 from .table import MOST_RESPONSES, Table, Tables, listing, number, probability
 
@@ -27,6 +28,8 @@ _REMARKS = {
     Status.CONSTANT_RESPONSE: "a constant response",
     Status.NO_RESIDUAL_DF: "no residual degrees of freedom",
     Status.NO_ROWS: "no usable rows",
+    Status.NOT_CONVERGED: "absorbed effects that did not converge",
+    Status.NOT_IDENTIFIED: "too few useful instruments",
 }
 
 
@@ -44,13 +47,14 @@ def summarise(fit: Any, layout: Layout) -> Table | Tables:
     """The summary of a `Fit`."""
     batch, responses = tuple(fit.status.shape), layout.responses
     model = f": {layout.formula}" if layout.formula else ""
+    method = "Two-stage least squares" if layout.n_endog else "Least squares"
     if not batch:
         subject = f" for {responses[0]}" if responses and not model else ""
-        return _one(fit, (), f"Least squares{subject}{model}")
+        return _one(fit, (), f"{method}{subject}{model}")
     if batch == (len(responses),) and 0 < len(responses) <= MOST_RESPONSES:
-        titles = (f"Least squares for {response}{model}" for response in responses)
+        titles = (f"{method} for {response}{model}" for response in responses)
         return Tables([_one(fit, (i,), title) for i, title in enumerate(titles)])
-    return _batch(fit, f"{math.prod(batch):,} least-squares fits{model}")
+    return _batch(fit, f"{math.prod(batch):,} {method.lower().replace('t s', 't-s')} fits{model}")
 
 
 def _stars(p_value: float) -> str:
@@ -94,7 +98,7 @@ def _one(fit: Any, index: tuple[int, ...], title: str) -> Table:
             f"F {number(get('f_stat'))} on {get('df_model'):,} and {df_den:,} df, "
             f"p-value {probability(get('f_p_value'))}"
         )
-    notes += _covariance(fit, df_test) + _cautions(fit, index, get)
+    notes += estimator_notes(fit, index) + _covariance(fit, df_test) + _cautions(fit, index, get)
     return Table(tuple(header), rows, title, notes)
 
 
@@ -106,7 +110,8 @@ def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> li
     if get("n_dropped"):
         notes.append(f"Rows dropped for missing values: {get('n_dropped'):,}")
     if aliased := [name for name, flag in zip(fit.names, get("aliased"), strict=True) if flag]:
-        notes.append(f"Aliased with earlier columns, so not estimated: {listing(aliased)}")
+        others = "the absorbed effects or " * bool(fit._layout.effects)
+        notes.append(f"Aliased with {others}earlier columns, so not estimated: {listing(aliased)}")
     if (include := fit._estimate.solution.shift.include) is not None:
         flags = on_host(fit._estimate.for_each(include, 1))[index]
         if held := [name for name, flag in zip(fit._layout.names, flags, strict=True) if not flag]:
@@ -163,5 +168,5 @@ def _batch(fit: Any, title: str) -> Table:
         notes.append("R-squared and F are uncentred where the model has no constant.")
     if count := np.count_nonzero(on_host(fit.n_dropped)):
         notes.append(f"Fits with rows dropped for missing values: {count:,}")
-    notes += [*_covariance(fit, None), "`to_frame()` lists every fit."]
+    notes += [*estimator_notes(fit, None), *_covariance(fit, None), "`to_frame()` lists every fit."]
     return Table(("", "Median", "5%", "95%", "p < 0.05"), rows, title, notes)

@@ -30,15 +30,20 @@ def _by_cholesky(vectors: Array) -> Basis:
     return Basis(vectors, recipe, backend.diagonal(recipe) > 0)
 
 
-def _refit(solution: Solution, shift: Shift, columns: Array, *, regular: bool) -> Solution:
-    """Regress the effects on `columns` (..., q, p) of the triangle, which have this `shift`."""
+def refit(
+    solution: Solution, shift: Shift, columns: Array, *, regular: bool, sizes: Array | None = None
+) -> Solution:
+    """Regress the effects on `columns` (..., q, p) of the triangle, which have this `shift`.
+
+    Their rounding errors are relative to `sizes` (..., q), by default their lengths from zero.
+    """
     backend = backend_of(solution)
     xp, old = backend.xp, solution.projection
-    sizes, y_size = backend.norm(columns), xp.hypot(backend.norm(old.effects), old.residual_norm)
-    lengths = sizes[..., None]
+    own, y_size = backend.norm(columns), xp.hypot(backend.norm(old.effects), old.residual_norm)
+    lengths = own[..., None]
     if solution.intercept:
-        y_size = y_size + sizes[..., 0] * xp.abs(shift.y)
-    sizes = lengths_from_zero(sizes, shift)
+        y_size = y_size + own[..., 0] * xp.abs(shift.y)
+    sizes = lengths_from_zero(own, shift) if sizes is None else sizes
     if regular:
         vectors, recipe, independent = _by_cholesky(columns / lengths)
         recipe = recipe / lengths.mT
@@ -75,7 +80,7 @@ def restrict(solution: Solution, include: Array) -> Solution:
     shift = Shift(xp.where(include, solution.shift.x, 0.0), solution.shift.y, include)
     used = prepend(True, include) if solution.intercept else include
     columns = xp.where(used[..., None], solution.factor.R.mT, 0.0)
-    return _refit(solution, shift, columns, regular=False)
+    return refit(solution, shift, columns, regular=False)
 
 
 @kernel
@@ -88,7 +93,7 @@ def extract(solution: Solution, positions: Array, *, regular: bool) -> Solution:
     shift = Shift(xp.take(solution.shift.x, positions, axis=-1), solution.shift.y)
     used = prepend(0, positions + 1) if solution.intercept else positions
     columns = xp.take(solution.factor.R.mT, used, axis=-2)
-    return _refit(solution, shift, columns, regular=regular or not used.shape[0])
+    return refit(solution, shift, columns, regular=regular or not used.shape[0])
 
 
 class Profile(NamedTuple):

@@ -83,6 +83,9 @@ class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
     def while_any(self, live: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
         return jax.lax.while_loop(lambda state: jnp.any(live(state)), step, state)
 
+    def scatter_min(self, start: Array, index: Array, values: Array) -> Array:
+        return start.at[index].min(values)
+
     def count_if(self, needed: Array, count: int) -> Array | int:
         return count * needed.any()
 

@@ -75,9 +75,9 @@ class NumPyBackend(Backend):
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
         if name == "find_shift" or not loading.worthwhile(_size(args[0])):
             return None
-        from . import by_segment, fused
+        from . import by_segment, dummies, fused
 
-        function = fused.PASSES.get(name) or by_segment.PASSES.get(name)
+        function = fused.PASSES.get(name) or by_segment.PASSES.get(name) or dummies.PASSES.get(name)
         return None if function is None else function(*args, **options)
 
     def to_numpy(self, array: Array) -> np.ndarray:
@@ -188,6 +188,16 @@ class NumPyBackend(Backend):
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         return (across_batch if G.ndim > 2 and _is_small_batch(G) else by_lapack)(G)
+
+    def scatter_min(self, start: Array, index: Array, values: Array) -> Array:
+        least = start.copy()
+        np.minimum.at(least, index, values)
+        return least
+
+    def sparse_complement(self, dummies: Any) -> Any:
+        from .sparse import sparse_complement
+
+        return sparse_complement(dummies)
 
     def cumulative_min(self, v: Array) -> Array:
         return np.minimum.accumulate(v, axis=-1)

@@ -69,6 +69,9 @@ class TorchBackend(GpuBackend):
     def add_at(self, terms: Array, codes: Array, count: int) -> Array:
         return terms.new_zeros((count, terms.shape[-1])).index_add(0, codes, terms)
 
+    def scatter_min(self, start: Array, index: Array, values: Array) -> Array:
+        return start.scatter_reduce(0, index, values, "amin")
+
     def run_fused(
         self, function: Callable[..., Any], card: Card, args: tuple[Any, ...], options: Any
     ) -> Any:

@@ -1,0 +1,183 @@
+"""Products with the dummy variables of factors, which are never formed.
+
+Each factor is a vector of codes. D = [A, B] holds the dummies: A those of the first factor, and B
+those of all others. A table has a row for each column of D, or of A or B alone.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .dispatch import backend_of, namespace
+from .passes import group_sums, named_pass
+from .records import Array
+
+
+def gather(table: Array, codes: Array) -> Array:
+    """(..., n, c): the rows of `table` (..., levels, c) at `codes` (..., n)."""
+    xp = namespace(table)
+    if all(size == 1 for size in codes.shape[:-1]):
+        return xp.take(table, xp.reshape(codes, codes.shape[-1:]), axis=-2)
+    batch = np.broadcast_shapes(table.shape[:-2], codes.shape[:-1])
+    index = xp.broadcast_to(codes[..., None], (*batch, codes.shape[-1], table.shape[-1]))
+    return xp.take_along_axis(xp.broadcast_to(table, (*batch, *table.shape[-2:])), index, axis=-2)
+
+
+def lookup(values: Array, codes: Array) -> Array:
+    """(..., n): the entries of `values` (..., levels) at `codes` (..., n)."""
+    return gather(values[..., None], codes)[..., 0]
+
+
+def gather_all(tables: Sequence[Array], codes: Sequence[Array]) -> Array:
+    """(..., n, c): the sum over the factors of each row's entries in their tables."""
+    return functools.reduce(operator.add, map(gather, tables, codes))
+
+
+def cut(array: Array, sizes: Sequence[int], axis: int) -> tuple[Array, ...]:
+    """Consecutive pieces of an array, with these sizes along a negative axis."""
+    edges, rest = [0, *itertools.accumulate(sizes)], (slice(None),) * (-1 - axis)
+    spans = (slice(a, b) if a < b else slice(0) for a, b in itertools.pairwise(edges))
+    return tuple(array[(..., span, *rest)] for span in spans)
+
+
+def join(pieces: Sequence[Array], axis: int) -> Array:
+    """Tables side by side along their last or second last axis. Their batch axes broadcast."""
+    if len(pieces) == 1:
+        return pieces[0]
+    xp, batch = namespace(pieces[0]), np.broadcast_shapes(*(p.shape[:-2] for p in pieces))
+    return xp.concat([xp.broadcast_to(p, (*batch, *p.shape[-2:])) for p in pieces], axis=axis)
+
+
+def group_minimum(values: Array, codes: Array, count: int, most: int) -> Array:
+    """(..., count): the least of `most` and of the integers `values` (..., n) in each group."""
+    backend = backend_of(codes)
+    xp, device = backend.xp, backend.device(codes)
+    values, codes = xp.broadcast_arrays(values, codes)
+    batch, problems = codes.shape[:-1], math.prod(codes.shape[:-1])
+    # Each problem has its own range of codes.
+    first = xp.reshape(xp.arange(problems, dtype=codes.dtype, device=device) * count, (*batch, 1))
+    start = xp.full((problems * count,), most, dtype=values.dtype, device=device)
+    least = backend.scatter_min(start, *(xp.reshape(a, (-1,)) for a in (codes + first, values)))
+    return xp.reshape(least, (*batch, count))
+
+
+def _ones(codes: Array, like: Array) -> Array:
+    backend = backend_of(codes)
+    return backend.xp.broadcast_to(backend.asarray(1.0, codes, like.dtype), codes.shape)
+
+
+@named_pass
+def level_totals(codes: Array, weights: Array | None, count: int, like: Array) -> Array:
+    """(..., count): the weight of each level, or its number of rows, in the dtype of `like`."""
+    ones = _ones(codes, like)
+    return group_sums(ones[..., None], ones if weights is None else weights, codes, count)[..., 0]
+
+
+class Dummies:
+    """The portable definition. A backend may offer a faster subclass through `dummies`."""
+
+    def __init__(self, codes: Sequence[Array], weights: Array | None, totals: Sequence[Array]):
+        xp = namespace(totals[0])
+        self.codes, self.weights = codes, weights
+        self.counts = [total.shape[-1] for total in totals]
+        self.totals = join([total[..., None] for total in totals], -2)
+        """(..., levels, 1): the diagonal of D'WD."""
+        empty = self.totals == 0
+        self.inverse = xp.where(empty, 0.0, 1 / xp.where(empty, 1.0, self.totals))
+        """Its inverse, with zeros for the levels that have no weight."""
+
+    def split(self, table: Array) -> tuple[Array, ...]:
+        """The rows of a table that belong to A, and those that belong to B."""
+        return cut(table, (self.counts[0], sum(self.counts[1:])), -2)
+
+    def _sums(self, values: Array, factors: slice) -> Array:
+        w = _ones(self.codes[0], values) if self.weights is None else self.weights
+        pairs = zip(self.codes[factors], self.counts[factors], strict=True)
+        return join([group_sums(values, w, codes, count) for codes, count in pairs], -2)
+
+    def subtract(
+        self, parts: tuple[Array, ...], table: Array | None
+    ) -> tuple[tuple[Array, ...], Array, Array]:
+        """V = parts - D·table, with D'WV and the weighted sums of squares (..., 1, c) of V.
+
+        The `parts` (..., n, columns) hold c columns in all. Without a table, V is `parts`.
+        """
+        backend, sums, squares = backend_of(parts), [], []
+        if table is not None:
+            tables = cut(table, [part.shape[-1] for part in parts], -1)
+            parts = tuple(
+                part - gather_all(cut(own, self.counts, -2), self.codes)
+                for part, own in zip(parts, tables, strict=True)
+            )
+        for part in parts:
+            weighted = part if self.weights is None else part * self.weights[..., None]
+            sums.append(self._sums(part, slice(None)))
+            squares.append(backend.dot(weighted.mT, part.mT)[..., None, :])
+        return parts, join(sums, -1), join(squares, -1)
+
+    def complement(self, table: Array, sums: Array | None = None) -> tuple[Array | None, Array]:
+        """m = (A'WA)⁻¹(A'WB·table - sums), and B'W(B·table - Am).
+
+        Without `sums`, the second is the product with the Schur complement of A in D'WD, and the
+        first need not be given.
+        """
+        values = gather_all(cut(table, self.counts[1:], -2), self.codes[1:])
+        own = self._sums(values, slice(1))
+        means = (own if sums is None else own - sums) * self.split(self.inverse)[0]
+        return means, self._sums(values - gather(means, self.codes[0]), slice(1, None))
+
+    def formed(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]] | None:
+        """The product with that complement and a good preconditioner, at some cost; or None."""
+        return backend_of(self.totals).sparse_complement(self)
+
+
+@named_pass
+def dummies(
+    parts: tuple[Array, ...], codes: Sequence[Array], weights: Array | None, totals: Sequence[Array]
+) -> Dummies:
+    """The dummies of factors whose `level_totals` are given, for use on these `parts`."""
+    return Dummies(codes, weights, totals)
+
+
+@named_pass
+def components(codes: tuple[Array, Array], used: Array | None, counts: tuple[int, int]) -> Array:
+    """(..., levels of both): a label for each set of levels that the `used` rows connect.
+
+    A row joins its levels in two factors. A set's label is the first of its levels, which are
+    numbered from the first factor on to the second.
+    """
+    backend, size = backend_of(codes), sum(counts)
+    xp, first, second = backend.xp, codes[0], codes[1] + counts[0]
+    first, second = xp.broadcast_arrays(
+        first, second if used is None else xp.where(used, second, first)
+    )
+    batch = first.shape[:-1]
+    nodes = xp.arange(math.prod(batch) * size, dtype=first.dtype, device=backend.device(first))
+    start = xp.reshape(nodes, (*batch, size))[..., :1]  # Each problem has its own range of nodes.
+    u, v = (xp.reshape(end + start, (-1,)) for end in (first, second))
+
+    def hook(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """Hang each tree from its lowest neighbour, and point every node at its new root."""
+        roots, a, b = state
+        parents = backend.scatter_min(roots, xp.maximum(a, b), xp.minimum(a, b))
+        roots = backend.while_any(lambda p: xp.take(p, p) != p, lambda p: xp.take(p, p), parents)
+        return roots, xp.take(roots, a), xp.take(roots, b)
+
+    roots = backend.while_any(lambda state: state[1] != state[2], hook, (nodes, u, v))[0]
+    return xp.reshape(roots, (*batch, size)) - start
+
+
+@named_pass
+def is_nested(codes: tuple[Array, Array], used: Array | None, count: int) -> Array:
+    """(...): whether the `used` rows of each level of one factor share their level of another."""
+    xp, (inner, outer) = namespace(codes), codes
+    top = xp.iinfo(outer.dtype).max
+    least = group_minimum(outer if used is None else xp.where(used, outer, top), inner, count, top)
+    same = lookup(least, inner) == outer
+    return xp.all(same if used is None else same | ~used, axis=-1)

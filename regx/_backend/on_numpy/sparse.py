@@ -1,0 +1,91 @@
+"""The Schur complement of factors' dummies as a sparse matrix, for poorly connected factors.
+
+They need hundreds of iterations. But few of their rows link different levels, so the complement
+is far smaller than the rows, and often it can be factorised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from ..dummies import Dummies
+from ..records import Array
+
+Operator = Callable[[Array], Array]
+
+_MOST_TERMS = 16
+"""For each row of the data: the products that forming the complement may take."""
+
+_MOST_BAND = 8
+"""For each row of the data: the entries that a banded factor may have."""
+
+_SMALL = 2**22
+"""Work of this size is allowed for any number of rows."""
+
+_RIDGE = 2.0**-36
+"""This share of each level's weight makes the preconditioner regular, despite any rounding."""
+
+
+def _complement(D: Dummies, most: int) -> Any:
+    """B'WB - B'WA(A'WA)⁻¹A'WB, or None if it takes over `most` products."""
+    codes, counts, n = D.codes, D.counts, len(D.codes[0])
+    weights = np.ones(n) if D.weights is None else D.weights.astype(float, copy=False)
+
+    def cross(f: int, g: int) -> Any:
+        if f == g:
+            return sparse.diags_array(np.bincount(codes[f], weights, counts[f]))
+        return sparse.csr_array((weights, (codes[f], codes[g])), shape=(counts[f], counts[g]))
+
+    others = range(1, len(codes))
+    links = sparse.hstack([cross(0, g) for g in others], format="csr")
+    if np.square(np.diff(links.indptr), dtype=float).sum() > most:
+        return None
+    totals = links.sum(axis=1) / len(others)
+    inverse = sparse.diags_array(1 / np.where(totals == 0, 1, totals))
+    upper = {(f, g): cross(f, g) for f in others for g in others if f <= g}
+    own = sparse.block_array(
+        [[upper[f, g] if f <= g else upper[g, f].T for g in others] for f in others]
+    )
+    return sparse.csr_array(own - links.T @ (inverse @ links))
+
+
+def _banded_solver(matrix: Any, most: int) -> Operator | None:
+    """The solution by Cholesky's factor, if some order of the levels makes the band narrow."""
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    lower = sparse.tril(matrix[order][:, order], format="coo")
+    depth = lower.row - lower.col
+    if (int(depth.max()) + 1) * len(order) > most:
+        return None
+    band = np.zeros((depth.max() + 1, len(order)), order="F")
+    band[depth, lower.col] = lower.data
+    factor = linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+
+    def solve(table: Array) -> Array:
+        result = np.empty_like(table)
+        result[order] = linalg.cho_solve_banded((factor, True), table[order], check_finite=False)
+        return result
+
+    return solve
+
+
+def sparse_complement(D: Dummies) -> tuple[Operator, Operator] | None:
+    """`Dummies.formed`."""
+    if D.totals.ndim > 2:
+        return None
+    n = len(D.codes[0])
+    if (matrix := _complement(D, _MOST_TERMS * n + _SMALL)) is None:
+        return None
+    totals = D.split(D.totals)[1][:, 0].astype(float)
+    regular = matrix + sparse.diags_array(np.where(totals == 0, 1, _RIDGE * totals))
+    diagonal = regular.diagonal()[:, None]
+    solve = _banded_solver(regular, _MOST_BAND * n + _SMALL) or (lambda table: table / diagonal)
+
+    def like_its_input(function: Operator) -> Operator:
+        return lambda table: np.asarray(function(table), table.dtype, order="F")
+
+    return like_its_input(matrix.__matmul__), like_its_input(solve)

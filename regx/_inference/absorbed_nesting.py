@@ -1,0 +1,118 @@
+"""The partial F test of two fits, of which one or both absorb effects."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._backend import (
+    Array,
+    backend_of,
+    kernel,
+    namespace,
+    passes,
+    row_map,
+    row_reduction,
+    to_device,
+)
+from .._backend.dummies import gather_all
+from .._backend.rows import masked, times_sqrt_w
+from .._solve.types import Rows, Shift, epsilon, rounding
+from . import effects, prediction
+from .absorbed import Absorbed, absorb
+from .estimate import Estimate, estimate
+from .hypotheses import FTest, f_test, nested_test
+
+
+class Model(NamedTuple):
+    """A least-squares fit with its rows, which are demeaned if it absorbs effects."""
+
+    rows: Rows
+    estimate: Estimate
+    absorbed: Absorbed | None
+
+    @property
+    def weights(self) -> Array | None:
+        """Those that were given, in which singletons have weight."""
+        return self.rows.weights if self.absorbed is None else self.absorbed.weights
+
+
+def _response(model: Model) -> Array:
+    """y as it was given."""
+    rows, absorbed = model.rows, model.absorbed
+    if absorbed is not None:
+        rows = effects.with_levels(absorbed, rows, absorbed.codes)  # type: ignore[arg-type]
+    y = masked(rows, Shift(None, None))[1]
+    return y if rows.offset is None else y + rows.offset
+
+
+@row_reduction
+def _same_sample(both: tuple[Model, Model], like: Array) -> Array:
+    """Whether the weights are equal, and the responses too but for the error of demeaning."""
+    backend, (y_a, y_b) = backend_of(both), map(_response, both)
+    xp = backend.xp
+    w_a, w_b = (xp.ones_like(y_a) if m.weights is None else m.weights for m in both)
+    gap = backend.norm(times_sqrt_w(y_a - y_b, w_a))
+    residual_norm = both[0].estimate.solution.projection.residual_norm
+    allowed = epsilon(xp, gap.dtype) ** 0.5 * residual_norm
+    allowed = allowed + 16 * rounding(gap) * backend.norm(times_sqrt_w(y_a, w_a))
+    offsets = [0.0 if m.rows.offset is None else m.rows.offset for m in both]
+    alike = (w_a == w_b) & ((offsets[0] == offsets[1]) | (w_a == 0))
+    return xp.all(alike, axis=-1) & ~(gap > allowed)
+
+
+@row_map
+def _patternless(model: Model) -> Array:
+    """(..., n): a combination of all the model's columns, each with a length near 1."""
+    backend, solution = backend_of(model), model.estimate.solution
+    xp, R_inv = backend.xp, solution.factor.R_inv
+    recipe = backend.matvec(R_inv, 2 + backend.checksum_weights(1, R_inv.shape[-1], R_inv))
+    from_zero = solution.shift._replace(y=xp.sum(xp.zeros_like(recipe), axis=-1))
+    column = passes.row_forms(model.rows._replace(y=None), from_zero, recipe, None)[0]
+    if model.absorbed is None:
+        return column
+
+    def table(total: Array) -> Array:
+        # The square root leaves the values no period, and no two factors alike.
+        position = xp.arange(total.shape[-1], dtype=total.dtype, device=backend.device(total))
+        values = 2 + xp.sin(1000 * xp.sqrt(position + total.shape[-1] / 7))
+        return (values / xp.sqrt(xp.sum(total, axis=-1, keepdims=True)))[..., None]
+
+    tables = [table(total) for total in model.absorbed.connections.totals]
+    return column + gather_all(tables, model.absorbed.codes)[..., 0]  # type: ignore[arg-type]
+
+
+def _lies_within(small: Model, large: Model) -> Array:
+    solution, absorbed = large.estimate.solution, large.absorbed
+    rows = Rows(large.rows.X, _patternless(small), large.weights, large.rows.complete)
+    include = to_device(solution.shift.include, rows.X)
+    if absorbed is None:
+        result = estimate(rows, include, intercept=solution.intercept)[0]
+    else:
+        result = absorb(rows, absorbed.codes, absorbed.connections, None, include)[0]  # type: ignore[arg-type]
+    left = result.solution.projection.residual_norm
+    return ~(left > 64 * epsilon(namespace(left), left.dtype) ** 0.6)
+
+
+@row_reduction
+def _distance(both: tuple[Model, Model], like: Array) -> Array:
+    """√(SSE₀ - SSE), as the distance between the residuals."""
+    first, second = (prediction.residuals(m.rows, m.estimate.solution) for m in both)
+    return backend_of(first).norm(times_sqrt_w(first - second, both[0].weights))
+
+
+def absorbed_test(large: Model, small: Model) -> tuple[FTest, Array, Array]:
+    """The test of `small` within `large`; whether it is within; and whether they share a sample.
+
+    Under a robust covariance, they must absorb the same effects, or the test is NaN.
+    """
+    a, b = large.estimate, small.estimate
+    xp, like = namespace(a), a.rank
+    same, nested = _same_sample((large, small), like), _lies_within(small, large)
+    if a.sandwich is None:
+        length, df = _distance((large, small), like), b.df_resid - a.df_resid
+        return kernel(f_test)(length, df, a, same & nested, None), nested, same
+    # The two demeaned responses may differ in their last digits.
+    test = nested_test(a, large.rows, b, small.rows._replace(y=large.rows.y))[0]
+    valid = same & nested & (a.absorbed_df == b.absorbed_df) & (a.nobs == b.nobs)
+    f_stat, p_value = (xp.where(valid, value, xp.nan) for value in (test.f_stat, test.p_value))
+    return FTest(f_stat, test.df_num, test.df_den, p_value), nested, same

@@ -1,0 +1,240 @@
+"""Two-stage least squares."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any, Literal
+
+import numpy as np
+
+from .._backend import Array, on_own_device
+from .._backend.dummies import cut, join
+from .._inference.covariance import parse
+from .._inputs import arrays
+from .._inputs.conversion import to_floats
+from .._inputs.frames import is_frame, is_labelled
+from .._inputs.layout import Layout
+from .._report.table import listing
+from .._sources.graphs import is_dask
+from .absorbing import fit_prepared, with_factors
+from .fit import Fit
+from .reading import Reading, read, second_argument
+from .warnings import warn
+
+_ALLOWED = ("effects", "instruments", "clusters")
+
+
+def _columns(values: Any, what: str, prefix: str, start: int) -> dict[str, Any]:
+    """The columns of a frame, a series or an array, by name."""
+    if values is None:
+        return {}
+    if is_frame(values):
+        keys = list(getattr(values, "column_names", getattr(values, "columns", values)))
+        if len(set(keys)) < len(keys):
+            raise ValueError(f"`{what}` has several columns of one name. Rename or drop one.")
+        return {str(key): values[key] for key in keys}
+    if is_labelled(values) or np.ndim(values) == 1:
+        name = getattr(values, "name", None)
+        return {f"{prefix}{start + 1}" if name in (None, "") else str(name): values}
+    values = values if hasattr(values, "shape") else np.asarray(values)
+    if values.ndim != 2:
+        raise ValueError(
+            f"Beside a frame or a series, `{what}` must have shape (n,) or (n, k); received "
+            f"{tuple(values.shape)}. For a batch, pass every input as an array."
+        )
+    return {f"{prefix}{start + j + 1}": values[:, j] for j in range(values.shape[1])}
+
+
+def _read_labelled(
+    W: Any, y: Any, endog: Any, instruments: Any, caller: FrameType, options: dict[str, Any]
+) -> Reading:
+    """Read [W, X, Z] as one frame, so that they lose the same rows, and then set Z apart."""
+    exogenous = _columns(W, "W", "x", 0)
+    own = _columns(endog, "endog", "x", len(exogenous))
+    excluded, names = _columns(instruments, "instruments", "z", 0), options["names"]
+    every = [*exogenous, *own, *excluded]
+    if twice := sorted({name for name in every if every.count(name) > 1}):
+        raise ValueError(
+            f"W, `endog` and `instruments` must have different columns; {listing(twice)} is in "
+            "two of them. The columns of W are instruments already."
+        )
+    count = len(exogenous) + len(own)
+    if names is not None:
+        names = (*arrays.checked_names(names, count), *excluded)
+    data = read(exogenous | own | excluded, y, caller, **options | {"names": names})
+    layout, terms = data.layout, data.layout.terms
+    first, k = (sum(len(term.columns) for term in terms[:stop]) for stop in (len(exogenous), count))
+    X, Z = cut(data.rows.X, (k, len(layout.names) - k), -1)
+    layout = layout._replace(
+        names=layout.names[:k],
+        formula_terms=terms[:count],
+        encode=layout.encode.of_terms(range(count)),
+        n_endog=k - first,
+        instruments=layout.names[k:],
+    )
+    return data._replace(rows=data.rows._replace(X=X), layout=layout, instruments=Z)
+
+
+@on_own_device
+def _read_arrays(W: Any, y: Any, endog: Any, instruments: Any, options: dict[str, Any]) -> Reading:
+    given = {"endog": endog, "y": y, "W": W, "instruments": instruments}
+    given |= {name: options[name] for name in ("weights", "offset")}
+    given = {name: values for name, values in given.items() if values is not None}
+    converted, template = to_floats(given, options["xp"], options["device"])
+    floats = dict(zip(given, converted, strict=True))
+    response = floats["y"]
+    n = (
+        response.shape[-2]
+        if response.shape[1:] == (1,)
+        else response.shape[-1]
+        if response.ndim
+        else 1
+    )
+
+    def matrix(name: str) -> Array:
+        values = floats[name]
+        values = values[:, None] if values.ndim == 1 else values
+        if values.shape[-2:-1] != (n,):
+            raise ValueError(
+                f"y has {n} rows, so `{name}` must have shape ({n},) or (..., {n}, k); received "
+                f"{tuple(floats[name].shape)}. For a batch of single columns, add a last axis."
+            )
+        return values
+
+    blocks = {name: matrix(name) for name in ("W", "instruments", "endog") if name in floats}
+    arrays.common_batch(**{name: block.shape[:-2] for name, block in blocks.items()})
+    q, m = blocks["instruments"].shape[-1], blocks["endog"].shape[-1]
+    joint = join(list(blocks.values()), -1)
+    rows = arrays.arrange(joint, response, floats.get("weights"), floats.get("offset"))
+    layout = arrays.plain_layout(joint.shape[-1] - q, options["names"], bool(options["intercept"]))
+    layout = layout._replace(
+        n_endog=m,
+        instruments=tuple(f"z{j + 1}" for j in range(q)),
+        offset_vector="offset" in floats,
+    )
+    missing = options["missing"]
+    rows = arrays.drop_incomplete(rows) if missing == "drop" else rows
+    return Reading(rows, layout, options["cluster"], None, 0, missing == "raise", template=template)
+
+
+@on_own_device
+def _with_instruments(data: Reading, drop: bool) -> Reading:
+    """The data with the instruments among its columns, before the endogenous predictors."""
+    rows, m = data.rows, data.layout.n_endog
+    exogenous, endogenous = cut(rows.X, (rows.X.shape[-1] - m, m), -1)
+    rows = rows._replace(X=join([exogenous, data.instruments, endogenous], -1))
+    return data._replace(rows=arrays.drop_incomplete(rows) if drop else rows)
+
+
+def _count_instruments(layout: Layout) -> None:
+    m, q = layout.n_endog, len(layout.instruments)
+    if not m:
+        raise ValueError(
+            "There is no endogenous predictor. Write it with its instruments in square brackets, "
+            "as in y ~ w + [x ~ z1 + z2], or use regx.ols."
+        )
+    if q < m:
+        raise ValueError(
+            f"Too few instruments: there {'is' if m == 1 else 'are'} {m} endogenous "
+            f"predictor{'s' * (m > 1)} ({listing(layout.names[-m:])}) and {q} excluded "
+            f"instrument{'s' * (q != 1)}. At least {m} {'is' if m == 1 else 'are'} needed."
+        )
+
+
+def iv(
+    W: Any,
+    y: Any = None,
+    *,
+    data: Any = None,
+    endog: Any = None,
+    instruments: Any = None,
+    absorb: Any = None,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    missing: Literal["raise", "drop"] | None = None,
+    names: Iterable[str] | None = None,
+    xp: Any = None,
+    device: Any = None,
+) -> Fit:
+    """Fit y = Wγ + Xβ + ε by two-stage least squares, as ``ivreg`` in R's AER.
+
+    X may be correlated with ε. W and the instruments Z may not. The coefficients are the intercept,
+    γ and β, in that order, and the residuals are y - Wγ - Xβ. Leading axes broadcast, and the
+    function works under JAX's ``jit`` and ``vmap``.
+
+    Parameters
+    ----------
+    W
+        The exogenous predictors ``(..., n, k)`` or ``(n,)``, a frame, or None if there are none.
+        Or a formula such as ``"y ~ w + [x ~ z1 + z2]"``, which ``"| firm"`` may follow.
+    y
+        Responses ``(..., n)`` or, after a formula, the frame that holds its variables.
+    endog
+        The endogenous predictors ``(..., n, m)`` or ``(n,)``.
+    instruments
+        The excluded instruments ``(..., n, q)`` or ``(n,)``, with q ≥ m. Do not repeat W here.
+    names
+        The names of the k + m predictors.
+    data, absorb, intercept, weights, offset, cov, cluster, lags, missing, xp, device
+        As for `regx.ols`.
+
+    Returns
+    -------
+    Fit
+        It also has `first_stage`, `anderson_rubin` and `sargan`.
+
+    Examples
+    --------
+    >>> import regx
+    >>> data = {"z": [0, 0, 0, 1, 1, 1], "x": [1, 2, 3, 4, 5, 9], "y": [2, 3, 7, 9, 12, 15]}
+    >>> fit = regx.iv("y ~ [x ~ z]", data)
+    >>> fit.coef.round(2), fit.first_stage.f_stat.round(2)
+    (array([0., 2.]), array([6.]))
+    """
+    y, caller = second_argument(W, y, data), sys._getframe(1)
+    covariance = parse(cov, cluster, lags)
+    inputs = W, y, endog, instruments
+    if any(map(is_dask, inputs)):
+        raise TypeError("regx.iv needs the rows in memory. Call `.compute()` on Dask data.")
+    options = {
+        "intercept": intercept,
+        "weights": weights,
+        "offset": offset,
+        "missing": missing,
+        "names": names,
+        "xp": xp,
+        "device": device,
+        "cluster": cluster,
+        "extra": {"absorb": absorb},
+        "allow": _ALLOWED,
+    }
+    if isinstance(W, str):
+        if endog is not None or instruments is not None:
+            raise TypeError(
+                "`endog` and `instruments` cannot be given with a formula. Write them in it, as in "
+                "y ~ w + [x ~ z1 + z2]."
+            )
+        reading = read(W, y, caller, **options | {"intercept": intercept or absorb is not None})
+    elif endog is None or instruments is None:
+        raise TypeError("Pass `endog` and `instruments`, or a formula: y ~ w + [x ~ z1 + z2].")
+    elif any(map(is_labelled, inputs)):
+        reading = _read_labelled(
+            *inputs, caller, options | {"intercept": intercept or absorb is not None}
+        )
+    else:
+        arrays.choice(intercept, "intercept", (True, False))
+        arrays.choice(missing, "missing", (None, "raise", "drop"))
+        reading = _read_arrays(*inputs, options)
+    _count_instruments(reading.layout)
+    drop = missing == "drop"
+    if reading.instruments is not None:
+        reading = _with_instruments(reading, drop and reading.rows.complete is None)
+    fit, messages = fit_prepared(with_factors(reading, absorb), None, covariance, drop=drop)
+    warn(messages)
+    return fit

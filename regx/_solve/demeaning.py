@@ -1,0 +1,247 @@
+"""Projecting the dummies of factors out of columns.
+
+The factor with the most levels is swept out exactly, by subtracting means. What that leaves of
+the others is a sparse system, the Schur complement, which conjugate gradients solve. Each round of
+this starts from the sums of what the last one left, so it also removes that round's rounding.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from .._backend import Array, backend_of, kernel, namespace, tree_map
+from .._backend.dummies import Dummies, cut, dummies
+from .doubled import power_of_two
+from .guards import underflow
+from .types import epsilon, rounding
+
+Operator = Callable[[Array], Array]
+
+MOST_ITERATIONS = 10_000
+"""Of conjugate gradients, in one round."""
+
+_MOST_ROUNDS = 6
+"""One round is usual. A large mean needs two, and a column that the factors explain up to four."""
+
+_PROBE, _MANY = 4, 40
+"""If the first iterations promise many more, the complement is worth forming."""
+
+
+class Demeaned(NamedTuple):
+    """Columns less their projection on the dummies. c counts the columns of all parts."""
+
+    parts: tuple[Array, ...]
+    effects: tuple[Array, ...]
+    """(..., levels, c) for each factor: what was subtracted."""
+    error: Array
+    """(..., c): a bound on the length of each column's error, with the rounding of its data."""
+    absorbed: Array
+    """(..., c): whether nothing but rounding error is left of the column."""
+    converged: Array
+    """(...)"""
+
+
+def _dot(u: Array, v: Array) -> Array:
+    """(..., 1, c): the products of the columns of two tables."""
+    return backend_of(u).dot(u.mT, v.mT)[..., None, :]
+
+
+class _Iterate(NamedTuple):
+    solution: Array
+    residual: Array
+    direction: Array
+    size: Array
+    """The residual's squared length, as the last preconditioning measured it."""
+    left: Array
+    """The squared length of the means that are left, or 0 once the column has broken down."""
+    count: Array
+
+
+def _iterate(
+    product: Operator,
+    precondition: Operator,
+    inverse: Array,
+    goal: Array,
+    state: _Iterate,
+    most: int,
+) -> _Iterate:
+    """Preconditioned conjugate gradients on each column, until `left` is at most `goal`."""
+    backend = backend_of(goal)
+    xp = backend.xp
+
+    def live(state: _Iterate) -> Array:
+        return (state.left > goal) & (state.count < most)
+
+    def step(state: _Iterate) -> _Iterate:
+        going, z = live(state), precondition(state.residual)
+        size = _dot(state.residual, z)
+        direction = xp.where(going, z + state.direction * (size / state.size), 0.0)
+        image = product(direction)
+        curvature = _dot(direction, image)
+        sound = curvature > 0
+        length = xp.where(sound, size / curvature, 0.0)
+        residual = state.residual - length * image
+        left = xp.where(sound | ~going, _dot(residual, residual * inverse), 0.0)
+        left = xp.where(going, left, state.left)
+        solution, count = state.solution + length * direction, state.count + 1
+        return _Iterate(solution, residual, direction, size, left, count)
+
+    return backend.while_any(live, step, state)
+
+
+def _is_slow(start: _Iterate, state: _Iterate, goal: Array) -> bool:
+    """Whether some column, at its rate so far, needs many more iterations."""
+    xp = namespace(goal)
+    done, needed = xp.log(start.left / state.left), xp.log(start.left / goal)
+    return bool(xp.any((state.left > goal) & (needed * _PROBE > done * _MANY)))
+
+
+def _solve(D: Dummies, sums: Array, goal: Array, formed: Callable[[], Any]) -> tuple[Array, Array]:
+    """A solution of D'WD·effects = sums, and where the iterations ran out."""
+    backend = backend_of(sums)
+    xp, (first, rest), inverse = backend.xp, D.split(sums), D.split(D.inverse)[1]
+    zeros = xp.zeros_like(rest)
+    target = rest - D.complement(zeros, first)[1]
+    left, count = _dot(target, target * inverse), backend.asarray(0, sums, xp.int32)
+    start = _Iterate(zeros, target, zeros, xp.ones_like(left), left, count)
+    operators = (lambda table: D.complement(table)[1]), (lambda table: table * inverse)
+    state = start
+    if backend.is_concrete(left) and left.ndim == 2:
+        state = _iterate(*operators, inverse, goal, start, _PROBE)
+        if _is_slow(start, state, goal) and formed() is not None:
+            operators, state = formed(), start
+    state = _iterate(*operators, inverse, goal, state, MOST_ITERATIONS)
+    means = D.complement(state.solution, first)[0]
+    return xp.concat([-means, state.solution], axis=-2), state.left > goal
+
+
+class _Round(NamedTuple):
+    parts: tuple[Array, ...]
+    effects: Array
+    sums: Array
+    squares: Array
+    count: Array
+    """(..., 1, c): the rounds that each column has had."""
+
+
+def _tolerance(like: Array) -> float:
+    """The length of the means that may be left in a column, beside its own: 3e-13 in float64."""
+    return epsilon(namespace(like), like.dtype) ** 0.8
+
+
+def _rounds(D: Dummies, start: _Round, tracked: bool) -> tuple[_Round, Array, Array]:
+    """The last round, and which columns are absorbed, and which have not converged."""
+    backend, like = backend_of(start.sums), start.parts[0]
+    xp, tolerance, eps = backend.xp, _tolerance(like), epsilon(backend.xp, like.dtype)
+    nothing, formed = (4 * rounding(like)) ** 2 * start.squares, functools.cache(D.formed)
+    # A sum of m terms may err by mε/4, and no effects could remove that error from the sums.
+    rows_in_a_level = like.shape[-2] / min(D.counts)
+    attainable = min(eps * (16 + rows_in_a_level / 4), 2.0**-7)
+
+    def means(state: _Round) -> Array:
+        return _dot(state.sums, state.sums * D.inverse)
+
+    def unfinished(state: _Round) -> Array:
+        return (means(state) > tolerance**2 * state.squares) & (state.squares > nothing)
+
+    def live(state: _Round) -> Array:
+        return (state.count == 0) | (unfinished(state) & (state.count < _MOST_ROUNDS))
+
+    def step(state: _Round) -> _Round:
+        count = state.count + 1
+        if len(D.counts) == 1:
+            change = state.sums * D.inverse
+        else:
+            goal = attainable**2 * means(state) + (tolerance / 64) ** 2 * state.squares
+            change, stalled = _solve(D, xp.where(live(state), state.sums, 0.0), goal, formed)
+            count = xp.where(stalled, _MOST_ROUNDS + 1, xp.where(live(state), count, state.count))
+        parts, sums, squares = D.subtract(state.parts, change)
+        return _Round(parts, state.effects + change, sums, squares, count)
+
+    if len(D.counts) == 1:
+        state = step(start)
+        if tracked or xp.any(unfinished(state)):  # A loop would have no derivative.
+            state = step(state)
+        return state, state.squares <= nothing, state.count < 0
+    state = backend.while_any(live, step, start)
+    return state, state.squares <= nothing, unfinished(state) | (state.count > _MOST_ROUNDS)
+
+
+def _units(parts: tuple[Array, ...], weights: Array | None) -> tuple[Array, ...]:
+    """(..., 1, columns) for each part: powers of two near its largest values that have weight."""
+    backend = backend_of(parts)
+    xp = backend.xp
+
+    def peaks(parts: tuple[Array, ...], weights: Array | None) -> tuple[Array, ...]:
+        used = (p if weights is None else xp.where(weights[..., None] == 0, 0.0, p) for p in parts)
+        return tuple(power_of_two(xp.max(xp.abs(p), axis=-2, keepdims=True)) for p in used)
+
+    return backend.with_derivative(peaks, lambda result, *_: result, parts, weights)
+
+
+def _demean(
+    parts: tuple[Array, ...], codes: tuple[Array, ...], weights: Array, totals: tuple[Array, ...]
+) -> Demeaned:
+    backend, like = backend_of(parts), parts[0]
+    xp, tracked = backend.xp, backend.is_tracked((parts, weights))
+    shapes = (a.shape[: like.ndim - 2] for a in (*parts, *totals))
+    if (batch := np.broadcast_shapes(*shapes)) != like.shape[:-2]:
+        parts = tuple(xp.broadcast_to(part, (*batch, *part.shape[-2:])) for part in parts)
+    order = sorted(range(len(codes)), key=lambda f: -totals[f].shape[-1])
+    D = dummies(parts, [codes[f] for f in order], weights, [totals[f] for f in order])
+
+    # Squares are compared at ε² of their size, which must neither overflow nor underflow.
+    unit, first = None, None if tracked else D.subtract(parts, None)
+    least = math.sqrt(underflow(xp, like.dtype))
+    if first is None or not backend.surely_all((first[2] > least) & (first[2] < 1 / least)):
+        units = _units(parts, weights)
+        unit = xp.concat(units, axis=-1)
+        first = D.subtract(tree_map(xp.divide, parts, units), None)
+    parts, sums, squares = first
+    start = _Round(
+        parts, xp.zeros_like(sums), sums, squares, xp.zeros_like(squares, dtype=xp.int32)
+    )
+    state, absorbed, failed = _rounds(D, start, tracked)
+
+    # Means that are left measure the error only up to the root of the complement's condition.
+    share = _tolerance(like) ** (1 if len(codes) == 1 else 0.75)
+    error = 4 * rounding(like) * xp.sqrt(squares) + share * xp.sqrt(state.squares)
+    parts, effects = state.parts, state.effects
+    if unit is not None:
+        parts, effects, error = tree_map(xp.multiply, parts, units), effects * unit, error * unit
+    effects, error = (xp.astype(a, like.dtype, copy=False) for a in (effects, error))
+    tables = dict(zip(order, cut(effects, D.counts, -2), strict=True))
+    return Demeaned(
+        parts,
+        tuple(tables[f] for f in range(len(codes))),
+        error[..., 0, :],
+        absorbed[..., 0, :],
+        ~xp.any(failed[..., 0, :], axis=-1),
+    )
+
+
+def _no_derivative(*_: Any) -> NoReturn:
+    raise NotImplementedError(
+        "A fit that absorbs several factors has no derivative. Absorb the factor with the most "
+        "levels, and give the others as predictors."
+    )
+
+
+@kernel
+def demean(
+    parts: tuple[Array, ...], codes: tuple[Array, ...], weights: Array, totals: tuple[Array, ...]
+) -> Demeaned:
+    """Demean `parts` (..., n, columns) of one batch shape, given the factors' `level_totals`."""
+    if len(codes) == 1:
+        return _demean(parts, codes, weights, totals)
+    backend = backend_of(parts)
+
+    def values(*arrays: Any) -> Demeaned:
+        return backend.batched(lambda arrays: _demean(*arrays), arrays)
+
+    return backend.with_derivative(values, _no_derivative, parts, codes, weights, totals)
