@@ -1,5 +1,10 @@
 """Bootstraps and permutation tests, beside the same work vectorised in NumPy."""
 
+import os
+import subprocess
+import sys
+import time
+
 import numpy as np
 
 import regx
@@ -132,6 +137,79 @@ def permutation_row(n, k, m, reps):
     )
 
 
+def long_permutation_row(n, k, reps):
+    X, y = problem(n, k)
+
+    def loop():
+        Q, rng = np.linalg.qr(with_ones(X))[0], np.random.default_rng(0)
+        errors = y - Q[:, :-1] @ (y @ Q[:, :-1])
+        effects = np.array([rng.permutation(errors) @ Q for _ in range(reps)])
+        return effects[:, -1] ** 2 / (errors @ errors - np.sum(effects**2, axis=1))
+
+    cost = measure(lambda: mc.permutation_test(regx.ols(X, y), f"x{k} = 0", reps=reps), 0.5, 1)
+    work = f"{reps:,} permutations of {size(n, k)}"
+    return Row(work, cost, "a NumPy loop", best_time(loop, 0.5, 1), 1)
+
+
+DATA = """
+import jax, jax.numpy as jnp, numpy as np
+N = 500
+cluster = np.arange(N) * 10 // N
+def data(z):
+    return z[:, :N] + z[:, N:][:, cluster]
+"""
+IN_A_TRIAL = """
+import regx
+from regx import mc
+def trial(key):
+    for_data, for_draws = jax.random.split(key)
+    fit = regx.ols(*data(mc.normal(for_data, (2, N + 10))), cluster=cluster)
+    return {"p": mc.bootstrap_test(fit, "x1 = 0", reps=399, key=for_draws).p_value}
+print(np.mean(mc.simulate(trial, 2000, progress=False).draws["p"] <= 0.05))
+"""
+BY_HAND = """
+jax.config.update("jax_enable_x64", True)
+WEBB = np.sqrt([0.5, 1, 1.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1]
+def trial(key):
+    for_data, for_draws = jax.random.split(key)
+    x, y = data(jax.random.normal(for_data, (2, N + 10)))
+    X = jnp.column_stack([jnp.ones(N), x])
+    P, e = jnp.linalg.solve(X.T @ X, X.T), y - y.mean()
+    def by_cluster(values):
+        return jax.ops.segment_sum(values, cluster, 10)
+    def t(v):
+{}
+    v = jax.random.choice(for_draws, WEBB, (399, 10))
+    return (1 + jnp.sum(abs(jax.vmap(t)(v)) >= abs(t(jnp.ones(10))))) / 400
+keys = jax.random.split(jax.random.key(0), 2000)
+print(np.mean(np.asarray(jax.lax.map(trial, keys, batch_size=20)) <= 0.05))
+"""
+STATISTICS = {
+    "JAX by hand, refitting each draw": """
+        b = P @ (v[cluster] * e)
+        return b[1] / jnp.linalg.norm(by_cluster(P[1] * (v[cluster] * e - X @ b)))""",
+    "JAX by hand, from cluster totals": """
+        totals = by_cluster((P * e).T)
+        b = v @ totals
+        return b[1] / jnp.linalg.norm(v * totals[:, 1] - by_cluster(P[1][:, None] * X) @ b)""",
+}
+
+
+def in_new_process(code):
+    """The seconds to the size that a script prints, with nothing compiled before; and that size."""
+    start, settings = time.perf_counter(), os.environ | {"REGX_NO_CACHE": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", DATA + code], env=settings)
+    return time.perf_counter() - start, float(printed)
+
+
+def size_study_rows():
+    ours, rate = in_new_process(IN_A_TRIAL)
+    for (peer, statistic), target in zip(STATISTICS.items(), (2, None), strict=True):
+        theirs, other = in_new_process(BY_HAND.format(statistic))
+        work = "2,000 wild cluster bootstraps of 399 draws, 500 rows, in a new process"
+        yield Row(work, ours, peer, theirs, target, agrees=abs(rate - other) < 0.03)
+
+
 def run(quick=False):
     yield bootstrap_row(1000, 10, 9999, "wild", "classical", wild_at_once, 2)
     yield bootstrap_row(1000, 10, 9999, "wild", "HC3", wild_hc3, 2)
@@ -142,3 +220,5 @@ def run(quick=False):
         yield bootstrap_row(50, 3, 9999, "wild", "HC3", wild_hc3)
         yield bootstrap_row(100_000, 10, 999, "wild", "HC3", wild_hc3)
         yield permutation_row(1000, 10, 1, 9999)
+        yield long_permutation_row(1_000_000, 3, 199)
+        yield from size_study_rows()

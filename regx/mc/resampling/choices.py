@@ -15,9 +15,10 @@ from ..samplers.rng import materialised, random_words
 
 _GOLDEN = (1 + math.sqrt(5)) / 2
 _WEBB = np.sqrt([0.5, 1, 1.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1]
-_LEAST_ENCRYPTED = 2**14
-_ROUNDS = 8
-"""In a grid of that size, the law of any two places is then within 1e-6 of the uniform one."""
+_LEAST_ENCRYPTED = 2**9
+"""From this length, few draws run at once, and each step of a shuffle would be mostly overhead."""
+_UNIFORM_BITS = 20
+"""The cipher has rounds enough to bring the law of any two places within 2⁻²⁰ of the uniform."""
 _SIGNS = 1.0 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 
 
@@ -73,7 +74,9 @@ def _encrypted_order(key: Array, count: int) -> Array:
     """
     bits = (count.bit_length() + 1) // 2
     width, height = 2**bits, -(-count // 2**bits)
-    turns = uniform(key, (_ROUNDS // 2, width + height))
+    # Two places stay tied through a pair of rounds only if they meet in one row or column.
+    pairs = 1 + math.ceil(_UNIFORM_BITS / math.log2(min(width, height)))
+    turns = uniform(key, (pairs, width + height))
     down, across = (
         (turns[:, :width] * height).astype(np.int32),
         (turns[:, width:] * width).astype(np.int32),
@@ -81,7 +84,7 @@ def _encrypted_order(key: Array, count: int) -> Array:
 
     def encrypt(place: Array) -> Array:
         row, column = place >> bits, place & (width - 1)
-        for i in range(_ROUNDS // 2):
+        for i in range(pairs):
             row = row + _pick(down[i], column)
             row = jnp.minimum(row.astype(np.uint32), (row - height).astype(np.uint32)).astype(
                 np.int32

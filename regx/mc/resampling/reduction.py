@@ -99,7 +99,8 @@ def reduce(fit: Fit) -> Reduced:
             f"`fit` must have one design, with the same rows, weights and clusters throughout; "
             f"received a batch of shape {tuple(fit._like.shape)}. Fit its members one by one."
         )
-    rows, result, kept, count = (_padded if traced else _compressed)(fit, rows, clusters)
+    ready = traced or (clusters is None and _is_compact(fit, rows))
+    rows, result, kept, count = (_as_it_is if ready else _compressed)(fit, rows, clusters)
     with np.errstate(invalid="ignore"):  # A response with NaN in it gives NaN for itself alone.
         D, errors = design_and_errors(rows, result)
     basis = times_sqrt_w(coordinates(D, result.solution)[0].T, rows.weights).T
@@ -107,6 +108,15 @@ def reduce(fit: Fit) -> Reduced:
     codes = None if clusters is None or result.sandwich is None else result.sandwich.codes[0]
     padded = traced and rows.weights is not None
     return Reduced(result, fit._covariance, kept, basis, errors, codes, count, padded)
+
+
+def _is_compact(fit: Fit, rows: Rows) -> bool:
+    """Whether a fit is in float64 on the host, uses all rows and columns, and has residual df."""
+    solution = fit._estimate.solution
+    if not (is_numpy(rows.X) and rows.X.dtype == np.float64 and rows.weights is None):
+        return False
+    plain = solution.shift.include is None and not solution.factor.absent.any()
+    return plain and 0 < len(fit.names) < rows.y.shape[-1]
 
 
 def _compressed(fit: Fit, rows: Rows, clusters: Array) -> tuple[Rows, Estimate, np.ndarray, int]:
@@ -136,7 +146,7 @@ def _compressed(fit: Fit, rows: Rows, clusters: Array) -> tuple[Rows, Estimate, 
     return rows, result._replace(sandwich=sandwich), kept, count
 
 
-def _padded(fit: Fit, rows: Rows, clusters: Array) -> tuple[Rows, Estimate, np.ndarray, int]:
+def _as_it_is(fit: Fit, rows: Rows, clusters: Array) -> tuple[Rows, Estimate, np.ndarray, int]:
     """The fit as it is, with one batch axis and with the unused rows last."""
     axes = fit._like.ndim
     rows, result = tree_map(

@@ -118,16 +118,18 @@ def test_refusals():
         mc.permutation_test(X, Y)
 
 
-@pytest.mark.parametrize("n", [2**14, 20_011])
+@pytest.mark.parametrize("n", [2**9, 1500])
 def test_long_orders_are_permutations_with_the_exact_moments(n):
     """Sums of products with smooth and periodic vectors would show any trace of the grid."""
-    position, draws = np.arange(n), 600
+    position, draws = np.arange(n), 10_000
     keys = jax.random.split(jax.random.key(0), draws)
-    orders = np.asarray(jax.jit(lambda k: jax.lax.map(lambda k: choices.order(k, n), k))(keys))
+    orders = np.asarray(jax.jit(jax.vmap(lambda key: choices.order(key, n)))(keys))
     assert (np.sort(orders[:50]) == position).all()
-    for vector in (position, position % 128, position % 256, position % 2, position > n - 200):
+    for vector in (position, position % 32, position % 64, position % 2, position > n - 40):
         v = stats.zscore(vector.astype(float))
         z = v[orders] @ v * np.sqrt(n - 1) / n  # Its variance is exactly 1.
         assert abs(z.mean()) < 4.5 / np.sqrt(draws)
         assert abs(np.mean(z**2) - 1) < 4.5 * stats.sem(z**2)
-    assert stats.kstest((orders[:, 1] - orders[:, 0]) % n / n, "uniform").pvalue > 1e-4
+    for other in (1, 32, 64, n - 1):
+        gaps = np.bincount((orders[:, other] - orders[:, 0]) % n, minlength=n)
+        assert stats.chisquare(gaps[1:]).pvalue > 1e-4
