@@ -107,7 +107,7 @@ def _interpolate(f: Array, df_num: Array, df_den: Array, ranges: tuple[range, ..
     table, zero, last = (backend.asarray(values, f) for values in (table, 0.0, pieces - 1.0))
 
     def block(arrays: tuple[Array, ...]) -> Array:
-        f, ratio, scale, first = (*arrays, *shared)
+        f, ratio, scale, first = arrays + shared
         z = xp.minimum(xp.sqrt(xp.log1p(xp.maximum(f, zero) * ratio) * scale), last)
         piece = xp.astype(xp.where(z == z, z, zero), xp.int32)
         rest, rows = z - xp.astype(piece, z.dtype), xp.take(table, piece + first, axis=1)
@@ -120,7 +120,8 @@ def _interpolate(f: Array, df_num: Array, df_den: Array, ranges: tuple[range, ..
     if isinstance(cell := _cell((df_num, df_den), ranges), int):
         df_num, df_den = (backend.asarray(float(span.start), f) for span in ranges)
     arrays = f, df_num / df_den, df_den * _PIECES_PER_UNIT**2, cell * pieces
-    own, shared = (arrays[:1], arrays[1:]) if isinstance(cell, int) else (arrays, ())
+    own = arrays[: 1 if isinstance(cell, int) else None]
+    shared: tuple[Array, ...] = arrays[len(own) :]
     flat = tuple(xp.reshape(xp.broadcast_to(array, shape), (-1,)) for array in own)
     return xp.reshape(backend.map_rows(block, flat, 0), shape)
 

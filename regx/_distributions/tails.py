@@ -52,7 +52,7 @@ class Routes(NamedTuple):
         xp, double = backend.xp, backend.widest_float(backend.device(x))
         if xp.finfo(double).bits < 64 or 0 in np.broadcast_shapes(*(a.shape for a in (x, *df))):
             return None
-        function = self.interpolated or functools.partial(interpolation.look_up, self)
+        function = self.interpolated or functools.partial(interpolation.look_up, self.__call__)
         values = function(*(xp.astype(array, double, copy=False) for array in (x, *df)))
         return None if values is None else xp.astype(values, x.dtype, copy=False)
 

@@ -91,6 +91,14 @@ def _draft(masks: np.ndarray, terms: np.ndarray, without: int) -> None:
         masks[-1, term] = term != without
 
 
+def _is_orphaned(tree: SearchTree, free: np.ndarray) -> bool:
+    """Whether a fixed term needs one that is neither fixed nor `free`."""
+    if not len(tree.needs):
+        return False
+    _draft(tree.masks, free, -1)
+    return _violates(tree.needs, tree.masks[-2], tree.masks[-1])
+
+
 def _offer(tree: SearchTree, size: int, sse: float) -> None:
     """Keep the subset on offer if it is the best of its size. Earlier terms win a tie."""
     subset, best = tree.masks[-1], tree.masks[size]
@@ -218,8 +226,7 @@ def _advance(
                 level -= 1
                 continue
             nodes[level, _VISITS], fixed[term] = 1, True
-            _draft(tree.masks, rest, -1)
-            if _violates(tree.needs, fixed, tree.masks[-1]):
+            if _is_orphaned(tree, rest):
                 continue
             columns, child = tree.vectors[0, level], level + 1
             basis = columns[starts[term] : starts[term + 1]]
@@ -237,11 +244,7 @@ def _advance(
             # The second child takes its parent's place.
             source, fixed[term] = nodes[level, _DUALS], False
             loss = tree.scores[source, term]
-            if not _is_open(tree, level, size, loss, noise):
-                level -= 1
-                continue
-            _draft(tree.masks, rest, -1)
-            if _violates(tree.needs, fixed, tree.masks[-1]):
+            if not _is_open(tree, level, size, loss, noise) or _is_orphaned(tree, rest):
                 level -= 1
                 continue
             project_out(tree.vectors[1, source], tree.vectors[1, level], starts, rest, term)
@@ -252,7 +255,7 @@ def _advance(
     return level, marked
 
 
-_HELPERS = _violates, _draft, _offer, _score_additions, _score_drops, _is_open, _plant
+_HELPERS = _violates, _draft, _is_orphaned, _offer, _score_additions, _score_drops, _is_open, _plant
 
 
 @functools.lru_cache(maxsize=16)

@@ -14,7 +14,7 @@ from .. import projections
 from ..loading import LOADING
 from .compiling import OPTIONS, build, stamp
 
-_OPTIONS = {**OPTIONS, "fastmath": {"reassoc", "contract"}}
+_OPTIONS: Any = {**OPTIONS, "fastmath": {"reassoc", "contract"}}
 _callers: dict[Any, Any] = {}
 _jitable = register_jitable(**_OPTIONS)
 
