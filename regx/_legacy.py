@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import copyreg
+import dataclasses
 import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping
@@ -38,6 +39,10 @@ from ._inputs.tokens import ALIAS
 from ._model.fit import Fit
 from ._model.stream import Accumulator
 from ._report.results import Anova, Influence, Prediction
+from ._select.candidates import FullModel
+from ._select.hierarchy import Hierarchy
+from ._select.results import BestSubsets, Path, Selection, Step, Steps
+from ._select.selected_fit import SelectedFit
 from ._solve.doubled import Doubled
 from ._solve.extended import Scales
 from ._solve.streaming import SufficientStats
@@ -254,6 +259,34 @@ _object("_inputs.encoding.Encoding", _encoding)
 
 
 # Selections
+
+
+def _selected_fit(fields: dict[str, Any]) -> SelectedFit:
+    own = {name: fields.pop(name) for name in ("_candidates", "_columns")}
+    parent, columns = fields.pop("_source"), fields.pop("_in_source")
+    fit = _fit(**fields)
+    if parent is not None:  # It shared the rows of the fit from which it was selected.
+        fit = dataclasses.replace(fit, _source=parent._source.take(columns))
+    return SelectedFit(**{f.name: getattr(fit, f.name) for f in dataclasses.fields(fit)}, **own)
+
+
+def _selection(_pool: FullModel, converged: Any, _structure: Hierarchy, **others: Any) -> Selection:
+    others.pop("_made", None)
+    return Selection(_pool, _converged=converged, _hierarchy=_structure, **others)
+
+
+def _best_subsets(_pool: FullModel, _structure: Hierarchy, **others: Any) -> BestSubsets:
+    return BestSubsets(_pool, _hierarchy=_structure, **others)
+
+
+_tuple("_select.terms.Structure", Hierarchy)
+_tuple("_select.walk.Steps", Steps)
+_tuple("_select.path.Step", Step)
+_object("_select.path.Path", Path)
+_object("_select.pool.Pool", FullModel)
+_object("_select.selection.Selection", _selection)
+_object("_select.ranking.BestSubsets", _best_subsets)
+_old["_select.chosen._restore"] = _selected_fit
 
 
 def _reconstruct(cls: type, base: type, fields: Any) -> Any:

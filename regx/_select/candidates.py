@@ -13,7 +13,7 @@ from .._inputs.arrays import refuse_bad_values
 from .._inputs.layout import Layout
 from .._model.estimator import fit_rows
 from .._model.fit import Fit
-from .._model.reading import read
+from .._model.reading import read, second_argument
 from .._solve.types import Rows, Shift, Solution, epsilon, rounding, slopes
 from .._sources.graphs import is_dask
 from .._stored import stored
@@ -69,20 +69,15 @@ def full_model(
 
     A search that needs the triangle passes a `check`, which may refuse the layout before any work.
     """
-    if (frame := options.pop("data", None)) is not None:
-        if y is not None or not isinstance(X, str):
-            raise TypeError("`data` goes with a formula alone, as in ('y ~ a + b', data=frame).")
-        y = frame
     if isinstance(X, FullModel):
         return X, []
     if isinstance(X, Fit):
         if check is not None:
             check(X._layout)
         return _of_fit(X, y, options), []
+    y = second_argument(X, y, options.pop("data", None))
     if is_dask(X) or is_dask(y):
         raise TypeError("Dask data must be fitted first: pass `regx.ols(...)` as the only data.")
-    if y is None:
-        raise TypeError("Pass X and y, a formula and its data, or a fit; received no `y`.")
     data = read(X, y, caller, **options)
     rows, layout = data.rows, data.layout
     n, k = rows.X.shape[-2:]

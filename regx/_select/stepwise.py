@@ -92,6 +92,7 @@ def stepwise(
     start: Literal["empty", "full"] | None = None,
     intercept: bool = True,
     weights: Any = None,
+    offset: Any = None,
     missing: Literal["raise", "drop"] | None = None,
     names: Iterable[str] | None = None,
     xp: Any = None,
@@ -127,7 +128,7 @@ def stepwise(
         The most terms that the model may have, kept ones included.
     start
         Where a mixed search starts: from no terms (the default) or from ``"full"``.
-    intercept, weights, missing, names, xp, device
+    intercept, weights, offset, missing, names, xp, device
         As in `regx.ols`. A row that is incomplete in any candidate is left out of every model.
 
     Returns
@@ -147,7 +148,7 @@ def stepwise(
     """
     rule = rule_of(direction, criterion, start, alpha_enter, alpha_remove)
     options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
-    options |= {"data": data, "xp": xp, "device": device}
+    options |= {"data": data, "offset": offset, "xp": xp, "device": device}
     full, messages = full_model(X, y, sys._getframe(1), None, **options)
     if rule.full:
         need_full_model(full, "A search from the full model", "Use direction='forward' or 'mixed'.")

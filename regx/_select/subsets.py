@@ -54,6 +54,7 @@ def best_subsets(
     progress: bool = True,
     intercept: bool = True,
     weights: Any = None,
+    offset: Any = None,
     missing: Literal["raise", "drop"] | None = None,
     names: Iterable[str] | None = None,
     xp: Any = None,
@@ -78,7 +79,7 @@ def best_subsets(
         Terms that are in every model: their names, positions or a mask.
     progress
         Whether a search that lasts over two seconds shows its progress. Ctrl-C stops it.
-    intercept, weights, missing, names, xp, device
+    intercept, weights, offset, missing, names, xp, device
         As in `regx.ols`. A row that is incomplete in any candidate is left out of every model.
 
     Returns
@@ -98,7 +99,7 @@ def best_subsets(
     """
     choice(progress, "progress", (True, False))
     options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
-    options |= {"data": data, "xp": xp, "device": device}
+    options |= {"data": data, "offset": offset, "xp": xp, "device": device}
 
     def check(layout: Layout) -> None:
         hierarchy = hierarchy_of(layout, keep)

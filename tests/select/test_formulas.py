@@ -50,6 +50,7 @@ def test_the_printed_formula_refits_to_the_chosen_model(seed):
         ("y ~ z:b + z:a + a:b", ["z:a"], "y ~ z:dummy(a)"),
         ("y ~ z:b + z:a + a:b", ["z:b", "z:a"], "y ~ z:b + z:a"),
         ("y ~ 0 + a + b", ["b"], "y ~ 0 + dummy(b)"),
+        ("y ~ offset(2 * w) + a + z", ["z"], "y ~ z + offset(2 * w)"),
         ("y ~ a * z + b", ["a:z"], "y ~ a + z + a:z"),
     ],
 )
@@ -57,4 +58,5 @@ def test_a_factor_is_held_to_its_contrasts_only_where_it_must_be(formula, keep, 
     data = frame(np.random.default_rng(0)).rename(columns={"y ~ 1": "y"})
     fit = regx.stepwise(formula, data, keep=keep, alpha_enter=1e-12).fit
     assert printed(fit) == expected
+    np.testing.assert_allclose(fit.predict(data).mean + fit.residuals, data.y)
     check(fit, data)

@@ -182,3 +182,17 @@ def test_without_rows_leaves_no_response_in_a_pickle(shape):
         np.testing.assert_allclose(small.bic, whole.bic, equal_nan=False)
         with pytest.raises(RuntimeError, match="needs the rows"):
             _ = small.residuals
+
+
+@pytest.mark.parametrize("shape", [(40, 5), (2, 40, 5), (7, 8), (2, 7, 8)], ids=str)
+def test_an_offset_is_in_every_model(shape):
+    X, y = noisy(1, *shape[-2:], batch=shape[:-2])
+    offset = 3 * X[..., 0] ** 2
+    refits = Refits(X.reshape(-1, *shape[-2:])[0], y.reshape(-1, shape[-2])[0])
+    sel = regx.stepwise(X, y + offset, offset=offset, alpha_enter=1, max_terms=2)
+    assert sel.path.move.ravel()[:2].tolist() == refits.path("forward", "p_value", 1, most=2)
+    best = regx.best_subsets(X, y + offset, offset=offset, max_terms=2)
+    np.testing.assert_allclose(best.ss_residual.ravel()[0], refits.least_sse()[0])
+    for fit in (sel.fit, best.select().fit):
+        np.testing.assert_allclose(fit.fitted + fit.residuals, y + offset)
+        np.testing.assert_allclose(fit.predict(X, offset=offset).mean, fit.fitted)

@@ -1,6 +1,6 @@
 """Writes selections as regx 0.1.0 pickled them, and the results that they had then.
 
-Usage, with regx 0.1.0 installed: python tests/select/stored/write.py
+Usage, with regx 0.1.0 installed: python tests/legacy/write_selections.py
 """
 
 import json
@@ -11,7 +11,7 @@ import numpy as np
 
 import regx
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parent / "selections"
 X = np.sin(np.arange(1.0, 97) ** 2).reshape(24, 4)
 Y = np.cos(np.arange(48.0) ** 2).reshape(2, 24) / 2 + [X[:, 1] - X[:, 3], 2 * X[:, 0]]
 WIDE = np.sin(np.arange(1.0, 121) ** 2).reshape(8, 15)
