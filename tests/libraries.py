@@ -18,6 +18,13 @@ NAMES = ["numpy", "jax", "jit", "strict", "split", "torch", "cupy"]
 and the algebra runs on the host. On the others, the library itself does all of the algebra."""
 
 
+def quick_jit(function):
+    """`jax.jit` with the machine code left unoptimised, which compiles five times as fast."""
+    options = importlib.import_module("regx.mc.engine.compilation")._CPU_OPTIONS
+    options = {} if ON_GPU else options | {"xla_backend_optimization_level": 0}
+    return importlib.import_module("jax").jit(function, compiler_options=options)
+
+
 @dataclass(frozen=True)
 class Library:
     """Makes arrays of one library, and calls functions on them as its users would."""
@@ -33,11 +40,14 @@ class Library:
             return host
         return self.module.asarray(host, device=self.device)
 
-    def call(self, function, *arrays):
-        """Return `function(*arrays)`, compiled on "jit". NumPy arguments move to this library."""
+    def call(self, function, *arrays, quickly=False):
+        """Return `function(*arrays)`, compiled on "jit". NumPy arguments move to this library.
+
+        With `quickly`, it is compiled by `quick_jit`.
+        """
         arrays = [self.asarray(a, a.dtype) if isinstance(a, np.ndarray) else a for a in arrays]
         if self.name == "jit":
-            function = importlib.import_module("jax").jit(function)
+            function = (quick_jit if quickly else importlib.import_module("jax").jit)(function)
         return function(*arrays)
 
     def to_numpy(self, array):

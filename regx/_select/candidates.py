@@ -75,10 +75,10 @@ def full_model(
         if check is not None:
             check(X._layout)
         return _of_fit(X, y, options), []
-    y = second_argument(X, y, options.pop("data", None))
-    if is_dask(X) or is_dask(y):
+    frame = options.pop("data", None)
+    if any(map(is_dask, (X, y, frame))):
         raise TypeError("Dask data must be fitted first: pass `regx.ols(...)` as the only data.")
-    data = read(X, y, caller, **options)
+    data = read(X, second_argument(X, y, frame), caller, **options)
     rows, layout = data.rows, data.layout
     n, k = rows.X.shape[-2:]
     if check is not None:

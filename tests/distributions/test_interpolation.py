@@ -8,13 +8,14 @@ from regx._distributions import interpolation, portable
 from tests import libraries
 from tests.distributions import exact
 
-COPIES = 2000
+COPIES = 850
 
 
 @pytest.fixture(params=["numpy", "strict", "torch", "cupy"])
 def library(request, monkeypatch):
     """An eager library. PyTorch's tensors on the CPU are treated as if they were on a GPU."""
     library = libraries.load(request.param)
+    monkeypatch.setattr(dist.tails, "_MOST_COPIED", 2000)
     if request.param == "torch":
         monkeypatch.setattr("regx._backend.on_torch.TorchBackend.on_host", lambda *_: False)
     return library
@@ -66,7 +67,7 @@ def test_f(library):
 
 @pytest.mark.usefixtures("from_a_table")
 def test_critical_values(library):
-    df = np.resize([7, 9, 8, 7, 40], 40_000)
+    df = np.resize([7, 9, 8, 7, 40], 4000)
     critical = library.to_numpy(library.call(dist.t_quantile, np.array(0.05), df))
     assert (critical.reshape(-1, 5) == critical[:5]).all()
     tails = [float(exact.t_tail(t, int(d))) for t, d in zip(critical[:5], df, strict=False)]
@@ -75,11 +76,11 @@ def test_critical_values(library):
 
 @pytest.mark.parametrize("df", [[7, 7.5], [3, 10**6], [5, np.inf], [5, np.nan]], ids=str)
 def test_df_with_too_little_in_common(library, df):
-    t = np.resize([0.4, 3.0], (20_000, 1))
+    t = np.resize([0.4, 3.0], (1100, 1))
     expected = portable.t_tail(t[:2], np.array([df], float))
     assert np.isfinite(expected[:, 0]).all()
     actual = library.call(dist.t_tail, t, np.array(df, float))
-    library.assert_close(actual, np.resize(expected, (20_000, 2)), 1e-9)
+    library.assert_close(actual, np.resize(expected, (1100, 2)), 1e-9)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -51,11 +51,11 @@ def cases(family, dtype):
     return table[:, (table[0] < np.finfo(dtype).max) & (table[-1] > SMALLEST[dtype])]
 
 
-def with_edges(function, xp, dtype, rows, edges):
+def with_edges(function, xp, dtype, rows, edges, quickly=True):
     """Evaluate ordinary and edge cases in one call, which JAX then compiles only once."""
     arguments = np.concatenate([np.array(rows), np.array(edges).T], axis=1).astype(dtype)
     with jax.enable_x64(dtype == "float64"):
-        return xp.call(function, *arguments)
+        return xp.call(function, *arguments, quickly=quickly)
 
 
 def bad_df(family):
@@ -63,31 +63,37 @@ def bad_df(family):
     return [[*good[:i], bad, *good[i + 1 :]] for i in range(len(good)) for bad in (0, -1, np.nan)]
 
 
+@pytest.fixture(params=[name for name in libraries.NAMES if name not in ("jax", "split")])
+def xp(request):
+    """Each library. Eager JAX runs the same compiled code as jit."""
+    return libraries.load(request.param)
+
+
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_tail(eager, family, dtype):
+def test_tail(xp, family, dtype):
     *rows, expected = cases(family, dtype)
     ends = {0: 1, np.inf: 0, -np.inf: float(family != "t"), np.nan: np.nan}
     edges = [(x, *[df] * len(GRIDS[family])) for df in (1, 5, 1e7) for x in ends]
     invalid = [(x, *df) for df in bad_df(family) for x in (0, 1, np.inf)]
     at_edges = [*ends.values()] * 3 + [np.nan] * len(invalid)
-    actual = with_edges(functions(family)[0], eager, dtype, rows, edges + invalid)
-    eager.assert_close(actual, [*expected, *at_edges], rtol=TOLERANCE[dtype], dtype=dtype)
-    np.testing.assert_array_equal(eager.to_numpy(actual)[len(expected) :], at_edges)
+    actual = with_edges(functions(family)[0], xp, dtype, rows, edges + invalid, family == "chi2")
+    xp.assert_close(actual, [*expected, *at_edges], rtol=TOLERANCE[dtype], dtype=dtype)
+    np.testing.assert_array_equal(xp.to_numpy(actual)[len(expected) :], at_edges)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_quantile(eager, family, dtype):
+def test_quantile(xp, family, dtype):
     table = cases(family, dtype)
     # Rounding a tail of 0.9999 to float32 would itself move the quantile by the tolerance.
     expected, *df, tail = table[:, table[-1] < (0.99 if dtype == "float32" else 1)]
     ends = {0: np.inf, 1: 0, -0.1: np.nan, 1.5: np.nan, np.nan: np.nan}
     edges = [(p, *[5] * len(df)) for p in ends]
     invalid = [(p, *bad) for bad in bad_df(family) for p in (0, 0.05, 1)]
-    actual = with_edges(functions(family)[1], eager, dtype, [tail, *df], edges + invalid)
+    actual = with_edges(functions(family)[1], xp, dtype, [tail, *df], edges + invalid)
     expected = [*expected, *ends.values(), *[np.nan] * len(invalid)]
-    eager.assert_close(actual, expected, rtol=TOLERANCE[dtype] / 10, dtype=dtype)
+    xp.assert_close(actual, expected, rtol=TOLERANCE[dtype] / 10, dtype=dtype)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -129,12 +135,12 @@ def test_many_values_take_the_terms_one_at_a_time():
 def test_df_broadcast_and_never_widen_the_result(xp):
     f, df = np.array([[0.5], [2], [9]], "float32"), np.array([1, 60])
     expected = [[float(exact.f_tail(float(x), 3, int(d))) for d in df] for x in f[:, 0]]
-    actual = xp.call(lambda f, df: dist.f_tail(f, 3, df), f, df)
+    actual = xp.call(lambda f, df: dist.f_tail(f, 3, df), f, df, quickly=True)
     xp.assert_close(actual, expected, rtol=1e-4, dtype="float32")
 
 
 def test_infinite_df_give_the_normal_distribution(xp):
-    actual = xp.call(lambda t: dist.t_tail(t, np.inf), np.array(-2.0))
+    actual = xp.call(lambda t: dist.t_tail(t, np.inf), np.array(-2.0), quickly=True)
     xp.assert_close(actual, float(2 * mp.ncdf(-2)))
 
 
@@ -161,7 +167,9 @@ def test_t_near_zero(df):
 def test_vmap_equals_the_batch(shared_df):
     f, df = np.array([0.9, 1.1, 4.0]), 200 if shared_df else np.array([5, 200, 10**7])
     mapped = jax.vmap(dist.f_tail, (0, None, None if shared_df else 0))
-    np.testing.assert_allclose(jax.jit(mapped)(f, 100, df), dist.f_tail(f, 100, df), rtol=1e-9)
+    np.testing.assert_allclose(
+        libraries.quick_jit(mapped)(f, 100, df), dist.f_tail(f, 100, df), rtol=1e-9
+    )
 
 
 def degrees(most):

@@ -21,7 +21,7 @@ def test_results(name):
         assert found.keys() == EXPECTED[name].keys()
         for key, expected in EXPECTED[name].items():
             np.testing.assert_allclose(found[key], expected, 1e-9, err_msg=key)
-        assert np.isfinite(found["ss_residual" if name == "path" else "upper"]).all()
+        assert np.isfinite(found["upper" if "upper" in found else "move"]).all()
         assert repr(result)
 
 

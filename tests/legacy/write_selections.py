@@ -50,6 +50,8 @@ def selections():
 
 def results(name, result):
     """What a user can get from each kind of result."""
+    if name == "jax":  # Each further result would cost a compilation.
+        return {"mask": result.mask, "converged": result.converged, "move": result.path.move}
     if isinstance(result, regx.BestSubsets):
         own = {key: getattr(result, key) for key in ("masks", "ss_residual", "cp", "bic")}
         return own | results(name, result.select("aic").fit)

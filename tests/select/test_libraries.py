@@ -20,14 +20,16 @@ def taken(moves):
 def select(X, y):
     fit = regx.ols(X, y)
     sel, best = regx.stepwise(fit, direction="mixed", alpha_enter=0.3), regx.best_subsets(fit)
-    return sel, best, sel.fit.coef, best.select("aic").mask
+    return sel, best, sel.path.move, sel.fit.coef, best.select("aic").mask
 
 
 @pytest.mark.filterwarnings("ignore:Aliased")
 def test_batches(xp):
     """Under jit the batch is that of `vmap`, which the results leave as pytrees."""
-    sel, best, coef, chosen = xp.call(jax.vmap(select) if xp.name == "jit" else select, X, Y)
-    results = sel.path.move, sel.mask, coef, best.ss_residual, chosen
+    sel, best, moves, coef, chosen = xp.call(
+        jax.vmap(select) if xp.name == "jit" else select, X, Y, quickly=True
+    )
+    results = moves, sel.mask, coef, best.ss_residual, chosen
     moves, mask, coef, sse, best = map(xp.to_numpy, results)
     assert xp.to_numpy(sel.converged).all()
     assert taken(moves) == [refits.path("mixed", "p_value", 0.3, 0.3) for refits in REFITS]
@@ -75,7 +77,10 @@ def test_one_problem_gives_results_in_the_callers_library_and_dtype(eager, n, dt
 def test_wide_in_float32(xp):
     X, y = noisy(3, n=12, k=20)
     moves = xp.call(
-        lambda X, y: regx.stepwise(X, y, max_terms=4).path.move, X.astype("f4"), y.astype("f4")
+        lambda X, y: regx.stepwise(X, y, max_terms=4).path.move,
+        X.astype("f4"),
+        y.astype("f4"),
+        quickly=True,
     )
     assert taken(xp.to_numpy(moves)) == [Refits(X, y).path("forward", "bic", most=4)]
 

@@ -225,5 +225,5 @@ def test_bad_data():
             regx.stepwise(X, y)
     with pytest.raises(ValueError, match="no terms"):
         regx.stepwise(X[:, :0], y)
-    with pytest.raises(TypeError, match="received no `y`"):
+    with pytest.raises(TypeError, match="received only one argument"):
         regx.stepwise(X)
