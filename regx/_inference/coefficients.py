@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, namespace
+from .._backend import Array, backend_of, is_numpy, kernel, namespace
 from .._distributions import t_tail
 from .._solve.rank import aliased
 from .._solve.types import Solution, prepend
@@ -50,6 +50,8 @@ def t_stat(estimate: Estimate) -> Array:
     """b / s(b). In an exact fit, a coefficient that is only rounding error gives 0/0."""
     xp, factor, fit = namespace(estimate), estimate.solution.factor, estimate.solution.projection
     effect = fit.coef / factor.unscaled_se
+    if is_numpy(effect) and not (factor.absent.any() or fit.zero_tol.any()):
+        return effect / _scale(estimate)  # In a large batch, the masks take twice as long.
     undefined = factor.absent | (xp.abs(effect) < fit.zero_tol[..., None])
     return xp.where(undefined, xp.nan, effect / _scale(estimate))
 

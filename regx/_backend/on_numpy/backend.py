@@ -21,6 +21,9 @@ T = TypeVar("T")
 _WIDE = 200
 """From this many columns on, BLAS threads a matrix product well by itself."""
 
+_IN_LANES = 64
+"""Up to this order, a kernel that factorises eight matrices at once beats LAPACK."""
+
 _LINE = 64
 """The bytes in a cache line."""
 
@@ -71,14 +74,16 @@ class NumPyBackend(Backend):
             return function(*args, **options)
         return with_cores(lambda: function(*args, **options))  # Our threads will share this work.
 
-    @np.errstate(all="ignore")
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
-        if name == "find_shift" or not loading.worthwhile(_size(args[0])):
+        data = args[0][:2] if isinstance(args[0], tuple) else args[:1]  # Of rows, X and y count.
+        size = sum([array.size for array in data if array is not None])
+        if name == "find_shift" or not loading.worthwhile(size):
             return None
         from . import by_segment, dummies, fused
 
         function = fused.PASSES.get(name) or by_segment.PASSES.get(name) or dummies.PASSES.get(name)
-        return None if function is None else function(*args, **options)
+        with np.errstate(all="ignore"):
+            return None if function is None else function(*args, **options)
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array)
@@ -187,6 +192,11 @@ class NumPyBackend(Backend):
         return super().matvec(A, v)
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
+        many = 0 < G.shape[-1] <= _IN_LANES and math.prod(G.shape[:-2]) >= 8
+        if many and loading.worthwhile(G.size):
+            from .fused import cholesky
+
+            return cholesky(G)
         return (across_batch if G.ndim > 2 and _is_small_batch(G) else by_lapack)(G)
 
     def scatter_min(self, start: Array, index: Array, values: Array) -> Array:

@@ -20,6 +20,8 @@ from ..rows import Rows, Shift
 from ..threads import GROUPS, reduce_in_parallel
 from .cholesky import SMALL
 from .kernels import forms, gram, groups, tiles
+from .kernels.cholesky import factorise
+from .kernels.vectors import LANES
 
 WIDEST = 200
 """With more columns than this, BLAS is faster and the shifted copy costs little beside it."""
@@ -30,7 +32,7 @@ _SHARE = 2**18
 _MOST_PIECES = 64
 """The rows of one problem are summed in up to this many pieces, however many cores there are."""
 
-_TOGETHER = 64
+_TOGETHER = 32
 """The least number of responses that share a tile with their design."""
 
 _SCORED = 2**17
@@ -150,7 +152,7 @@ def sum_products(
     count, dtype, (n, k) = batch.count, rows.X.dtype, rows.X.shape[-2:]
     p, r = k + intercept, 0 if rows.y is None else batch.responses
     bounds = np.array([0, n]) if bounds is None else np.asarray(bounds, np.intp)
-    segments, together = len(bounds) - 1, min(r, max(_TOGETHER, 2 * p))
+    segments, together = len(bounds) - 1, min(r, max(_TOGETHER, 2 * p - 2 * p % LANES) + -p % LANES)
     chunks = -(-r // together) if r else 1
     tasks, size = count * segments * chunks, count * n * (k + r)
     pieces = _pieces(size // max(tasks, 1), tasks)
@@ -366,6 +368,17 @@ def group_sums(values: Array, factors: Array, codes: Array, count: int) -> Any:
     )
     total = sums[:, 0] if pieces == 1 else sums.sum(axis=1)
     return total.reshape(*shape, count, p).astype(dtype, copy=False)
+
+
+def cholesky(G: Array) -> tuple[Array, Array]:
+    """`Backend.cholesky` for many matrices."""
+    p = G.shape[-1]
+    flat = G.reshape(-1, p, p).astype(float, copy=False)
+    R, R_inv = (np.zeros(flat.shape, order="F" if p <= SMALL else "C") for _ in range(2))
+    factorise(flat, R, R_inv, tiles.aligned(p, p * LANES))
+    return R.reshape(G.shape).astype(G.dtype, copy=False), R_inv.reshape(G.shape).astype(
+        G.dtype, copy=False
+    )
 
 
 PASSES = {

@@ -8,7 +8,7 @@ same digits on every run.
 from __future__ import annotations
 
 import contextvars
-import functools
+import importlib
 import os
 import threading
 from collections.abc import Callable
@@ -29,26 +29,37 @@ A kernel saves 1 to 2 ns for each number, so by then NumPy has lost about half t
 """
 
 LOADING = threading.RLock()
-"""Held while a kernel is compiled. A fork waits for it, or the child would find Numba locked."""
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release
-    )
+"""Held while Numba is imported or a kernel is compiled."""
 
 _done = 0
 _whole: contextvars.ContextVar[tuple[int, int]] = contextvars.ContextVar("whole")
+_usable: bool | None = None
 
 
-@functools.cache
+def _after_fork() -> None:
+    """If another thread was loading, Numba stays locked in the child, which must do without it."""
+    global _usable
+    if LOADING.acquire(blocking=False):
+        LOADING.release()
+    else:
+        _usable = False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def numba_runs() -> bool:
     """False if Numba refuses this version of NumPy, or is switched off."""
-    try:
+    global _usable
+    if _usable is None:
         with LOADING:
-            import numba
-    except ImportError:
-        return False
-    return not numba.config.DISABLE_JIT
+            try:
+                importlib.import_module(".fused", __package__)
+                _usable = not importlib.import_module("numba").config.DISABLE_JIT
+            except ImportError:
+                _usable = False
+    return _usable
 
 
 def worthwhile(size: int) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from ...records import Array
 from . import vectors
 from .compiling import subroutine
-from .vectors import LANES, load, multiply_add, prefetch, repeat, store
+from .vectors import LANES, load, multiply_add, repeat, store
 
 ROWS = 64
 """The rows of a tile are added in sequence, as the guards assume of about this many."""
@@ -27,11 +27,19 @@ SHIFT, USED, COEF, CHECKSUM = range(2 * ROWS, 2 * ROWS + 4)
 BASIS = CHECKSUM + 1
 """The first row of a square matrix."""
 
+_AHEAD = 256
+"""How many rows before they are needed the rows are requested from memory."""
+
 
 def workspace(columns: int, *, squares: int) -> Array:
-    """A `work` array with room for some square matrices. Its rows start on cache lines."""
+    """A `work` array with room for some square matrices."""
     width = -(-columns // LANES) * LANES
-    size = (BASIS + squares * width) * width
+    return aligned(BASIS + squares * width, width)
+
+
+def aligned(height: int, width: int) -> Array:
+    """A matrix of zeros whose rows start on cache lines, if its width is a multiple of `LANES`."""
+    size = height * width
     memory = np.zeros(size + LANES)
     start = -memory.ctypes.data // memory.itemsize % LANES
     return memory[start : start + size].reshape(-1, width)
@@ -69,21 +77,34 @@ def read(
 ) -> None:
     """Fill the tile from `m` rows of X (n, k) and of some columns of Y. `complete` may be empty."""
     p = lead + X.shape[1]
-    done = p if X.strides[1] == X.itemsize else 0
-    for j in range(0, done, LANES):
-        used, shift = load(work, USED, j), load(work, SHIFT, j)
-        for i in range(m):
-            row = start + i * step
-            prefetch(X, row, j - lead)
-            store(work, i, j, vectors.load_where(X, row, j - lead, used) - shift)
-    for j in range(done, p + y_count):
+    j = 0
+    while j < p + y_count:
         source, column = (X, j - lead) if j < p else (Y, y_first + j - p)
-        at = work[SHIFT, j]
+        (down, across), size = source.strides, source.itemsize
+        # The next rows may be those of the next design, or of the next responses.
+        ahead = _AHEAD * down if j < p or y_count == 1 or len(Y) > 2 * _AHEAD else y_count * across
+        whole = j % LANES == 0 and (j < p or j + LANES <= p + y_count) and source.shape[1] > 0
+        if whole and (across == size or (down == size and step == 1)):
+            used, shift = load(work, USED, j) if j < p else repeat(1.0), load(work, SHIFT, j)
+            if across == size:
+                for i in range(m):
+                    row = start + i * step
+                    vectors.prefetch(source, row, column, ahead)
+                    store(work, i, j, vectors.load_where(source, row, column, used) - shift)
+            else:
+                vectors.transpose(work, j, source, start, column, m, ahead, used, shift)
+            j = p if j < p < j + LANES else j + LANES
+            continue
+        at, place = work[SHIFT, j], np.uintp(j)
         if j < p and work[USED, j] == 0:
             for i in range(m):
-                work[np.uintp(i), np.uintp(j)] = -at
+                work[np.uintp(i), place] = -at
         else:
-            vectors.subtract_column(work, j, source, column, start, step, m, at)
+            for i in range(m):
+                work[np.uintp(i), place] = source[np.uintp(start + i * step), np.uintp(column)] - at
+            for i in range(0, m, LANES):
+                vectors.prefetch(source, start + i, column, ahead)
+        j += 1
     for i in range(m if len(complete) else 0):
         if not complete[start + i * step]:
             for j in range(0, work.shape[1], LANES):

@@ -17,9 +17,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 
-_AHEAD = 64
-"""How many rows before they are needed the rows are requested from memory."""
-
 _INDEX = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
@@ -48,6 +45,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -91,10 +89,17 @@ class _Matrix:
     def store(self, i: Any, j: Any, values: Any) -> None:
         self.builder.store(values, self.address(i, j), align=1)
 
+    def load_where(self, i: Any, j: Any, mask: Any) -> Any:
+        name = f"llvm.masked.load.v{LANES}f{self.kind.dtype.bitwidth}.p0"
+        args = self.address(i, j), _INDEX(1), mask, self.lanes(None)
+        return self.widen(_call(self.builder, name, self.lanes, *args))
 
-def _prefetch(builder: Any, matrix: _Matrix, i: Any, j: Any) -> None:
-    address = builder.bitcast(matrix.entry(builder.add(i, i.type(_AHEAD)), j), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INDEX(0), _INDEX(2), _INDEX(1))
+    def prefetch(self, i: Any, j: Any, ahead: Any) -> None:
+        address = cgutils.pointer_add(self.builder, self.entry(i, j), ahead, cgutils.voidptr_t)
+        to_read, into_level_2, as_data = _INDEX(0), _INDEX(2), _INDEX(1)
+        _call(
+            self.builder, "llvm.prefetch.p0", ir.VoidType(), address, to_read, into_level_2, as_data
+        )
 
 
 def _instructions(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -141,6 +146,12 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _multiply_add(builder, a, b, c)
 
 
+@_instructions(vector, vector)
+def square_root(builder: Any, values: Any) -> Any:
+    """The root of each lane."""
+    return _call(builder, f"llvm.sqrt.v{LANES}f64", _VECTOR, values)
+
+
 @_instructions(_float, vector)
 def total(builder: Any, values: Any) -> Any:
     """The sum of the lanes."""
@@ -160,11 +171,7 @@ def load(builder: Any, matrix: _Matrix, i: Any, j: Any) -> Any:
 @_instructions(vector, None, _int, _int, vector)
 def load_where(builder: Any, matrix: _Matrix, i: Any, j: Any, used: Any) -> Any:
     """`load`, with zeros where `used` is zero. Those lanes are not read, and need not exist."""
-    lanes, mask = matrix.lanes, builder.fcmp_ordered("!=", used, _VECTOR(None))
-    name = f"llvm.masked.load.v{LANES}f{matrix.kind.dtype.bitwidth}.p0"
-    return matrix.widen(
-        _call(builder, name, lanes, matrix.address(i, j), _INDEX(1), mask, lanes(None))
-    )
+    return matrix.load_where(i, j, builder.fcmp_ordered("!=", used, _VECTOR(None)))
 
 
 @_instructions(_none, None, _int, _int, vector)
@@ -173,10 +180,10 @@ def store(builder: Any, matrix: _Matrix, i: Any, j: Any, values: Any) -> None:
     matrix.store(i, j, values)
 
 
-@_instructions(_none, None, _int, _int)
-def prefetch(builder: Any, matrix: _Matrix, i: Any, j: Any) -> None:
-    """Start to bring an entry some rows below (i, j) into the cache. It need not exist."""
-    _prefetch(builder, matrix, i, j)
+@_instructions(_none, None, _int, _int, _int)
+def prefetch(builder: Any, matrix: _Matrix, i: Any, j: Any, ahead: Any) -> None:
+    """Start to bring into the cache whatever lies `ahead` bytes after `matrix[i, j]`."""
+    matrix.prefetch(i, j, ahead)
 
 
 @_instructions(_none)
@@ -184,35 +191,48 @@ def keep_small(builder: Any) -> None:
     """Keep the compiler from unrolling the caller's loops, as everything in this module does."""
 
 
-@_instructions(_none, None, _int, None, _int, _int, _int, _int, _float)
-def subtract_column(
+@_instructions(_none, None, _int, None, _int, _int, _int, _int, vector, vector)
+def transpose(
     builder: Any,
     out: _Matrix,
     j: Any,
     source: _Matrix,
+    row: Any,
     column: Any,
-    start: Any,
-    step: Any,
     m: Any,
+    ahead: Any,
+    used: Any,
     shift: Any,
 ) -> None:
-    """Set `out[:m, j]` to `source[start::step, column][:m] - shift`."""
+    """Set `out[:m, j : j + 8]` to `source[row : row + m, column : column + 8] - shift`.
 
-    def row(i: Any) -> Any:
-        return builder.add(start, builder.mul(i, step))
-
-    def copy(i: Any) -> None:
-        value = builder.fpext(builder.load(source.entry(row(i), column), align=1), shift.type)
-        builder.store(builder.fsub(value, shift), out.entry(i, j))
-
-    index = m.type
-    most = builder.and_(m, index(-LANES))
-    with cgutils.for_range_slice(builder, index(0), most, index(LANES)) as (i, _):
-        _prefetch(builder, source, row(i), column)
-        for lane in range(LANES):
-            copy(builder.add(i, index(lane)))
-    with cgutils.for_range_slice(builder, most, m, index(1)) as (i, _):
-        copy(i)
+    The entries of a column must be adjacent in memory. Where `used` is zero the column counts as
+    zeros, and need not exist. What lies `ahead` bytes further on is brought into the cache.
+    """
+    index, keep = m.type, builder.fcmp_ordered("!=", used, _VECTOR(None))
+    columns = [
+        builder.select(
+            builder.extract_element(keep, _INDEX(c)), builder.add(column, index(c)), index(0)
+        )
+        for c in range(LANES)
+    ]
+    lane_numbers = ir.Constant(_VECTOR, list(map(float, range(LANES))))
+    with cgutils.for_range_slice(builder, index(0), m, index(LANES)) as (i, _):
+        left = _repeat(builder, builder.sitofp(builder.sub(m, i), _VECTOR.element))
+        exists, first = builder.fcmp_ordered("<", lane_numbers, left), builder.add(row, i)
+        block = [source.load_where(first, c, exists) for c in columns]
+        for c in columns:
+            source.prefetch(first, c, ahead)
+        for step in (1, 2, 4):  # Swap the blocks of this size that lie across the diagonal.
+            low = [c + LANES - step if c & step else c for c in range(LANES)]
+            high = [c + step for c in low]
+            block = [
+                _shuffle(builder, block[r & ~step], block[r | step], high if r & step else low)
+                for r in range(LANES)
+            ]
+        for r, values in enumerate(block):
+            values = builder.fsub(builder.select(keep, values, _VECTOR(None)), shift)
+            out.store(builder.add(i, index(r)), j, values)
 
 
 def _block_product(
