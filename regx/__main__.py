@@ -1,4 +1,4 @@
-"""The command line: `regx verify`, or `python -m regx verify`."""
+"""The command line: `regx verify` and `regx info`, also as `python -m regx`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def integer(text: str) -> int:
 def _parser() -> _Parser:
     parser = _Parser(prog="regx", description="Multiple linear regression and Monte Carlo.")
     summary = "check the theory of least squares against simulated regressions"
-    verify = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    listing = "list the libraries and devices, and the pass over the rows that each would use"
+    commands.add_parser("info", help=listing, description=f"{listing.capitalize()}.")
+    verify = commands.add_parser(
         "verify",
         help=summary,
         description=f"{summary.capitalize()}.",

@@ -59,6 +59,9 @@ class Backend(Blocking):
     most_host_columns = 512
     """Up to this width, the algebra of one problem is faster in NumPy than on a device."""
 
+    def check_rows(self, n: int) -> None:
+        """Refuse more rows than the library can count."""
+
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
         """The result of the pass `name` by a faster kernel, or None to leave it to `passes`."""
         return None

@@ -91,6 +91,8 @@ def arrange(X: Array, y: Array, weights: Array | None = None, offset: Array | No
     X = X[:, None] if X.ndim == 1 else X
     if X.shape[-2] == 0:
         raise ValueError(f"`X` has no rows: its shape is {tuple(X.shape)}.")
+    if X.shape[-2] >= 2**31:
+        backend_of(X).check_rows(X.shape[-2])
     y = _vector(y, "y", X)
     if weights is offset is None and X.ndim == 2 and y.ndim == 1:
         return Rows(X, y)

@@ -136,4 +136,6 @@ def gpu(request, monkeypatch, caplog):
     monkeypatch.setattr("regx._backend.on_jax.gpu.LEAST_TRACED", 1)
     yield Gpu(library, card, launches)
     # An error in a fused pass is only logged, and the portable pass would hide it.
-    assert not [record for record in caplog.get_records("call") if record.name == "regx"]
+    assert not [
+        record.getMessage() for record in caplog.get_records("call") if record.name == "regx"
+    ]

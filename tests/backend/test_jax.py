@@ -5,6 +5,7 @@ import re
 import jax
 import jax.extend
 import numpy as np
+import pytest
 
 import regx
 from tests.problems import ordinary
@@ -39,3 +40,10 @@ def test_under_vmap_the_later_tiers_stay_behind_a_loop():
     program = jax.make_jaxpr(jax.vmap(lambda X, y: regx.ols(X, y).coef))(*ordinary(batch=(64,)))
     assert "nextafter" in str(program)  # Only the exact tier uses it.
     assert "nextafter" not in set(unconditional(program.jaxpr))
+
+
+def test_more_rows_than_32_bits_can_count_need_x64():
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(2**31, 1), (2**31,)]]
+    with jax.enable_x64(False), pytest.raises(ValueError, match=r"2,147,483,648 rows.*enable_x64"):
+        jax.eval_shape(lambda X, y: regx.ols(X, y).coef, *shapes)
+    assert jax.eval_shape(lambda X, y: regx.ols(X, y).nobs, *shapes).dtype == np.int64

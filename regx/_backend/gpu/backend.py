@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..base import Backend
 from ..blocking import ACCELERATOR, Blocking, Sizes
 from ..dispatch import is_numpy, to_device
@@ -38,8 +40,9 @@ _MOST_COPIES = 64
 """Of a block of rows, in doubled precision and with weights."""
 
 
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+def _cause(error: Exception) -> str:
+    """The last line of an error. Those of Triton and JAX begin with source code or a traceback."""
+    return f"{type(error).__name__}: {error}".strip().splitlines()[-1].strip()
 
 
 class GpuBackend(Backend):
@@ -80,12 +83,14 @@ class GpuBackend(Backend):
             return None
         if math.prod(X.shape) < LEAST_FUSED:
             return None
+        if name == "segment_products":  # Under `jit` the bounds can no longer be read.
+            options["longest"] = 1 << int(np.diff(args[1]).max(initial=0)).bit_length()
         try:
             return self.run_fused(passes.BY_NAME[name], card, args, options)
         except passes.Unsuited:
             return None
         except Exception as error:  # The portable pass gives the answer, or raises what is real.
-            _log.warning("regx uses the portable pass on %s. %s", card.name, _first_line(error))
+            _log.warning("regx uses the portable pass on %s. %s", card.name, _cause(error))
             return None
 
     def run_fused(
@@ -106,7 +111,7 @@ class GpuBackend(Backend):
                     results = self.launch(small, self.to_card(flat, card, operands.X))
                     check(small, flat, tree_map(self.to_numpy, results))
             except Exception as error:
-                card.obstacle = f"the kernels failed on a small problem ({_first_line(error)})"
+                card.obstacle = f"the kernels failed on a small problem ({_cause(error)})"
                 raise
             card.checked.add(small)
         return self.launch(launch, operands)

@@ -79,10 +79,19 @@ def _segments(card: Card, kernel: str, n: int, k: int, problems: int) -> int:
 
 
 def _run(
-    card: Card, kernel: str, operands: Operands, results: tuple[str | None, ...], order: int
+    card: Card,
+    kernel: str,
+    operands: Operands,
+    results: tuple[str | None, ...],
+    order: int,
+    longest: int | None = None,
 ) -> tuple[tuple[int, ...], tuple[Array, ...]]:
-    """Launch a kernel. Return the batch shape, and the results with one batch axis."""
-    X, batch = operands.X, _batch(operands)
+    """Launch a kernel. Return the batch shape, and the results with one batch axis.
+
+    With `operands.bounds`, each problem is a range of the rows, and has at most `longest`.
+    """
+    X, bounds = operands.X, operands.bounds
+    batch = _batch(operands) if bounds is None else (bounds.shape[0] - 1,)
     backend: Any = backend_of(X)
     (n, k), (strides, step), problems = X.shape[-2:], _layout(X, batch), math.prod(batch)
     arrays, steps = [X], [step]
@@ -94,7 +103,9 @@ def _run(
                 array, step = backend.xp.broadcast_to(array, (*batch, *own)), math.prod(own)
         arrays.append(None if array is None else backend.contiguous(array))
         steps += [] if axes is None else [step]
-    segments = _segments(card, kernel, n, k, problems)
+    segments = _segments(card, kernel, longest or n, k, problems)
+    if bounds is not None and segments > 1 and problems * segments * order**2 > max(n * k, 2**24):
+        raise Unsuited  # One long range among many short ones: most programs would have no rows.
     dtypes = tuple(map(_dtype, arrays))
     launch = Launch(kernel, dtypes, results, strides, tuple(steps), k, order, n, problems, segments)
     return batch, backend.checked_launch(card, launch, Operands(*arrays))
@@ -110,10 +121,10 @@ def _operands(rows: Rows, shift: Shift, **others: Array) -> Operands:
     return Operands(rows.X, rows.y, complete, shift.x, shift.y, include, **others)
 
 
-def _gram(card: Card, operands: Operands, extra: int = 0) -> Array:
+def _gram(card: Card, operands: Operands, extra: int = 0, longest: int | None = None) -> Array:
     """The float64 Gram matrix of [1, x, y], after `extra` columns for the checksum."""
     xp, order = backend_of(operands).xp, operands.X.shape[-1] + 2 + extra
-    batch, (parts,) = _run(card, "gram", operands, ("float64",), order)
+    batch, (parts,) = _run(card, "gram", operands, ("float64",), order, longest)
     return xp.reshape(
         parts if parts.shape[1] == 1 else xp.sum(parts, axis=1), (*batch, order, order)
     )
@@ -210,6 +221,21 @@ def shift_and_products(
     return shift, *cross_products(card, rows, shift, intercept=intercept)
 
 
+def segment_products(
+    card: Card, rows: Rows, bounds: Array, *, longest: int
+) -> tuple[Shift, CrossProducts]:
+    if rows.axis or bounds.shape[0] < 2:
+        raise Unsuited
+    xp, dtype = backend_of(rows).xp, _dtype(rows.X)
+    zero = Shift(np.zeros(rows.X.shape[-1], dtype), np.zeros((), dtype))
+    operands = _operands(rows, zero, scale=_roots(rows.weights), bounds=to_device(bounds, rows.X))
+    sums = _gram(card, operands, longest=longest)[:, 0, :]
+    means = _narrow(sums / xp.where(sums[:, :1] == 0, 1.0, sums[:, :1]), rows)
+    shift = Shift(means[:, 1:-1], means[:, -1])
+    G = _gram(card, operands._replace(shift_x=shift.x, shift_y=shift.y), longest=longest)
+    return shift, CrossProducts(G[:, :-1, :-1], G[:, :-1, -1], G[:, -1, -1])
+
+
 def _scaled_gram(card: Card, rows: Rows, shift: Shift, basis: Array, scale: Array | None) -> Array:
     transform, q = _transform(rows.X.shape[-1], basis, None), basis.shape[-1]
     operands = _operands(rows._replace(y=None), shift, transform=transform, scale=scale)
@@ -268,5 +294,6 @@ SUMS = (checksums, cross_products, transformed_gram, residual_products, score_pr
 """These return to the host if the shift is there."""
 
 BY_NAME: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (*SUMS, find_shift, shift_and_products, row_forms)
+    function.__name__: function
+    for function in (*SUMS, find_shift, shift_and_products, segment_products, row_forms)
 }

@@ -39,6 +39,13 @@ class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         return _compiled(function, tuple(options))(*args, **options)
 
+    def check_rows(self, n: int) -> None:
+        if n > np.iinfo(jax.dtypes.canonicalize_dtype(int)).max:
+            raise ValueError(
+                f"`X` has {n:,} rows, and JAX's 32-bit integers count only to 2,147,483,647. "
+                "Call jax.config.update('jax_enable_x64', True); the data can stay float32."
+            )
+
     def device(self, array: Array) -> Any:
         return None  # An array that is not committed to a device follows the ones it meets.
 

@@ -28,6 +28,9 @@ from .blocking import mesh_of
 LEAST_TRACED = 2**22
 """A callback keeps a program out of JAX's disk cache, which only this many numbers repay."""
 
+_COMPOUND = (passes.shift_and_products, passes.segment_products)
+"""In traced code, the portable versions of these reach the kernels through other passes."""
+
 _allowed: ContextVar[bool] = ContextVar("allowed", default=True)
 
 
@@ -152,11 +155,11 @@ class JaxOnGpu(GpuBackend):
     def run_fused(
         self, function: Callable[..., Any], card: Card, args: tuple[Any, ...], options: Any
     ) -> Any:
-        X, whole = first_leaf(args), function is passes.shift_and_products
+        X = first_leaf(args)
         if self.is_tracked(args):
             # With several cards, `jit` may shard arrays that show no sign of it here.
             alone = jax.device_count() == 1 and mesh_of(args) is None and _allowed.get()
-            if whole or not alone or math.prod(X.shape) < LEAST_TRACED:
+            if function in _COMPOUND or not alone or math.prod(X.shape) < LEAST_TRACED:
                 return None
             portable = getattr(portable_passes, function.__name__).__wrapped__
             fused = functools.partial(function, card, **options)
@@ -169,5 +172,11 @@ class JaxOnGpu(GpuBackend):
         if to_host:
             return self.to_host(result)
         # Without x64, JAX cannot compute with float64. The solver takes its products to the host.
-        narrow = function is passes.cross_products and self.widest_float(None) != jnp.float64
-        return tree_map(lambda a: a.astype(X.dtype), result) if narrow else result
+        narrow = (
+            function is not passes.shift_and_products and self.widest_float(None) != jnp.float64
+        )
+        return (
+            tree_map(lambda a: a if a.dtype == bool else a.astype(X.dtype), result)
+            if narrow
+            else result
+        )
