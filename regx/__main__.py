@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
+import os
+import platform
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from . import __version__
 from ._report.drawing import pyplot
+from ._report.table import Table, Tables
 
+_LIBRARIES = ("numpy", "scipy", "numba", "jax", "jaxlib", "torch", "cupy", "triton")
 _INTERRUPTED = 130  # What a shell reports after Ctrl-C.
 
 
@@ -61,10 +68,33 @@ def _require_drawable(path: Path) -> None:
         raise ValueError(f"--plot must name a file in a folder that exists; got {path}")
 
 
+def _info() -> Tables:
+    from ._backend.survey import routes
+
+    # JAX would otherwise take three quarters of each GPU's memory, only to name it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # CuPy's package is named after its version of CUDA, as cupy-cuda12x.
+    packages = reversed(list(importlib.metadata.distributions()))  # The first on the path wins.
+    found = {re.sub("^cupy-.*", "cupy", (p.name or "").lower()): p.version for p in packages}
+    versions = [(name, found.get(name, "not installed")) for name in _LIBRARIES]
+    title = f"regx {__version__}, Python {platform.python_version()}, {platform.platform()}"
+    passes = Table(
+        ("library", "device", "pass", "why"),
+        list(routes()),
+        "The pass over the rows",
+        ["JAX uses the portable pass under vmap, on sharded arrays, and under jit on a CPU."],
+        labels=4,
+    )
+    return Tables((Table(("library", "version"), versions, title, labels=2), passes))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     parser = _parser()
     options = parser.parse_args(argv)
+    if options.command == "info":
+        print(_info())
+        return 0
     try:
         from . import mc
 

@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from regx.__main__ import main
@@ -52,3 +54,13 @@ def test_python_dash_m_lists_every_kind_of_errors():
 
     text = subprocess.check_output([sys.executable, "-m", "regx", "verify", "--help"], text=True)
     assert all(name in "".join(text.split()) for name in NAMED)
+
+
+def test_info_names_each_library_and_its_pass(capsys, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert main(["info"]) == 0
+    text = capsys.readouterr().out
+    assert text.isascii()
+    assert re.search(rf"numpy +{np.__version__}\n.*numpy +cpu +Numba", text, re.DOTALL)
+    assert re.search(r"\ncupy +not installed\n\n", text)

@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 import sys
-from importlib.metadata import version
+import tomllib
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -73,7 +73,8 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_version():
-    assert regx.__version__ == version("regx-stats")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert regx.__version__ == project["version"]
 
 
 def test_every_public_name_is_in_the_reference():

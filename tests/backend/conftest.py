@@ -7,11 +7,16 @@ import importlib
 import os
 import types
 
+import jax
 import numpy as np
 import pytest
+from jax.interpreters import mlir
 
 from regx._backend import backend_of
 from regx._backend.gpu import Card
+from regx._backend.gpu.launch import Launch
+from regx._backend.on_jax import backend as on_jax
+from regx._backend.on_jax import gpu as jax_gpu
 from tests import libraries
 from tests.backend import stand_in
 
@@ -82,25 +87,18 @@ def pretend_torch(patch):
 
 
 def pretend_jax(patch):
-    import jax
-    from jax.interpreters import mlir
-
-    from regx._backend.on_jax import backend, gpu
-
     def as_if_on_a_card(buffer):
         interface = {"data": (np.asarray(buffer).ctypes.data, False)}
         return types.SimpleNamespace(__cuda_array_interface__=interface)
 
-    def run(launch, context, *buffers, original=gpu._run):
+    def run(launch, context, *buffers, original=jax_gpu._run):
         original(launch, types.SimpleNamespace(stream=0), *jax.tree.map(as_if_on_a_card, buffers))
 
     card = Card(jax.devices()[0], "pretended", (9, 0), 1, 2**34)
-    patch.setattr(gpu, "card_of", lambda device: card)
-    patch.setattr(gpu, "_run", run)
-    patch.setattr(backend.JaxBackend, "on_host", lambda self, array: False)
-    # Programs that hold a kernel must not be found by later tests.
-    patch.setattr(backend, "_compiled", functools.cache(backend._compiled.__wrapped__))
-    mlir.register_lowering(gpu.either_p, gpu.lower_fused, platform="cpu")
+    patch.setattr(jax_gpu, "card_of", lambda device: card)
+    patch.setattr(jax_gpu, "_run", run)
+    patch.setattr(on_jax.JaxBackend, "on_host", lambda self, array: False)
+    mlir.register_lowering(jax_gpu.either_p, jax_gpu.lower_fused, platform="cpu")
     return libraries.load("jax")
 
 
@@ -111,8 +109,6 @@ _checked = collections.defaultdict(set)
 @pytest.fixture
 def gpu(request, monkeypatch, caplog):
     """The library `request.param` on a card with the kernels, and a list of their real launches."""
-    from regx._backend.gpu.launch import Launch
-
     name = request.param
     if libraries.ON_GPU:
         library = libraries.load(name)
@@ -124,6 +120,8 @@ def gpu(request, monkeypatch, caplog):
     card, launches = backend_of(example).card(example), []
     if libraries.ON_GPU and card.capability not in ((8, 0), (9, 0)):
         pytest.skip(card.obstacle)
+    if name == "jax" and jax.device_count() > 1:
+        pytest.skip("With several cards, traced code does not use the kernels")
     monkeypatch.setattr(card, "obstacle", None)
     monkeypatch.setattr(card, "checked", _checked[name])
 
@@ -132,8 +130,10 @@ def gpu(request, monkeypatch, caplog):
         launches.extend([self] * (self != self.small()))
 
     monkeypatch.setattr(Launch, "__call__", launch)
+    # These tests and the others must not find each other's compiled programs.
+    monkeypatch.setattr(on_jax, "_compiled", functools.cache(on_jax._compiled.__wrapped__))
     monkeypatch.setattr("regx._backend.gpu.backend.LEAST_FUSED", 1)
-    monkeypatch.setattr("regx._backend.on_jax.gpu.LEAST_TRACED", 1)
+    monkeypatch.setattr(jax_gpu, "LEAST_TRACED", 1)
     yield Gpu(library, card, launches)
     # An error in a fused pass is only logged, and the portable pass would hide it.
     assert not [

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import regx
-from regx._backend import backend_of, passes
+from regx._backend import backend_of, passes, survey
 from regx._backend.rows import Rows
 from regx._distributions import t_tail
 from regx._report.table import Table, Tables
@@ -249,3 +249,14 @@ def test_blocks_are_large_unless_memory_is_short(current, monkeypatch, free):
     size = backend.roomy(X).block_rows(X, 0, None)[1] * 50 * 8
     assert size <= max(free * 2**30 / 4, 2**28 + 400)
     assert size >= min(free * 2**30 / 16, 2**32)
+
+
+@pytest.mark.skipif(libraries.ON_GPU, reason="The stand-in cannot run compiled kernels")
+@pytest.mark.parametrize("gpu", ["cupy"], indirect=True)
+def test_the_survey_tries_the_kernels_on_each_card(gpu, monkeypatch):
+    monkeypatch.setattr(survey, "LEAST_FUSED", 64)
+    monkeypatch.setattr(survey, "_DEVICES", {"cupy": survey._DEVICES["cupy"]})
+    without, working = survey.routes()
+    assert without == ("cupy", "cuda:0 (stand-in)", "portable", "Triton is not installed")
+    assert working[1:3] == ("cuda:1 (stand-in)", "Triton")
+    assert len(gpu.launches) == 1

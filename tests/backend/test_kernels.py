@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from regx._backend import leaves, on_own_device
+from regx._backend import leaves, on_own_device, segments
 from tests import libraries
-from tests.backend import stand_in
+from tests.backend import stand_in, test_segments
 from tests.backend import test_passes as conformance
 from tests.backend.test_passes import Case
 
@@ -57,6 +57,12 @@ class KernelRunner(conformance.Runner):
 
     def call(self, name, *args, **options):
         before, rows = len(self.launches), args[0]
+        if name == "segment_products":  # The portable version would launch a kernel as well.
+            result = on_own_device(segments.segment_products)(*args)
+            self.get(result[1].yy)
+            served = rows.axis == 0 and rows.X.shape[-1] > 0
+            assert served == any(launch.dtypes[-1] for launch in self.launches)
+            return result
         if name == "group_sums":  # It has no kernel, and its callers choose the device.
             return on_own_device(super().call)(name, *args, **options)
         result = super().call(name, *args, **options)
@@ -91,3 +97,16 @@ class TestPyTorch(Kernels):
 @pytest.mark.parametrize("gpu", ["jax"], indirect=True)
 class TestJax(Kernels):
     problem = problems("all at once", "batch")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "name"),
+    [
+        *(("cupy", name) for name in ("one row", "strided", "dropped", "weighted batch")),
+        ("torch", "by columns"),
+        ("jax", "plain"),
+    ],
+    indirect=["gpu"],
+)
+def test_empty_and_ragged_segments(gpu, name):
+    test_segments.SegmentConformance().test_segment_products(KernelRunner(gpu), name)

@@ -40,7 +40,7 @@ _MOST_COPIES = 64
 """Of a block of rows, in doubled precision and with weights."""
 
 
-def _cause(error: Exception) -> str:
+def cause(error: Exception) -> str:
     """The last line of an error. Those of Triton and JAX begin with source code or a traceback."""
     return f"{type(error).__name__}: {error}".strip().splitlines()[-1].strip()
 
@@ -90,7 +90,7 @@ class GpuBackend(Backend):
         except passes.Unsuited:
             return None
         except Exception as error:  # The portable pass gives the answer, or raises what is real.
-            _log.warning("regx uses the portable pass on %s. %s", card.name, _cause(error))
+            _log.warning("regx uses the portable pass on %s. %s", card.name, cause(error))
             return None
 
     def run_fused(
@@ -111,7 +111,7 @@ class GpuBackend(Backend):
                     results = self.launch(small, self.to_card(flat, card, operands.X))
                     check(small, flat, tree_map(self.to_numpy, results))
             except Exception as error:
-                card.obstacle = f"the kernels failed on a small problem ({_cause(error)})"
+                card.obstacle = f"the kernels failed on a small problem ({cause(error)})"
                 raise
             card.checked.add(small)
         return self.launch(launch, operands)

@@ -4,7 +4,8 @@ A row is a = [1, x - shift_x, y - shift_y], of length K + 2, in float64 whatever
 X may have any strides, and the other operands are contiguous. The two masks are numbers, because
 Triton 3.6 cannot compile a float64 product that depends on bytes. A tile has R rows and W columns.
 Each problem's rows are cut into `segments` runs of whole tiles, and a program takes one run.
-`steps` says how far apart two problems are in each operand, from X to SCALE.
+`steps` says how far apart two problems are in each operand, from X to SCALE. It is None for one
+problem, which leaves more registers to the loop.
 
 Change the loops, the tiles or `num_stages` only if you can time the change on a card. Several
 plausible rewrites ran four times slower, such as choosing between pointers with `tl.where`.
@@ -36,12 +37,12 @@ def _load(X, Y, row, left, strides, used, W: tl.constexpr, R: tl.constexpr):
 
 
 @triton.jit
-def _used(INCLUDE, offset, K: tl.constexpr, W: tl.constexpr):
+def _used(INCLUDE, K: tl.constexpr, W: tl.constexpr):
     """Which columns of a tile are read from X. One that is left out may hold NaN."""
     c = tl.arange(0, W)
     used = c < K
     if INCLUDE is not None:
-        used = tl.load(INCLUDE + offset + c, mask=used, other=0) != 0
+        used = tl.load(INCLUDE + c, mask=used, other=0) != 0
     return used
 
 
@@ -97,18 +98,25 @@ def gram(
         first = tl.load(BOUNDS + problem).to(tl.int64)
         start, count = _segment(tl.load(BOUNDS + problem + 1) - first, segments, R)
         start += first
-    X += problem * steps[0]
-    if Y is not None:
-        Y += problem * steps[1]
-    if COMPLETE is not None:
-        COMPLETE += problem * steps[2]
-    shift_x, shift_y = _shift(SHIFT_X + problem * steps[3], SHIFT_Y + problem * steps[4], K, W)
-    used = _used(INCLUDE, problem * steps[5], K, W)
+    if steps is not None:
+        X += problem * steps[0]
+        if Y is not None:
+            Y += problem * steps[1]
+        if COMPLETE is not None:
+            COMPLETE += problem * steps[2]
+        SHIFT_X += problem * steps[3]
+        SHIFT_Y += problem * steps[4]
+        if INCLUDE is not None:
+            INCLUDE += problem * steps[5]
+        if T is not None:
+            T += problem * steps[6]
+        if SCALE is not None:
+            SCALE += problem * steps[7]
+    shift_x, shift_y = _shift(SHIFT_X, SHIFT_Y, K, W)
+    used = _used(INCLUDE, K, W)
     if T is not None:
-        at, inside = _square(T + problem * steps[6], K, C, W)
+        at, inside = _square(T, K, C, W)
         transform = tl.load(at, mask=inside, other=0).to(tl.float64)
-    if SCALE is not None:
-        SCALE += problem * steps[7]
     phase = (start % PERIOD).to(tl.int32)
 
     total = tl.full((W, W), 0, tl.float64)
@@ -140,19 +148,25 @@ def forms(
     """With z = aT for each row: LAST is z's last entry, and SQUARES the others' sum of squares."""
     problem = (tl.program_id(0) // segments).to(tl.int64)
     start, count = _segment(n, segments, R)
-    X += problem * steps[0]
-    if Y is not None:
-        Y += problem * steps[1]
-    if COMPLETE is not None:
-        COMPLETE += problem * steps[2]
-    shift_x, shift_y = _shift(SHIFT_X + problem * steps[3], SHIFT_Y + problem * steps[4], K, W)
-    used = _used(INCLUDE, problem * steps[5], K, W)
-    at, inside = _square(T + problem * steps[6], K, K + 2, W)
+    if steps is not None:
+        X += problem * steps[0]
+        if Y is not None:
+            Y += problem * steps[1]
+        if COMPLETE is not None:
+            COMPLETE += problem * steps[2]
+        SHIFT_X += problem * steps[3]
+        SHIFT_Y += problem * steps[4]
+        if INCLUDE is not None:
+            INCLUDE += problem * steps[5]
+        T += problem * steps[6]
+        if LAST is not None:
+            LAST += problem * n
+        if SQUARES is not None:
+            SQUARES += problem * n
+    shift_x, shift_y = _shift(SHIFT_X, SHIFT_Y, K, W)
+    used = _used(INCLUDE, K, W)
+    at, inside = _square(T, K, K + 2, W)
     transform = tl.load(at, mask=inside, other=0).to(tl.float64)
-    if LAST is not None:
-        LAST += problem * n
-    if SQUARES is not None:
-        SQUARES += problem * n
     is_last = (tl.arange(0, W) == K)[None, :]
 
     x, y = _load(X, Y, start, count, strides, used, W, R)

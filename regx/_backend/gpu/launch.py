@@ -79,10 +79,11 @@ class Launch(NamedTuple):
         arrays = zip(addresses, (*self.dtypes, *self.results), strict=True)
         pointers = [None if dtype is None else Pointer(address, dtype) for address, dtype in arrays]
         sizes = self.n, self.segments, self.k, tile_width(self.k), TILE_ROWS
+        steps = self.steps if self.problems > 1 else None
         if self.kernel == "gram":
-            return [*pointers, self.strides, self.steps, *sizes, self.order, CHECKSUM_PERIOD]
+            return [*pointers, self.strides, steps, *sizes, self.order, CHECKSUM_PERIOD]
         del pointers[Operands._fields.index("scale") : len(Operands._fields)]
-        return [*pointers, self.strides, self.steps, *sizes]
+        return [*pointers, self.strides, steps, *sizes]
 
     def __call__(self, addresses: Sequence[int | None], stream: int) -> None:
         """Run on the caller's stream. Triton's own launch would take PyTorch's, or the default."""
@@ -99,7 +100,8 @@ class Launch(NamedTuple):
 
         strides = alike(self.strides[0]), alike(self.strides[1])
         steps = tuple(map(alike, self.steps))
-        return self._replace(strides=strides, steps=steps, n=70, problems=2, segments=2)
+        problems = min(self.problems, 2)
+        return self._replace(strides=strides, steps=steps, n=70, problems=problems, segments=2)
 
 
 def sample(launch: Launch) -> Operands:
@@ -114,7 +116,7 @@ def sample(launch: Launch) -> Operands:
     operands = Operands(*map(draw, launch.dtypes))
     if operands.bounds is None:
         return operands
-    return operands._replace(bounds=np.array([1, 4, launch.n], operands.bounds.dtype))
+    return operands._replace(bounds=np.array([1, 40, launch.n], operands.bounds.dtype))
 
 
 def expected(launch: Launch, flat: Operands) -> tuple[np.ndarray, ...]:
@@ -139,7 +141,7 @@ def expected(launch: Launch, flat: Operands) -> tuple[np.ndarray, ...]:
     if flat.scale is not None:
         z = z * view("scale", n)[..., None]
     if flat.bounds is not None:
-        z = z * (np.digitize(np.arange(n), flat.bounds) == [[1], [2]])[..., None]
+        z = z * (np.digitize(np.arange(n), flat.bounds) == 1 + np.c_[: launch.problems])[..., None]
     if flat.transform is not None:
         z = z @ view("transform", order, order)
     return (z.mT @ z,) if launch.kernel == "gram" else (z[..., -1], np.sum(z[..., :-1] ** 2, -1))

@@ -24,6 +24,7 @@ from ..gpu import Card, GpuBackend, passes
 from ..gpu.launch import Launch, Operands
 from ..records import Array, first_leaf, leaves, tree_map
 from .blocking import mesh_of
+from .compiling import in_device_chunk
 
 LEAST_TRACED = 2**22
 """A callback keeps a program out of JAX's disk cache, which only this many numbers repay."""
@@ -158,8 +159,9 @@ class JaxOnGpu(GpuBackend):
         X = first_leaf(args)
         if self.is_tracked(args):
             # With several cards, `jit` may shard arrays that show no sign of it here.
-            alone = jax.device_count() == 1 and mesh_of(args) is None and _allowed.get()
-            if function in _COMPOUND or not alone or math.prod(X.shape) < LEAST_TRACED:
+            alone = jax.device_count() == 1 and mesh_of(args) is None
+            mapped = in_device_chunk.value or not _allowed.get()
+            if function in _COMPOUND or mapped or not alone or math.prod(X.shape) < LEAST_TRACED:
                 return None
             portable = getattr(portable_passes, function.__name__).__wrapped__
             fused = functools.partial(function, card, **options)
