@@ -96,7 +96,7 @@ class TestPyTorch(Kernels):
 
 @pytest.mark.parametrize("gpu", ["jax"], indirect=True)
 class TestJax(Kernels):
-    problem = problems("all at once", "batch")
+    problem = problems("weighted batch")
 
 
 @pytest.mark.parametrize(
