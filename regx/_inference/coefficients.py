@@ -34,7 +34,7 @@ def _scale(estimate: Estimate) -> Array:
     if estimate.sandwich is None:
         return s
     xp, solution = namespace(s), estimate.solution
-    ratios = variances(estimate, directions(solution))
+    ratios = variances(estimate, directions(solution), of_coefficients=True)
     return s * xp.sqrt(xp.where(solution.factor.absent, 1.0, ratios))
 
 
@@ -105,6 +105,9 @@ def vcov(estimate: Estimate) -> Array:
         V = S @ S.mT
     else:
         V, absent = S @ estimate.sandwich.meat @ S.mT, xp.isnan(std_err(estimate))
+        if (far := estimate.sandwich.far) is not None:
+            unit = estimate.solution.factor.unscaled_se * sigma(estimate)[..., None]
+            V = V + backend_of(V).gram(far[1] * unit[..., None, :])
         V = (V + V.mT) / 2
     return xp.where(absent[..., None] | absent[..., None, :], xp.nan, V)
 

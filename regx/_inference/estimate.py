@@ -25,6 +25,9 @@ class Sandwich(NamedTuple):
     """(..., p, p): v'·this·v exceeds v'v if the variance along v is 0/0, as at leverage 1."""
     factors: ClusterFactors | None = None
     """If each test has df of its own, in place of `df`."""
+    far: tuple[Array, Array] | None = None
+    """Scores (..., m, p) so large that their squares would swamp the meat, to which they belong:
+    along the effects, and along the directions of the coefficients."""
     sizes: Array | None = None
     """(..., G): the number of rows with weight that have each of the first `codes`."""
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, namespace, row_map, row_reduction
+from .._backend.rows import times_sqrt_w
 from .._solve.guards import GRAM_LOSS
 from .._solve.rank import coordinates
 from .._solve.types import Rows, epsilon
 from .coefficients import directions, unshifted_inverse
 from .estimate import Estimate
+from .high_leverage import HighLeverage, LeaveOneOut, analyse, evaluate, is_high, without
 from .residuals import design_and_errors, leverage_error, leverage_of, remainder
+from .row_source import RowSource
 from .sums_of_squares import sigma
 
 
@@ -32,48 +36,127 @@ def _residual_error(estimate: Estimate) -> Array:
     return 8 * epsilon(xp, signal.dtype) * growth[..., None]
 
 
-@row_map
-def measures(rows: Rows, estimate: Estimate) -> Measures:
-    """The deletion diagnostics. They are NaN for a row with no weight or with leverage 1."""
-    backend, solution = backend_of(rows), estimate.solution
-    xp, factor = backend.xp, solution.factor
+def _deleted(
+    estimate: Estimate, r: Array, h: Array, rest: Array, rest_error: Array, along: Array
+) -> Measures:
+    """The measures of rows with standardized residuals r, which move the coefficients `along`."""
+    xp = namespace(r)
     df, rank = (estimate.real(count)[..., None] for count in (estimate.df_resid, estimate.rank))
-    h_error, e_error = leverage_error(solution), _residual_error(estimate)
-    exact = (solution.projection.residual_norm == 0)[..., None]
-    changes = xp.where(factor.absent[..., None], xp.nan, directions(solution)).mT
+    # The share of SSE that is left without the row is 0 if the others fit exactly.
+    share, odds = r * r / df, h / rest
+    left = 1 - share
+    left = xp.where(left < _residual_error(estimate) + share * rest_error, 0.0, left)
+    t = r * xp.sqrt((df - 1) / df / left)
+    dfbetas = along * (t / xp.sqrt(rest))[..., None]
+    return Measures(r, t, share * odds * (df / rank), t * xp.sqrt(odds), dfbetas)
+
+
+@row_map
+def _measures(rows: Rows, estimate: Estimate, least: Array, h_error: Array) -> Measures:
+    backend, solution = backend_of(rows), estimate.solution
+    xp, exact = backend.xp, (solution.projection.residual_norm == 0)[..., None]
+    changes = xp.where(solution.factor.absent[..., None], xp.nan, directions(solution)).mT
 
     def block(rows: Rows) -> Measures:
         D, e = design_and_errors(rows, estimate)
-        Q = coordinates(D, solution)
-        h = leverage_of(Q, rows.weights)
-        rest = remainder(h, h_error)
-        undefined = exact if rows.weights is None else exact | (rows.weights == 0)
-        r = xp.where(undefined, xp.nan, e / xp.sqrt(rest))
-        # The share of SSE that is left without the row is 0 if the others fit exactly.
-        left = 1 - r**2 / df
-        left = xp.where(left < e_error + (1 - left) * h_error / rest, 0.0, left)
-        t = r * xp.sqrt((df - 1) / (df * left))
-        change = t / xp.sqrt(rest)
-        if rows.weights is not None:
-            change = change * xp.sqrt(rows.weights)
-        dfbetas = backend.matmul(Q, changes) * change[..., None]
-        return Measures(r, t, r**2 * h / (rank * rest), t * xp.sqrt(h / rest), dfbetas)
+        Q, w = coordinates(D, solution), rows.weights
+        h, along = leverage_of(Q, w), backend.matmul(Q, changes)
+        rest = remainder(h, least)
+        r = xp.where(exact if w is None else exact | (w == 0), xp.nan, e / xp.sqrt(rest))
+        along = along if w is None else times_sqrt_w(along, w[..., None])
+        return _deleted(estimate, r, h, rest, h_error / rest, along)
 
     return backend.map_rows(block, rows, rows.axis)
 
 
-@row_reduction
-def press(rows: Rows, estimate: Estimate) -> Array:
-    """The weighted sum of squared errors in predicting each row from the others."""
+@row_map
+def _with_high_leverage(
+    rows: Rows, estimate: Estimate, margin: Array, high: HighLeverage
+) -> Measures:
     backend, solution = backend_of(rows), estimate.solution
-    error = leverage_error(solution)
+    xp, chosen, error = backend.xp, is_high(rows, solution, margin), leverage_error(solution)
+    others = _measures(without(rows, chosen), high.estimate, 0 * error, error)
+    along = xp.where(solution.factor.absent[..., None, :], xp.nan, high.along_coefficients)
+    r = xp.where(high.exact, xp.nan, high.error * xp.sqrt(high.rest))
+    own = _deleted(estimate, r, 1 - high.rest, high.rest, error, along)
+    # A row of leverage 1 tells nothing about the coefficients that do not depend on it.
+    unmoved = high.exact[..., None] & (along**2 < 16 * epsilon(xp, r.dtype))
+    own = own._replace(dfbetas=xp.where(unmoved, 0.0, own.dfbetas))
+    count = xp.cumulative_sum(xp.astype(chosen, xp.int32), axis=-1)
+    place = xp.astype(xp.where(chosen, count - 1, 0), xp.argsort(count[..., :1]).dtype)
+
+    def merge(own: Array, others: Array) -> Array:
+        index, mask = (v if own.ndim == v.ndim else v[..., None] for v in (place, chosen))
+        index = xp.broadcast_to(index, others.shape)
+        return xp.where(mask, xp.take_along_axis(own, index, axis=rows.axis), others)
+
+    return Measures(*map(merge, own, others))
+
+
+@row_reduction
+def _any_undefined(rows: Rows, estimate: Estimate, values: Array) -> Array:
+    xp = namespace(values)
+    undefined = xp.isnan(values)
+    return xp.any(undefined if rows.weights is None else undefined & (rows.weights != 0), axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Deletion(LeaveOneOut[Measures]):
+    def plain(self, source: RowSource, estimate: Estimate, least: Array) -> Measures:
+        return _measures(source.in_memory(), estimate, least, leverage_error(estimate.solution))
+
+    def failed(self, source: RowSource, estimate: Estimate, result: Measures) -> Array:
+        return _any_undefined(source.in_memory(), estimate, result.standardized)
+
+    def careful(
+        self, source: RowSource, estimate: Estimate, margin: Array, places: int | None
+    ) -> Measures:
+        return _with_high_leverage(
+            source.in_memory(), estimate, margin, analyse(source, estimate, margin, places)
+        )
+
+
+def measures(rows: Rows, estimate: Estimate) -> Measures:
+    """The deletion diagnostics. They are NaN for a row with no weight or with leverage 1."""
+    return evaluate(_Deletion(), rows, estimate)
+
+
+@row_reduction
+def _squared_errors(rows: Rows, estimate: Estimate, least: Array) -> Array:
+    backend = backend_of(rows)
 
     def block(rows: Rows, _: Any) -> Array:
         D, e = design_and_errors(rows, estimate)
-        h = leverage_of(coordinates(D, solution), rows.weights)
-        return backend.sum_squares(e / remainder(h, error))
+        h = leverage_of(coordinates(D, estimate.solution), rows.weights)
+        return backend.sum_squares(e / remainder(h, least))
 
-    return backend.sum_rows(block, rows, rows.axis) * sigma(estimate) ** 2
+    return backend.sum_rows(block, rows, rows.axis)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Press(LeaveOneOut[Array]):
+    def plain(self, source: RowSource, estimate: Estimate, least: Array) -> Array:
+        return _squared_errors(source.in_memory(), estimate, least) * sigma(estimate) ** 2
+
+    def failed(self, source: RowSource, estimate: Estimate, result: Array) -> Array:
+        return namespace(result).isnan(result)
+
+    def careful(
+        self, source: RowSource, estimate: Estimate, margin: Array, places: int | None
+    ) -> Array:
+        rows, high = source.in_memory(), analyse(source, estimate, margin, places)
+        backend, rows = (
+            backend_of(high.error),
+            without(rows, is_high(rows, estimate.solution, margin)),
+        )
+        errors = backend.xp.where(high.exact, backend.xp.nan, high.error)
+        others = _squared_errors(rows, high.estimate, 0 * leverage_error(estimate.solution))
+        return (others + backend.sum_squares(errors)) * sigma(estimate) ** 2
+
+
+def press(rows: Rows, estimate: Estimate) -> Array:
+    """The weighted sum of squared errors in predicting each row from the others."""
+    return evaluate(_Press(), rows, estimate)
 
 
 @row_map

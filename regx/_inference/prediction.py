@@ -10,7 +10,7 @@ from .._solve.rank import aliased, coordinates, design_rows, estimable
 from .._solve.types import Rows, Shift, Solution
 from .coefficients import surface_reference
 from .estimate import Estimate
-from .residuals import leverage_from
+from .residuals import hat_values
 from .sums_of_squares import sigma
 from .uncertainty import (
     FReference,
@@ -53,8 +53,7 @@ def residuals(rows: Rows, solution: Solution) -> Array:
 
 def leverage(rows: Rows, solution: Solution) -> Array:
     """The diagonal of the hat matrix, with length 1 along batch axes that share a design."""
-    squares = passes.row_forms(rows, solution.shift, None, solution.factor.R_inv)[1]
-    return _blank_incomplete(leverage_from(squares, rows.weights), rows.complete)
+    return _blank_incomplete(hat_values(rows, solution), rows.complete)
 
 
 @row_map

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._backend import Array, backend_of, namespace, tree_map
+from .._backend import Array, backend_of, namespace, passes, tree_map
 from .._backend.rows import design_and_residuals, only_weighted, times_sqrt_w
 from .._solve.guards import GRAM_LOSS
 from .._solve.types import Rows, Solution, epsilon
@@ -35,6 +35,12 @@ def leverage_from(squares: Array, weights: Array | None) -> Array:
 def leverage_of(Q: Array, weights: Array | None) -> Array:
     """The leverage of rows whose coordinates in the orthonormal basis are `Q`."""
     return leverage_from(backend_of(Q).sum_squares(Q), weights)
+
+
+def hat_values(rows: Rows, solution: Solution) -> Array:
+    """(..., n): the leverage of each row, which is 0 for one without weight."""
+    squares = passes.row_forms(rows, solution.shift, None, solution.factor.R_inv)[1]
+    return leverage_from(squares, rows.weights)
 
 
 def leverage_error(solution: Solution) -> Array:

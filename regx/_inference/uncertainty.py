@@ -5,7 +5,9 @@ Everything is in units of s, in which the classical covariance of the effects is
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._backend import Array, backend_of, namespace
 from .._distributions import f_quantile, t_quantile
@@ -26,10 +28,11 @@ def _resolution(meat: Array) -> Array:
     return 16 * epsilon(backend.xp, meat.dtype) * size
 
 
-def variances(estimate: Estimate, vectors: Array) -> Array:
+def variances(estimate: Estimate, vectors: Array, *, of_coefficients: bool = False) -> Array:
     """(..., m): the variances of the effects along `vectors` (..., m, p).
 
     A robust variance that is zero or negative is NaN: the data cannot estimate it.
+    `of_coefficients` says that the vectors are the directions of the coefficients.
     """
     backend = backend_of(vectors)
     xp, classical = backend.xp, backend.sum_squares(vectors)
@@ -37,10 +40,31 @@ def variances(estimate: Estimate, vectors: Array) -> Array:
         return classical
     meat = estimate.sandwich.meat
     robust = backend.dot(backend.matmul(vectors, meat), vectors)
+    if (far := estimate.sandwich.far) is not None:
+        scores = far[1].mT if of_coefficients else backend.matmul(vectors, far[0].mT)
+        robust = robust + backend.sum_squares(scores)
     unknown = robust < _resolution(meat)[..., None] * classical
     if (undefined := estimate.sandwich.undefined) is not None:
         unknown = unknown | (backend.dot(backend.matmul(vectors, undefined), vectors) > classical)
     return xp.where(unknown, xp.nan, robust)
+
+
+def _rewhiten(parts: Array, scores: Array) -> Array:
+    """Turn `parts` (..., q) whose covariance is I + Z'Z into uncorrelated ones; Z is (..., m, q).
+
+    For one row z, the Cholesky factor of I + zz' is known, and nothing in it cancels.
+    """
+    backend = backend_of(parts)
+    xp, batch = backend.xp, np.broadcast_shapes(parts.shape[:-1], scores.shape[:-2])
+    both = [xp.broadcast_to(v, (*batch, *v.shape[-2:])) for v in (scores, parts[..., None, :])]
+
+    def step(j: Any, both: Array) -> Array:
+        z = both[..., j, :][..., None, :]
+        total = 1 + xp.cumulative_sum(z * z, axis=-1, include_initial=True)
+        before = xp.cumulative_sum(z * both, axis=-1, include_initial=True) / total
+        return (both - z * before[..., :-1]) * xp.sqrt(total[..., :-1] / total[..., 1:])
+
+    return backend.loop(scores.shape[-2], step, xp.concat(both, axis=-2))[..., -1, :]
 
 
 def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
@@ -59,7 +83,10 @@ def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
     regular = xp.sum(backend.sum_squares(R_inv), axis=-1) * _resolution(meat) < 1
     if (undefined := estimate.sandwich.undefined) is not None:
         regular = regular & xp.all(backend.dot(vectors @ undefined, vectors) <= 1, axis=-1)
-    return xp.where(regular[..., None], backend.matvec(R_inv.mT, parts), xp.nan)
+    parts = backend.matvec(R_inv.mT, parts)
+    if (far := estimate.sandwich.far) is not None and parts.shape[-1]:
+        parts = _rewhiten(parts, far[0] @ vectors.mT @ R_inv)
+    return xp.where(regular[..., None], parts, xp.nan)
 
 
 def cluster_factors(estimate: Estimate) -> ClusterFactors | None:

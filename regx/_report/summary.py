@@ -128,8 +128,6 @@ def _cautions(fit: Any, index: tuple[int, ...], get: Callable[[str], Any]) -> li
         cause = f"a {unit} has leverage 1, and {fit.cov} then divides 0 by 0. {other} does not"
     elif getattr(fit._covariance, "ways", 1) > 1:
         cause = "the robust covariance is not positive definite"
-    elif fit.cov.startswith("HC") and not estimated:
-        cause = "a row has leverage 1"
     else:
         cause = "the robust covariance is singular"
     notes.append(f"Some tests are undefined, because {cause}.")

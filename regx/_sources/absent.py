@@ -16,6 +16,7 @@ class NoRows:
 
     summary: WeightSummary
     n_rows: int = static()
+    is_in_memory = False
 
     def in_memory(self) -> NoReturn:
         raise RuntimeError(

@@ -70,6 +70,7 @@ class InMemory:
     solution: Solution | None = None
     """The solution that was found together with the checksum."""
     columns: tuple[int, ...] | None = static(default=None)
+    is_in_memory = True
 
     @property
     def n_rows(self) -> int:

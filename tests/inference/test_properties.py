@@ -115,7 +115,8 @@ def test_leverage_one(seed, dtype):
     for values in (influence.standardized, influence.cooks_distance, influence.dfbetas[:, 1]):
         assert np.flatnonzero(~np.isfinite(values)).tolist() == [5]
     assert np.isnan(fit.press)
-    assert all(np.isnan(fit.with_cov(cov).std_err).all() for cov in ("HC2", "HC3", "HC4"))
+    for cov in ("HC2", "HC3", "HC4"):
+        assert np.flatnonzero(np.isnan(fit.with_cov(cov).std_err)).tolist() == [1, 4]
     assert np.isfinite(fit.with_cov("HC1").std_err).all()
 
 

@@ -7,9 +7,8 @@ basis. There the "bread" of the sandwich is the identity, so the conditioning of
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,24 +16,8 @@ from ..._backend import Array, backend_of, kernel
 from ..._solve.types import Rows
 from ..._stored import stored
 from ..estimate import Estimate, Sandwich
+from ..row_source import RowSource as RowSource
 from .groups import Groups as Groups
-
-
-class RowSource(Protocol):
-    """What a covariance needs of the place where a fit's rows are."""
-
-    @property
-    def n_rows(self) -> int:
-        """The number of rows, with those that have no weight."""
-
-    def reduce(
-        self,
-        function: Callable[..., Any],
-        combine: Callable[[Any, Any], Any],
-        cluster: Any = None,
-        batch: tuple[int, ...] = (),
-    ) -> Any:
-        """Combine `function(rows)`, or `function(rows, *groups)`, over the parts of the rows."""
 
 
 @stored("Classical")

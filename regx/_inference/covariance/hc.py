@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..._backend import Array, namespace, passes, row_reduction
+from ..._backend import Array, backend_of, kernel, namespace, passes, row_reduction
 from ..._backend.rows import times_sqrt_w
-from ..._solve.types import Rows
+from ..._solve.types import Rows, Solution
 from ..._stored import stored
+from ..coefficients import directions
 from ..estimate import Estimate, Sandwich
-from ..residuals import error_unit, leverage_error, leverage_from, remainder
-from .base import Groups, Robust, RowSource
+from ..high_leverage import HighLeverage, LeaveOneOut, analyse, evaluate, is_high, without
+from ..residuals import (
+    error_unit,
+    hat_values,
+    leverage_error,
+    leverage_from,
+    remainder,
+    undefined_along,
+)
+from .base import Groups, Robust, RowSource, sandwich_of
 
 KINDS = ("HC0", "HC1", "HC2", "HC3", "HC4", "HC5")
 
@@ -24,22 +31,52 @@ def _maximum(h: Array, like: Array) -> Array:
     return namespace(h).max(h, axis=-1, keepdims=True)
 
 
-def _largest_leverage(estimate: Estimate, rows: Rows) -> Array:
-    solution = estimate.solution
-    with np.errstate(all="ignore"):
-        squares = passes.row_forms(rows, solution.shift, None, solution.factor.R_inv)[1]
-        return _maximum(leverage_from(squares, rows.weights), estimate.rank)
+def _largest_leverage(solution: Solution, rows: Rows) -> Array:
+    return _maximum(hat_values(rows, solution), solution)
+
+
+def _mean_leverage(estimate: Estimate) -> Array:
+    return (estimate.real(estimate.rank) / estimate.real(estimate.nobs))[..., None]
+
+
+class Meat(NamedTuple):
+    """The fields of a `Sandwich` that depend on the leverages."""
+
+    meat: Array
+    undefined: Array | None = None
+    far: tuple[Array, Array] | None = None
+
+
+@kernel
+def _with_high_leverage(
+    meat: Array, estimate: Estimate, high: HighLeverage, largest: Array | None, *, hc: HC
+) -> Meat:
+    backend, q = backend_of(meat), high.along_effects
+    xp, rest = backend.xp, high.rest
+    scores = high.error * rest / hc.divisor(1 - rest, rest, _mean_leverage(estimate), largest)
+    # The meat takes a score's square up to 1, so that it is not singular without the remainder.
+    size = xp.abs(scores)[..., None]
+    near = xp.where(size < 1, size, 1.0)
+    far = xp.sqrt(size - near) * xp.sqrt(size + near)
+    undefined = undefined_along(backend.gram(xp.where(high.exact[..., None], q, 0.0)), estimate)
+    meat = meat + backend.gram(q * near)
+    return Meat(meat, estimate.for_each(undefined, 2), (q * far, high.along_coefficients * far))
 
 
 @stored("HC")
-@dataclass(frozen=True)
-class HC(Robust):
+@dataclasses.dataclass(frozen=True)
+class HC(Robust, LeaveOneOut[Meat]):
     """The sum of the squared scores, each divided by a power of 1 - h."""
 
     @property
     def uses_leverage(self) -> bool:
         """Whether that power is other than 0."""
         return self.name not in ("HC0", "HC1")
+
+    @property
+    def margins(self) -> tuple[float, float]:
+        # A higher power of 1 - h makes one score swamp the others sooner.
+        return (2.0**-7, 2.0**-4) if self.name in ("HC4", "HC5") else super().margins
 
     def deflation(
         self, h: Array, error: Array, mean_leverage: Array, largest: Array | None = None
@@ -48,17 +85,21 @@ class HC(Robust):
 
         HC5 needs the `largest` leverage of all the rows, which by default are those of `h`.
         """
-        xp, rest = namespace(h), remainder(h, error)
+        return self.divisor(h, remainder(h, error), mean_leverage, largest)
+
+    def divisor(self, h: Array, rest: Array, mean_leverage: Array, largest: Array | None) -> Array:
+        """`deflation`, given 1 - h."""
+        xp, four = namespace(h), 4 + 0 * mean_leverage
         match self.name:
             case "HC2":
                 return xp.sqrt(rest)
             case "HC3":
                 return rest
             case "HC4":
-                return xp.exp(xp.log(rest) * xp.minimum(h / mean_leverage, 4 + 0 * error) / 2)
+                return xp.exp(xp.log(rest) * xp.minimum(h / mean_leverage, four) / 2)
             case "HC5":  # Cribari-Neto, Souza and Vasconcellos (2007), with their k = 0.7.
                 largest = xp.max(h, axis=-1, keepdims=True) if largest is None else largest
-                most = xp.maximum(0.7 * largest / mean_leverage, 4 + 0 * error)
+                most = xp.maximum(0.7 * largest / mean_leverage, four)
                 return xp.exp(xp.log(rest) * xp.minimum(h / mean_leverage, most) / 4)
         raise NotImplementedError(self.name)
 
@@ -72,20 +113,71 @@ class HC(Robust):
         return times_sqrt_w(e, weights)
 
     def sandwich(self, estimate: Estimate, source: RowSource, cluster: Any) -> Sandwich:
-        if self.name != "HC5":
+        if not self.uses_leverage:
             return super().sandwich(estimate, source, cluster)
-        maximum = namespace(estimate).maximum
-        largest = source.reduce(functools.partial(_largest_leverage, estimate), maximum)
-        partial = functools.partial(self._quietly, estimate, largest=largest)
-        return self.from_sums(source.reduce(partial, self.combine), estimate)
+        meat, undefined, far = evaluate(self, source, estimate)
+        backend = backend_of(meat)
+        if far is not None and backend.surely_all(far[0] == 0):
+            far = None
+        return sandwich_of(meat, estimate.df_resid, estimate)._replace(undefined=undefined, far=far)
+
+    def _largest(self, source: RowSource, estimate: Estimate) -> Array | None:
+        if self.name != "HC5":
+            return None
+        largest = functools.partial(_largest_leverage, estimate.solution)
+        return source.reduce(largest, namespace(estimate).maximum)
+
+    def plain(self, source: RowSource, estimate: Estimate, least: Array) -> Meat:
+        options = {"least": least, "largest": self._largest(source, estimate)}
+        return Meat(
+            source.reduce(functools.partial(self._quietly, estimate, **options), self.combine)
+        )
+
+    def failed(self, source: RowSource, estimate: Estimate, result: Meat) -> Array:
+        backend = backend_of(result)
+        return backend.count(backend.xp.isnan(backend.diagonal(result.meat))) > 0
+
+    def careful(
+        self, source: RowSource, estimate: Estimate, margin: Array, places: int | None
+    ) -> Meat:
+        high, largest = analyse(source, estimate, margin, places), self._largest(source, estimate)
+        others = functools.partial(self._of_others, estimate, high.estimate, margin, largest)
+        return _with_high_leverage(
+            source.reduce(others, self.combine), estimate, high, largest, hc=self
+        )
+
+    def _of_others(
+        self, estimate: Estimate, recentred: Estimate, margin: Array, largest: Array, rows: Rows
+    ) -> Array:
+        rows, zero = (
+            without(rows, is_high(rows, estimate.solution, margin)),
+            0 * _mean_leverage(estimate),
+        )
+        return self._quietly(recentred, rows, least=zero, largest=largest)
+
+    def padded(self, result: Meat, places: int) -> Meat:
+        backend, meat = backend_of(result), result.meat
+        shape = (*meat.shape[:-2], places, meat.shape[-1])
+        zeros = backend.xp.zeros(shape, dtype=meat.dtype, device=backend.device(meat))
+        return Meat(meat, backend.xp.zeros_like(meat), (zeros, zeros))
+
+    def smooth(self, result: Meat, source: RowSource, estimate: Estimate) -> Meat:
+        assert result.far is not None
+        meat, scores = super().smooth(result, source, estimate).meat, result.far[0]
+        return Meat(meat, result.undefined, (scores, scores @ directions(estimate.solution).mT))
 
     def partial(
-        self, estimate: Estimate, rows: Rows, *groups: Groups, largest: Array | None = None
+        self,
+        estimate: Estimate,
+        rows: Rows,
+        *groups: Groups,
+        least: Array | None = None,
+        largest: Array | None = None,
     ) -> Array:
         solution, operands = estimate.solution, [error_unit(estimate)]
         if self.uses_leverage:
-            mean_leverage = estimate.real(estimate.rank) / estimate.real(estimate.nobs)
-            operands += [leverage_error(solution), mean_leverage[..., None], largest]
+            least = leverage_error(solution) if least is None else least
+            operands += [least, _mean_leverage(estimate), largest]
         return passes.score_products(
             rows,
             solution.shift,
