@@ -41,7 +41,7 @@ from ._model.stream import Accumulator
 from ._report.results import Anova, Influence, Prediction
 from ._select.candidates import FullModel
 from ._select.hierarchy import Hierarchy
-from ._select.results import BestSubsets, Path, Selection, Step, Steps
+from ._select.results import BestSubsets, Path, PathStep, Selection, Steps
 from ._select.selected_fit import SelectedFit
 from ._solve.doubled import Doubled
 from ._solve.extended import Scales
@@ -281,7 +281,7 @@ def _best_subsets(_pool: FullModel, _structure: Hierarchy, **others: Any) -> Bes
 
 _tuple("_select.terms.Structure", Hierarchy)
 _tuple("_select.walk.Steps", Steps)
-_tuple("_select.path.Step", Step)
+_tuple("_select.path.Step", PathStep)
 _object("_select.path.Path", Path)
 _object("_select.pool.Pool", FullModel)
 _object("_select.selection.Selection", _selection)

@@ -258,3 +258,15 @@ def _facts(
     yield "R-squared", [share(m, "r2") for m in members]
     within = (share(m, "r2_within") if m.fit._layout.effects else "" for m in members)
     yield "Within R-squared", list(within)
+    strengths = [_first_stage(member, digits) for member in members]
+    for name in dict.fromkeys(name for own in strengths for name in own):
+        yield f"First-stage F: {labels.get(name, name)}", [own.get(name, "") for own in strengths]
+
+
+def _first_stage(member: _Member, digits: int) -> dict[str, str]:
+    """The F statistic of the instruments, for each endogenous predictor."""
+    fit = member.fit
+    if not (count := fit._layout.n_endog):
+        return {}
+    values = on_host(fit.first_stage.f_stat)[member.position].tolist()
+    return {name: _figure(f, digits) for name, f in zip(fit.names[-count:], values, strict=True)}

@@ -116,3 +116,20 @@ def test_bad_input():
     ]:
         with pytest.raises((TypeError, ValueError), match=match):
             regx.table(fits, **options)
+
+
+def test_rows_for_effects_and_instruments():
+    """The numbers are those of fixest."""
+    fits = [regx.ols("y ~ x | g", DATA, cluster="g"), regx.iv("y ~ [x ~ w]", DATA)]
+    assert regx.table(fits, keep="x", labels={"g": "Group"}).to_frame().T.to_dict("list") == {
+        "x": ["1.867***", "1.908***"],
+        "x (std_err)": ["(0.02121)", "(0.2561)"],
+        "Response": ["y", "y"],
+        "Effects: Group": ["yes", "no"],
+        "Estimator": ["OLS", "2SLS"],
+        "Covariance": ["clustered", "classical"],
+        "Observations": ["8", "8"],
+        "R-squared": ["0.9984", "0.9261"],
+        "Within R-squared": ["0.9981", ""],
+        "First-stage F: x": ["", "16.00"],
+    }

@@ -53,7 +53,7 @@ class Steps(NamedTuple):
 
 
 @stored("Step")
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     """One step of a path."""
 
     term: str
@@ -112,16 +112,16 @@ class Path:
     def __len__(self) -> int:
         return len(self._steps())
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[PathStep]:
         return iter(self._steps())
 
     def __getitem__(self, index: Any) -> Any:
         return self.to_frame()[index] if isinstance(index, str) else self._steps()[index]
 
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[PathStep]:
         if self.move.ndim > 1:
             raise TypeError("A batch has a path for each problem. Use `to_frame()` to list them.")
-        steps = map(Step, self.term, self.action, on_host(self.criterion).tolist())
+        steps = map(PathStep, self.term, self.action, on_host(self.criterion).tolist())
         return [step for step in steps if step.action]
 
     def _table(self) -> Table | None:

@@ -196,3 +196,15 @@ def test_an_offset_is_in_every_model(shape):
     for fit in (sel.fit, best.select().fit):
         np.testing.assert_allclose(fit.fitted + fit.residuals, y + offset)
         np.testing.assert_allclose(fit.predict(X, offset=offset).mean, fit.fitted)
+
+
+@pytest.mark.parametrize("search", [regx.stepwise, regx.best_subsets])
+def test_effects_and_instruments_are_refused(search):
+    data = with_factors(0)[1]
+    for fit, formula, match in [
+        (regx.ols, "y ~ x + z | g", "(?i)absorbed effects"),
+        (regx.iv, "y ~ h + [x ~ z]", "instruments"),
+    ]:
+        for arguments in [(formula, data), (fit(formula, data),)]:
+            with pytest.raises(ValueError, match=match):
+                search(*arguments)
