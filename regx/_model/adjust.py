@@ -93,7 +93,9 @@ def _check(p: Array, n: Any) -> None:
             value = backend.to_numpy(p[bad])[0]
             raise ValueError(f"`p` must hold probabilities, from 0 to 1; received {value:g}.")
         least = 0 if n is None else int(xp.max(backend.count(~xp.isnan(p))))
-    if n is not None and not (isinstance(n, numbers.Real) and float(n).is_integer() and n >= least):
+    if n is not None and not (
+        isinstance(n, numbers.Real) and float(n) % 1 == 0 and float(n) >= least
+    ):
         raise ValueError(
             f"`n` must be a whole number, and at least the number of p-values ({least:,}); "
             f"received {n!r}."
