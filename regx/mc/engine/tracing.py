@@ -211,7 +211,8 @@ def _traced(
         with allow_assumptions(assume) as conditions:
             outputs = function(key, **traced, **arguments.static)
         assumed = bool(conditions)
-        return outputs, jnp.all(jnp.array([jnp.all(condition) for condition in conditions], bool))
+        holds = functools.reduce(jnp.logical_and, map(jnp.all, conditions), jnp.asarray(True))
+        return outputs, holds
 
     traced, key = dict(arguments.traced), jax.eval_shape(_key, KEY_WORDS)
     try:
