@@ -127,7 +127,12 @@ def one_replicate(
     """Draw n errors and fit two responses to them: without the slopes, and with them."""
     X, beta, sigma, rows = model.X, model.beta, model.sigma, model.rows
     n, k = X.shape
-    noise, future = sigma * jax.vmap(lambda key: _drawn(errors, key, X))(jax.random.split(key))
+    at, keys = rows["Ŷ"][0], jax.random.split(key)
+    if errors in (_normal, _heavy_tailed, _skewed):  # Any row's error will do for a new one.
+        noise, future = sigma * errors(keys[0], X), sigma * errors(keys[1], X[:1])[0]
+    else:
+        noise, others = sigma * jax.vmap(lambda key: _drawn(errors, key, X))(keys)
+        future = others[at]
     fit = ols(X, jnp.stack([jnp.full(n, beta[0]), model.mean]) + noise)
     null, full = 0, 1
 
@@ -145,10 +150,9 @@ def one_replicate(
     statistics = jnp.hstack([(n - k - 1) * mean_squares[0], fit.f_stat[null], partial, t])
     bins = jax.vmap(jnp.searchsorted)(model.quantiles, statistics)
 
-    at = rows["Ŷ"][0]
     limits = fit.conf_int(1 - ALPHA)[full]
     covered = [(limits[:, 0] <= beta) & (beta <= limits[:, 1])]
-    for kind, truth in ("confidence", model.mean[at]), ("prediction", model.mean[at] + future[at]):
+    for kind, truth in ("confidence", model.mean[at]), ("prediction", model.mean[at] + future):
         band = fit.predict(X[at][None], interval=kind, level=1 - ALPHA)
         covered.append((band.lower[full] <= truth) & (truth <= band.upper[full]))
     events = jnp.hstack([fit.f_p_value[full] < ALPHA, *covered])

@@ -5,8 +5,10 @@ import time
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 
 from regx import mc
+from regx._backend.on_jax.assumptions import open_assumptions
 from regx.mc.studies import storage
 from tests.mc.trials import run
 
@@ -14,7 +16,16 @@ REPS = (1, 1003)  # Fewer than the devices; and several blocks, with a remainder
 
 
 def verify():
-    return mc.verify(3, 1, reps=5003, chunk=2048).to_frame()
+    return mc.verify(reps=5003).to_frame()
+
+
+def assuming(key):
+    """Like a fit, it is sometimes wrong until it is traced without assumptions."""
+    u = mc.uniform(key)
+    if (assumptions := open_assumptions()) is None:
+        return u
+    assumptions.append(u > 0.002)
+    return jnp.maximum(u, 0.002)
 
 
 def slowly(*args, write=storage.write):
@@ -39,6 +50,7 @@ def main(folder, address=None, rank="0"):
         assert mc.load(folder / "checkpoint.npz").reps == reps
         study.save(folder / f"{reps}-{rank}.npz")
     run(REPS[-1], chunk=7, keep=False).save(folder / f"moments-{rank}.npz")
+    mc.simulate(assuming, 3000, chunk=7).save(folder / f"assuming-{rank}.npz")
     verify().to_json(folder / f"verify-{rank}.json", double_precision=15)
 
 

@@ -45,6 +45,7 @@ def test_four_devices_match_one(tmp_path, processes):
         summary = mc.load(tmp_path / f"moments-{rank}.npz").summary()
         pd.testing.assert_frame_equal(summary, run(reps).summary(), rtol=1e-11, atol=0)
         table = pd.read_json(tmp_path / f"verify-{rank}.json")
-        # With one residual df all residuals tie, so rounding picks the worst of them.
-        untied = ~table["check"].str.contains("(e)", regex=False)
-        pd.testing.assert_frame_equal(table[untied], on_devices.verify()[untied], rtol=1e-8)
+        pd.testing.assert_frame_equal(table, on_devices.verify(), rtol=1e-8)
+        rerun = mc.load(tmp_path / f"assuming-{rank}.npz").draws["value"]
+        assert rerun.min() < 0.002
+        np.testing.assert_array_equal(rerun, mc.simulate(mc.uniform, 3000).draws["value"])

@@ -72,13 +72,6 @@ def test_expected_values_are_the_textbook_ones_for_a_given_design(compilations, 
     )
 
 
-@pytest.mark.parametrize(("slope", "power"), [(0, 0.05), (1e4, 1)])
-def test_no_signal_and_an_overwhelming_one(slope, power):
-    result = mc.verify(beta=[0, slope, 0, 0, 0], reps=5000)
-    assert result.passed
-    assert result.theory.power() == pytest.approx(power)
-
-
 def test_a_row_of_leverage_one_has_no_residual_to_check():
     X = np.column_stack([np.arange(10.0), np.arange(10) == 3])
     assert sorted(theory.theory(X, None, 1.0, REPS).rows["e"]) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
@@ -93,14 +86,33 @@ def test_p_values_are_valid_with_one_residual_df_and_few_replicates():
     assert sum(not report.passed for report in reports) <= stats.binom.isf(1e-4, len(p), 1e-3)
 
 
-CHOICE = np.zeros(1, int)
-"""Picks one of the wrong laws or fits below. As data, it lets them share a compilation."""
-LAWS = ["heavy-tailed", "skewed", "heteroskedastic", "autocorrelated"]
+CHOICE = np.zeros(2, int)
+"""Picks one of the laws and one of the fits below. As data, it lets them share a compilation."""
+LAWS = ["normal", "heavy-tailed", "skewed", "heteroskedastic", "autocorrelated"]
 
 
 def chosen_errors(key, X):
     laws = [replicates.NAMED[name] for name in LAWS]
-    return jax.lax.switch(jnp.sum(CHOICE), [*laws, lambda key, X: X[:, 0] * jnp.nan], key, X)
+    return jax.lax.switch(jnp.asarray(CHOICE)[0], [*laws, lambda _, X: X[:, 0] * jnp.nan], key, X)
+
+
+@pytest.fixture
+def chosen(monkeypatch):
+    """`verify` with a law of errors and a mistake in the fit, by their positions."""
+
+    def verify(law=0, mistake=-1, **options):
+        CHOICE[:] = law, mistake
+        return mc.verify(errors=chosen_errors, **options)
+
+    monkeypatch.setattr(regx, "ols", Faulty)
+    return verify
+
+
+@pytest.mark.parametrize(("slope", "power"), [(0, 0.05), (1e4, 1)])
+def test_no_signal_and_an_overwhelming_one(chosen, slope, power):
+    result = chosen(beta=[0, slope, 0, 0, 0], reps=5000)
+    assert result.passed
+    assert result.theory.power() == pytest.approx(power)
 
 
 @pytest.mark.parametrize(
@@ -112,17 +124,15 @@ def chosen_errors(key, X):
         ("autocorrelated", ["Var(b[0])", "Cov(e)", "coverage of β[0]"], ("E(b", "E(Ŷ", "E(e")),
     ],
 )
-def test_wrong_errors_fail_just_the_checks_that_need_the_assumption(name, breaks, keeps):
-    CHOICE[0] = LAWS.index(name)
-    result = mc.verify(reps=50_000, errors=chosen_errors)
+def test_wrong_errors_fail_just_the_checks_that_need_the_assumption(chosen, name, breaks, keeps):
+    result = chosen(LAWS.index(name), reps=50_000)
     assert not result.passed
     assert all(failed(result, start) for start in breaks)
     assert not failed(result, *keeps)
 
 
-def test_errors_of_nan_fail_every_check(pyplot):
-    CHOICE[0] = len(LAWS)
-    result = mc.verify(reps=1000, errors=chosen_errors)
+def test_errors_of_nan_fail_every_check(chosen, pyplot):
+    result = chosen(len(LAWS), reps=1000)
     assert not result.to_frame()["passed"].any()
     assert "FAILED: 57 of 57" in str(result)
     result.plot(io.BytesIO())
@@ -134,7 +144,7 @@ class Faulty:
     def __init__(self, X, y, ols=regx.ols):
         self.fit = ols(X, y)
         xp = y.__array_namespace__()
-        divisor, df, normal = (xp.sum(CHOICE) == i for i in range(3))
+        divisor, df, normal = (xp.asarray(CHOICE)[1] == i for i in range(3))
         self.mse = self.fit.mse * xp.where(divisor, 95 / 100, 1)
         self.f_stat = self.fit.f_stat * xp.where(df, 4 / 5, 1)
         self.narrowing = xp.where(normal, stats.norm.ppf(0.975) / stats.t.ppf(0.975, 95), 1)
@@ -155,10 +165,8 @@ class Faulty:
         (2, ("coverage of β",)),
     ],
 )
-def test_mistakes_in_the_fit_are_caught(monkeypatch, mistake, caught_by):
-    CHOICE[0] = mistake
-    monkeypatch.setattr(regx, "ols", Faulty)
-    result = mc.verify(reps=2 * REPS)
+def test_mistakes_in_the_fit_are_caught(chosen, mistake, caught_by):
+    result = chosen(mistake=mistake, reps=2 * REPS)
     assert all(failed(result, start) for start in caught_by)
     assert failed(result, *caught_by) == result.failures
 
