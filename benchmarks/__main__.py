@@ -9,6 +9,8 @@ from pathlib import Path
 
 from .harness import Cost
 
+os.environ["REGX_NO_CACHE"] = "1"  # A first call must include its compilation.
+
 SUITES = sorted(
     path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef run(" in path.read_text()
 )

@@ -2,9 +2,6 @@
 
 import functools
 import os
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -21,7 +18,6 @@ from .harness import Row, best_time, measure
 N, K = 100, 4
 DF = N - K - 1
 X = np.random.default_rng(0).standard_normal((N, K))
-COLD_START_SECONDS = 10
 
 
 def results(fit):
@@ -135,16 +131,6 @@ def samplers(count):
         yield Row(f"mc.{name}, {count:,} draws", mine, "NumPy", other, target)
 
 
-def cold_start():
-    start = time.perf_counter()
-    status = subprocess.run(
-        [sys.executable, "-m", "regx", "verify"], capture_output=True
-    ).returncode
-    seconds = time.perf_counter() - start
-    work = "regx verify, 1e6 replicates, cold start"
-    return Row(work, seconds, "the time allowed", COLD_START_SECONDS, 1, agrees=status == 0)
-
-
 def run(quick=False):
     reps = 200_000 if quick else 1_000_000
     partial = functools.partial
@@ -163,5 +149,3 @@ def run(quick=False):
     ]
     yield from simulations("X redrawn", redrawn_trial, reps // 4, redrawn)
     yield from samplers(1_000_000)
-    if not quick:
-        yield cold_start()

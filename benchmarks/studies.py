@@ -1,6 +1,9 @@
-"""Two published simulation studies at full size, and the memory of a long one."""
+"""The time from a new process to a result, two published studies, and a long one's memory."""
 
+import os
+import subprocess
 import sys
+import tempfile
 import time
 
 import jax
@@ -127,7 +130,69 @@ def memory(few, many):
     return Row(work, large, f"{few:,} replicates", small, 0.95, unit="MB")
 
 
+SIZES = """
+import jax
+from regx import mc, ols
+
+def trial(key, n):
+    for_x, for_errors = jax.random.split(key)
+    X = mc.normal(for_x, (n, 3))
+    return {"p": ols(X, abs(X[:, 0]) * mc.normal(for_errors, n), cov="HC3").p_value[1]}
+
+study = mc.simulate(trial, 5000, grid={"n": [20, 40, 60, 100, 200, 400]})
+print(*mc.rejection_rate(study, "p")["estimate"])
+"""
+
+SIZES_BY_HAND = """
+import jax, jax.numpy as jnp
+jax.config.update("jax_enable_x64", True)
+
+def trial(key, n):
+    for_x, for_errors = jax.random.split(key)
+    X = jnp.column_stack([jnp.ones(n), jax.random.normal(for_x, (n, 3))])
+    y = abs(X[:, 1]) * jax.random.normal(for_errors, (n,))
+    weights = jnp.linalg.solve(X.T @ X, X.T)
+    b = weights @ y
+    deleted = (y - X @ b) / (1 - jnp.sum(X * weights.T, axis=1))
+    t, df = b[1] / jnp.linalg.norm(weights[1] * deleted), n - 4
+    return jax.scipy.special.betainc(df / 2, 0.5, df / (df + t * t))
+
+for n in 20, 40, 60, 100, 200, 400:
+    p = jax.jit(jax.vmap(lambda key: trial(key, n)))(jax.random.split(jax.random.key(n), 5000))
+    print((p <= 0.05).mean())
+"""
+
+
+def in_new_processes(arguments, runs):
+    """The seconds of each run of Python, with a disk cache that starts empty; and its output."""
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | {"REGX_CACHE_DIR": folder, "REGX_NO_CACHE": "0"}
+        env.pop("JAX_COMPILATION_CACHE_DIR", None)
+        for _ in range(runs):
+            start = time.perf_counter()
+            done = subprocess.run([sys.executable, *arguments], env=env, capture_output=True)
+            times.append(time.perf_counter() - start)
+            done.check_returncode()
+    return *times, done.stdout.decode()
+
+
+def time_to_result():
+    first, second, ours = in_new_processes(["-c", SIZES], 2)
+    by_hand, theirs = in_new_processes(["-c", SIZES_BY_HAND], 1)
+    gaps = np.array(ours.split(), float) - np.array(theirs.split(), float)
+    agrees = bool(np.all(abs(gaps) < 4 * np.sqrt(2 * 0.06 * 0.94 / 5000)))
+    work = "HC3 over six values of n, in a new process"
+    yield Row(work, first, "by hand in JAX", by_hand, 1, agrees=agrees)
+    yield Row(f"{work}, a second time", second, "by hand in JAX", by_hand, 2, agrees=agrees)
+    first, second, _ = in_new_processes(["-m", "regx", "verify"], 2)
+    yield Row("regx verify, 1e6 replicates, cold start", first, "the time allowed", 10, 1)
+    yield Row("regx verify, a second time", second, "the first time", first, 2)
+
+
 def run(quick=False):
+    if not quick:
+        yield from time_to_result()
     yield from figure_1(50_000 if quick else 1_000_000)
     yield paradox(2_000 if quick else 20_000)
     yield memory(10**6, 10**7 if quick else 10**8)

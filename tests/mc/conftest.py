@@ -1,5 +1,15 @@
+import gc
+
 import jax
 import pytest
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_heap():
+    """Each study searches all objects for random generators. The other tests leave very many."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

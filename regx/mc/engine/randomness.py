@@ -166,13 +166,13 @@ class OtherGenerators:
 
     def _states(self) -> list[Any]:
         def state(generator: Any) -> Any:
-            if isinstance(generator, random.Random):
+            if generator is random or isinstance(generator, random.Random):
                 return generator.getstate()
             if isinstance(generator, np.random.BitGenerator):
                 return pickle.dumps((generator.state, getattr(generator.seed_seq, "state", None)))
             return pickle.dumps(generator.get_state(legacy=False))
 
-        return [state(generator) for generator in (np.random, *self._generators)]
+        return [state(generator) for generator in (np.random, random, *self._generators)]
 
     def call(self, function: Callable[[], T]) -> tuple[T, bool]:
         """The result of `function()`, and whether it took random numbers from outside JAX."""

@@ -50,8 +50,10 @@ def main(folder, address=None, rank="0"):
         assert mc.load(folder / "checkpoint.npz").reps == reps
         study.save(folder / f"{reps}-{rank}.npz")
     run(REPS[-1], chunk=7, keep=False).save(folder / f"moments-{rank}.npz")
-    mc.simulate(assuming, 3000, chunk=7).save(folder / f"assuming-{rank}.npz")
-    verify().to_json(folder / f"verify-{rank}.json", double_precision=15)
+    if address:  # Each of the two processes has two devices, so this covers both ways to share.
+        verify().to_json(folder / f"verify-{rank}.json", double_precision=15)
+    else:
+        mc.simulate(assuming, 3000, chunk=7).save(folder / "assuming.npz")
 
 
 if __name__ == "__main__":

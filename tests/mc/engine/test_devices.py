@@ -44,8 +44,10 @@ def test_four_devices_match_one(tmp_path, processes):
             np.testing.assert_allclose(draws, run(reps).draws["x"], rtol=1e-14)
         summary = mc.load(tmp_path / f"moments-{rank}.npz").summary()
         pd.testing.assert_frame_equal(summary, run(reps).summary(), rtol=1e-11, atol=0)
-        table = pd.read_json(tmp_path / f"verify-{rank}.json")
-        pd.testing.assert_frame_equal(table, on_devices.verify(), rtol=1e-8)
-        rerun = mc.load(tmp_path / f"assuming-{rank}.npz").draws["value"]
+        if processes > 1:
+            table = pd.read_json(tmp_path / f"verify-{rank}.json")
+            pd.testing.assert_frame_equal(table, on_devices.verify(), rtol=1e-8)
+    if processes == 1:
+        rerun = mc.load(tmp_path / "assuming.npz").draws["value"]
         assert rerun.min() < 0.002
         np.testing.assert_array_equal(rerun, mc.simulate(mc.uniform, 3000).draws["value"])

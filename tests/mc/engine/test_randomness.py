@@ -83,28 +83,25 @@ def test_the_refusal_names_the_samplers_and_covers_verify():
         mc.verify(errors=lambda key, X: mc.uniform(key, len(X)) * mc.normal(key, len(X)))
 
 
-GENERATOR, LEGACY, PYTHON = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
-
-
 @pytest.mark.parametrize(
-    "draw",
+    "source",
     [
-        lambda: np.random.normal(size=2),
-        np.random.rand,
-        random.random,
-        GENERATOR.normal,
-        LEGACY.normal,
-        PYTHON.random,
-        stats.norm.rvs,
-        lambda: GENERATOR.spawn(1)[0].random(),
-        lambda: np.random.default_rng().normal(),
-        lambda: np.random.RandomState().rand(),
-        lambda: random.Random().random(),
-        lambda: random.SystemRandom().random(),
+        lambda: partial(np.random.normal, size=2),
+        lambda: np.random.rand,
+        lambda: random.random,
+        lambda: np.random.default_rng(0).normal,
+        lambda: np.random.RandomState(0).normal,
+        lambda: random.Random(0).random,
+        lambda: stats.norm.rvs,
+        lambda: partial(lambda parent: parent.spawn(1)[0].random(), np.random.default_rng(0)),
+        lambda: lambda: np.random.default_rng().normal(),
+        lambda: lambda: np.random.RandomState().rand(),
+        lambda: lambda: random.Random().random(),
+        lambda: random.SystemRandom().random,
     ],
 )
-def test_other_random_numbers_are_refused_even_if_two_traces_agree(draw):
-    before = random.Random.seed, random._urandom
+def test_other_random_numbers_are_refused_even_if_two_traces_agree(source):
+    before, draw = (random.Random.seed, random._urandom), source()
     with pytest.raises(TypeError, match="Draw from the key"):
         mc.simulate(lambda key: {"hit": np.all(draw() > 99)})
     assert (random.Random.seed, random._urandom) == before
