@@ -275,6 +275,14 @@ class Backend(Blocking):
         both = xp.concat(done, axis=-2)
         return xp.triu(both[..., :p]), both[..., p:].mT
 
+    def doubled_products(self, rows: Any, shift: Any, scales: Any, *, intercept: bool) -> Any:
+        """The Gram matrix of the scaled [D, y] as pairs (hi, lo) to be added, or None to decline."""
+        return None
+
+    def sweep(self, products: Any, lengths: Array, tolerance: float) -> Any:
+        """The third tier's elimination by a faster kernel, or None to leave it to the solver."""
+        return None
+
     def eigh(self, A: Array) -> tuple[Array, Array]:
         """The eigenvalues and eigenvectors of symmetric matrices; NaN if one is not finite."""
         xp = self.xp

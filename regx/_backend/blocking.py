@@ -11,6 +11,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from .records import Array, first_leaf, leaves, tree_map
 
 T = TypeVar("T")
@@ -46,6 +48,9 @@ def pairwise(combine: Callable[[T, T], T], item: Callable[[int], T], start: int,
 
 def select(xp: Any, chosen: Array, new: T, old: T) -> T:
     """Take `new` for the chosen problems and `old` for the rest."""
+
+    if type(chosen) is np.bool:
+        return new if chosen else old
 
     def pick(a: Array, b: Array) -> Array:
         return xp.where(xp.reshape(chosen, (*chosen.shape, *[1] * (a.ndim - chosen.ndim))), a, b)

@@ -12,7 +12,7 @@ import math
 import operator
 from typing import NamedTuple
 
-from .._backend import Array, backend_of, namespace
+from .._backend import Array, backend_of, is_numpy, namespace
 from .._stored import stored
 from .types import epsilon
 
@@ -36,6 +36,11 @@ def digits(like: Array) -> int:
 def lift(a: Array) -> Doubled:
     """An ordinary array as a doubled one."""
     return Doubled(a, namespace(a).zeros_like(a))
+
+
+def entries(a: Doubled, *index: object) -> Doubled:
+    """`a[..., *index]`."""
+    return Doubled(a.hi[(..., *index)], a.lo[(..., *index)])
 
 
 def two_sum(a: Array, b: Array) -> Doubled:
@@ -85,6 +90,8 @@ def divide(a: Doubled, b: Doubled) -> Doubled:
 def power_of_two(a: Array) -> Array:
     """The largest power of two that is at most `a`, or 1 where `a` is 0."""
     xp = namespace(a)
+    if is_numpy(a):  # The standard lacks `frexp`, and its substitute takes four times the calls.
+        return xp.where(a == 0, 1.0, a / (2 * xp.frexp(a)[0]))
     # Near 1, the spacing of the numbers can neither overflow nor underflow.
     towards_one = xp.where(a > 1, 2.0**-60, xp.full_like(a, 2.0**60))
     near = a * towards_one

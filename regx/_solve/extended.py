@@ -11,6 +11,7 @@ import functools
 from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, namespace, row_reduction, tree_map
+from .._backend.blocking import pairwise
 from .._backend.passes import CrossProducts
 from .._backend.rows import masked
 from .._stored import stored
@@ -105,6 +106,10 @@ def exact_moments(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool) 
     # float64 products of float32 data have doubled precision as they are.
     count = dd.SLICES if shift.y.dtype == rows.y.dtype else 0
     backend = backend_of(rows)
+    if (found := backend.doubled_products(rows, shift, scales, intercept=intercept)) is not None:
+        G = pairwise(dd.add, lambda i: Doubled(*found[i]), 0, len(found))
+        rest = slice(-1)
+        return CrossProducts(*(dd.entries(G, *at) for at in ((rest, rest), (rest, -1), (-1, -1))))
 
     def total(runs: CrossProducts) -> CrossProducts:
         last = tree_map(lambda part: backend.xp.moveaxis(part, 0, -1), runs)
@@ -280,19 +285,21 @@ def eliminate(
     backend = backend_of(moments)
     xp, p = backend.xp, moments.xx.hi.shape[-1]
     intercept = p > shift.x.shape[-1]
-    lengths, y_length = xp.sqrt(xp.linalg.diagonal(moments.xx.hi)), xp.sqrt(moments.yy.hi)
+    lengths, y_length = xp.sqrt(backend.diagonal(moments.xx.hi)), xp.sqrt(moments.yy.hi)
     if intercept:
         y_length = y_length + lengths[..., 0] * xp.abs(shift.y)
     lengths = lengths_from_zero(lengths, shift)
 
     yy = tree_map(lambda part: xp.broadcast_to(part, moments.xy.hi.shape[:-1]), moments.yy)
     moments = moments._replace(yy=yy)
-    state = _Sweep(moments, xp.zeros_like(moments.xy.hi), xp.zeros_like(lengths, dtype=xp.bool))
-    if p:
-        state = _sweep_all(state, 0, lengths, tolerance)
-    (swept, shifted, squares), effects, aliased = state
+    state = backend.sweep(moments, lengths, tolerance) if p else None
+    if state is None:
+        none = xp.zeros_like(lengths, dtype=xp.bool)
+        state = _Sweep(moments, xp.zeros_like(moments.xy.hi), none)
+        state = _sweep_all(state, 0, lengths, tolerance) if p else state
+    (swept, shifted, squares), (effects, aliased) = map(Doubled._make, state[0]), state[1:]
 
-    pivots = xp.sqrt(xp.where(aliased, xp.inf, xp.linalg.diagonal(swept.hi)))[..., None]
+    pivots = xp.sqrt(xp.where(aliased, xp.inf, backend.diagonal(swept.hi)))[..., None]
     R = xp.triu(swept.hi) / pivots
     R_inv = ((backend.eye(p, R) - xp.tril(swept.hi, k=-1)) / pivots).mT
 

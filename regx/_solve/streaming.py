@@ -22,7 +22,7 @@ from .._backend.passes import CrossProducts, block_products
 from .._backend.rows import design, masked, times_sqrt_w
 from .._stored import stored
 from . import doubled as dd
-from .doubled import Doubled
+from .doubled import Doubled, entries
 from .extended import Scales, eliminate, exact_moments, find_scales, unscale
 from .gram import pad_absent, solve_normal_equations
 from .guards import judge_gram
@@ -51,11 +51,6 @@ class SufficientStats(NamedTuple):
     def unscaled(self) -> bool:
         """Whether the moments are in the data's own units."""
         return all((scale == 1).all() for scale in self.scales)
-
-
-def entries(a: Doubled, *index: object) -> Doubled:
-    """`a[..., *index]`."""
-    return Doubled(a.hi[(..., *index)], a.lo[(..., *index)])
 
 
 def move(totals: SufficientStats, shift: Shift) -> SufficientStats:

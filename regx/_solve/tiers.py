@@ -152,6 +152,8 @@ def _without_redundant(rows: Rows, solution: Solution, evidence: _Evidence) -> S
     backend, gram, shift = backend_of(solution), evidence.gram, solution.shift
     if gram is None or backend.compiles or not backend.is_concrete(gram):
         return None
+    if rows.y.shape[-1] <= gram.shape[-1]:  # The fit without them would need the third tier too.
+        return None
     if backend.all(evidence.verdict.factor) or not backend.all(backend.xp.isfinite(gram)):
         return None
     xp, gram = backend.xp, backend.to_numpy(gram).reshape(gram.shape[-2:])

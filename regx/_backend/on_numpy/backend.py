@@ -24,6 +24,9 @@ _WIDE = 200
 _IN_LANES = 64
 """Up to this order, a kernel that factorises eight matrices at once beats LAPACK."""
 
+_DOUBLED_CALLS = 2**18
+"""NumPy's calls for one step in doubled precision take as long as a pass over this many numbers."""
+
 _LINE = 64
 """The bytes in a cache line."""
 
@@ -216,6 +219,21 @@ class NumPyBackend(Backend):
         result = np.empty(v.shape, v.dtype)
         np.put_along_axis(result, order, v, axis=-1)
         return result
+
+    def doubled_products(self, rows: Any, shift: Any, scales: Any, *, intercept: bool) -> Any:
+        if not loading.worthwhile(0, _DOUBLED_CALLS + rows.X.size * (32 + rows.X.shape[-1] // 8)):
+            return None
+        from .third_tier import doubled_products
+
+        return doubled_products(rows, shift, scales, intercept=intercept)
+
+    def sweep(self, products: Any, lengths: Array, tolerance: float) -> Any:
+        p = lengths.shape[-1]
+        if not loading.worthwhile(0, p * (_DOUBLED_CALLS + lengths.size * p)):
+            return None
+        from .third_tier import sweep
+
+        return sweep(products, lengths, tolerance)
 
     def diagonal(self, A: Array) -> Array:
         return A.diagonal(0, -2, -1)

@@ -62,14 +62,17 @@ def numba_runs() -> bool:
     return _usable
 
 
-def worthwhile(size: int) -> bool:
-    """Whether a kernel should do work on `size` numbers. Asking counts the work as done."""
+def worthwhile(size: int, extra: int = 0) -> bool:
+    """Whether a kernel should do work on `size` numbers. Asking counts the work as done.
+
+    `extra` is for work that takes NumPy as long as a pass over that many more numbers.
+    """
     global _done
     whole, before = _whole.get((size, _done))
-    if whole < LEAST:
+    if whole + extra < LEAST:
         return False
-    _done += size
-    return (whole >= LARGE or before >= REPEATED) and numba_runs()
+    _done += size + extra
+    return (whole >= LARGE or before + extra >= REPEATED) and numba_runs()
 
 
 def as_one_job(size: int, function: Callable[[], T]) -> T:

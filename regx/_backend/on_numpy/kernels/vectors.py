@@ -146,6 +146,18 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _multiply_add(builder, a, b, c)
 
 
+@_instructions(vector, vector, vector, vector)
+def rounded_once(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c with a single rounding, on any processor."""
+    return _call(builder, f"llvm.fma.v{LANES}f64", _VECTOR, a, b, c)
+
+
+@_instructions(_float, vector)
+def first_lane(builder: Any, values: Any) -> Any:
+    """The number in the first lane."""
+    return builder.extract_element(values, _INDEX(0))
+
+
 @_instructions(vector, vector)
 def square_root(builder: Any, values: Any) -> Any:
     """The root of each lane."""
