@@ -143,8 +143,9 @@ def row_map(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def run(*args: P.args, **options: P.kwargs) -> T:
-        rows = first_leaf(args)
-        return backend_of(rows).run(function, to_device(args, rows), options)
+        backend = backend_of(args[0])
+        there = args if backend.xp is np else to_device(args, first_leaf(args))
+        return backend.run(function, there, options)
 
     return run
 
@@ -156,7 +157,7 @@ def row_reduction(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def run(*args: P.args, **options: P.kwargs) -> T:
         backend = backend_of(args[0])
-        if is_numpy(first_leaf(args)):
+        if backend.xp is np:
             return backend.run(function, args, options)
         if not is_numpy(first_leaf(args[1])) or backend.is_tracked(args):
             return on_device(*args, **options)

@@ -97,7 +97,9 @@ def block_products(
     w, parts = block.weights, [(X, shift.x[..., None, :])]
 
     owners = [X.shape, shift.x.shape, *([] if w is None else [w.shape])]
-    if any(m != 1 and all(s[i] == 1 for s in owners) for i, m in enumerate(y.shape[:-1])):
+    if y.ndim > 1 and any(
+        m != 1 and all(s[i] == 1 for s in owners) for i, m in enumerate(y.shape[:-1])
+    ):
         xx, x_checksum = backend.shifted_gram(parts, w, start, constant=intercept)
         D, y = design(X, shift, intercept=intercept), y - shift.y[..., None]
         checksum = None if x_checksum is None else (x_checksum, backend.checksum(y, start))

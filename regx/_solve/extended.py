@@ -23,6 +23,7 @@ from .types import (
     Rows,
     Shift,
     Solution,
+    cast,
     epsilon,
     factor_of,
     lengths_from_zero,
@@ -156,9 +157,6 @@ def solve_exactly(
     scales, tolerance = find_scales(rows, shift), rounding(rows.y)
     # Residuals are what a fit is for, so only the rounding of arithmetic is discarded from them.
     fit_tolerance = min(tolerance, 2 * epsilon(xp, narrow))
-
-    def cast(arrays: Any, dtype: Any) -> Any:
-        return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, dtype), arrays)
 
     with device.widened(rows.y) as wide:
         wide = getattr(xp, f"float{device.xp.finfo(wide).bits}")

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._backend import Array, backend_for, backend_of, kernel, tree_map
-from .._backend.passes import CrossProducts, block_products
+from .._backend.passes import CrossProducts, cross_products
 from .._backend.rows import design, masked, times_sqrt_w
 from .._stored import stored
 from . import doubled as dd
@@ -26,7 +26,7 @@ from .doubled import Doubled, entries
 from .extended import Scales, eliminate, exact_moments, find_scales, unscale
 from .gram import pad_absent, solve_normal_equations
 from .guards import judge_gram
-from .types import Centre, Rows, Shift, Solution, epsilon, prepend, rounding
+from .types import Centre, Rows, Shift, Solution, cast, epsilon, prepend, rounding
 
 _DRIFT = 4.0
 """An origin this many standard deviations from the mean multiplies a sum of squares by 17."""
@@ -193,16 +193,9 @@ def _on_device(function: Callable[..., T], rows: Rows, *arguments: Any) -> T:
         return tree_map(backend.to_numpy, function(rows, *there))
 
 
-def _widen(block: Rows, shift: Shift) -> Rows:
-    xp = backend_of(block).xp
-    if block.y.dtype == shift.y.dtype:
-        return block
-    return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, shift.y.dtype), block)
-
-
 def _weighted(block: Rows, shift: Shift) -> tuple[Array, Array]:
     """√W D, and √W y as one column."""
-    block = _widen(block, shift)
+    block = cast(block, shift.y.dtype)
     X, y = masked(block, shift)
     D, w = design(X, shift, intercept=True), block.weights
     D = D if w is None else times_sqrt_w(D, w[..., None])
@@ -211,9 +204,11 @@ def _weighted(block: Rows, shift: Shift) -> tuple[Array, Array]:
 
 @kernel
 def _plain(rows: Rows, shift: Shift) -> CrossProducts:
-    def products(block: Rows, start: Any) -> CrossProducts:
-        return block_products(_widen(block, shift), start, shift, intercept=True)[0]
+    def products(block: Rows, _: Any) -> CrossProducts:
+        return cross_products(cast(block, shift.y.dtype), shift, intercept=True)[0]
 
+    if rows.y.dtype == shift.y.dtype:
+        return products(rows, 0)
     return backend_of(rows).sum_rows(products, rows, rows.axis)
 
 

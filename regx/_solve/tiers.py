@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from .._backend import Array, backend_of, is_numpy, kernel, leaves, passes, select, tree_map
+from .._backend import Array, backend_of, is_numpy, kernel, leaves, passes, select
 from .._backend.passes import Checksum, CrossProducts
 from . import guards
 from .extended import solve_exactly
 from .gram import solve_normal_equations
 from .rank import find_centre, find_suspects, locate_centre, restore
 from .refine import reorthogonalise, reproject
-from .types import Rows, Shift, Solution, slopes
+from .types import Rows, Shift, Solution, cast, slopes
 
 T = TypeVar("T")
 
@@ -54,14 +54,11 @@ def _judge(
     """Solve the normal equations and apply the guards. `one` says that there is one design."""
     backend, narrow, wide = backend_of(products), shift.y.dtype, products.yy.dtype
 
-    def cast(arrays: T, dtype: Any) -> T:
-        if wide == narrow:
-            return arrays
-        xp = backend.xp
-        return tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, dtype), arrays)
-
-    solution = solve_normal_equations(products, cast(shift, wide))
-    solution, (xx, _, yy) = cast((solution, products), narrow)
+    if wide == narrow:
+        solution, (xx, _, yy) = solve_normal_equations(products, shift), products
+    else:
+        solution = solve_normal_equations(products, cast(shift, wide))
+        solution, (xx, _, yy) = cast((solution, products), narrow)
     squares = backend.diagonal(xx)
     verdict = guards.judge_gram(solution, squares, yy, n, wide)
     evidence = _Evidence(verdict, squares, yy, xx if one else None)

@@ -6,12 +6,14 @@ D and W are the shifted design and the weights, as in `_backend/rows.py`.
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from .._backend import Array, backend_of, namespace
+from .._backend import Array, backend_of, namespace, tree_map
 from .._backend.rows import Rows as Rows
 from .._backend.rows import Shift as Shift
 from .._stored import stored
+
+T = TypeVar("T")
 
 
 @stored("CholeskyFactor")
@@ -92,6 +94,12 @@ def rounding(like: Array) -> float:
     """
     eps = epsilon(namespace(like), like.dtype)
     return eps if eps > 1e-10 else 14 * eps
+
+
+def cast(arrays: T, dtype: Any) -> T:
+    """Nested tuples of arrays, with all but the booleans in this dtype."""
+    xp = namespace(arrays)
+    return tree_map(lambda a: a if a.dtype in (dtype, xp.bool) else xp.astype(a, dtype), arrays)
 
 
 def left_out(shift: Shift, *, intercept: bool) -> Array:

@@ -72,7 +72,8 @@ def test_only_what_is_estimable_gets_a_number(xp):
     X, y = ordinary()
     X[:, 2] = X[:, 0] + 2 * X[:, 1] + 1
     fit, expected = calls.warned(xp, calls.plain, X, y, match="x3"), truth(X[:, :2], y)
-    prediction = fit.predict(xp.asarray([[1, 2, 6], [1, 2, 6.001]]), "confidence")
+    with pytest.warns(regx.RegxWarning, match="not estimable"):
+        prediction = fit.predict(xp.asarray([[1, 2, 6], [1, 2, 6.001]]), "confidence")
     xp.assert_close(prediction.mean, [expected.coef @ [1, 1, 2], NAN])
     assert np.isnan(xp.to_numpy(prediction.upper)).tolist() == [False, True]
     xp.assert_close(fit.test([0, 1, 0, 1]).f_stat, (expected.coef[1] / expected.std_err[1]) ** 2)
@@ -174,7 +175,8 @@ def test_estimability_is_judged_at_the_rounding_of_the_data():
     with pytest.warns(regx.RegxWarning, match="x3"):
         fit = regx.ols(np.column_stack([start, duration, start + duration]), ordinary()[1])
     assert np.isnan(fit.test([0, 0, 1, 0]).f_stat)
-    means = fit.predict([[start[3], 1, start[3] + 100], [start[3], 1, start[3] + 1]]).mean
+    with pytest.warns(regx.RegxWarning, match="not estimable"):
+        means = fit.predict([[start[3], 1, start[3] + 100], [start[3], 1, start[3] + 1]]).mean
     assert np.isnan(means).tolist() == [True, False]
     assert np.isfinite(fit.predict().mean).all()
     assert fit.anova(2).df.tolist() == [0, 0, 0, N - 3]

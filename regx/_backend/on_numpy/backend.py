@@ -72,7 +72,9 @@ def _allocate(sample: T, count: int) -> T:
 class NumPyBackend(Backend):
     @np.errstate(all="ignore")
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
-        X = first_leaf(args)
+        X: Any = args[0]
+        while isinstance(X, tuple):  # `first_leaf`, without the cost of calling it.
+            X = X[0]
         if X.size < _WORTH_THREADS or (X.ndim > 1 and X.shape[-1] >= _WIDE):
             return function(*args, **options)
         return with_cores(lambda: function(*args, **options))  # Our threads will share this work.

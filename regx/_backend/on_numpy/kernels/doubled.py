@@ -12,7 +12,7 @@ from .compiling import compiled, subroutine
 from .vectors import LANES, first_lane, load, repeat, rounded_once, store
 
 ROWS = 64
-"""The rows of a tile. `work` holds four: the `hi` and `lo` of the rows, without and with weights."""
+"""The rows of a tile. `work` holds four: `hi` and `lo` of the rows, plain and weighted."""
 
 SUMS = 4 * ROWS
 """The first row of three square matrices, for three orders of magnitude of the sums."""
