@@ -102,7 +102,7 @@ def _block_moments(
 
 
 @row_reduction
-def exact_moments(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool) -> CrossProducts:
+def exact_products(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool) -> CrossProducts:
     """The moments of the scaled rows about a scaled `shift`, as `Doubled` in its dtype."""
     # float64 products of float32 data have doubled precision as they are.
     count = dd.SLICES if shift.y.dtype == rows.y.dtype else 0
@@ -162,7 +162,7 @@ def solve_exactly(
         wide = getattr(xp, f"float{device.xp.finfo(wide).bits}")
         scales, shift = cast((scales, shift), wide)
         shift = Shift(shift.x / scales.x, shift.y / scales.y, shift.include)
-        moments = exact_moments(rows, shift, scales, intercept=intercept)
+        moments = exact_products(rows, shift, scales, intercept=intercept)
         return cast(unscale(eliminate(moments, shift, tolerance, fit_tolerance), scales), narrow)
 
 

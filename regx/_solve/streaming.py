@@ -17,13 +17,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._backend import Array, backend_for, backend_of, kernel, tree_map
+from .._backend import Array, backend_for, backend_of, is_numpy, kernel, tree_map
 from .._backend.passes import CrossProducts, cross_products
 from .._backend.rows import design, masked, times_sqrt_w
 from .._stored import stored
 from . import doubled as dd
 from .doubled import Doubled, entries
-from .extended import Scales, eliminate, exact_moments, find_scales, unscale
+from .extended import Scales, eliminate, exact_products, find_scales, unscale
 from .gram import pad_absent, solve_normal_equations
 from .guards import judge_gram
 from .types import Centre, Rows, Shift, Solution, cast, epsilon, prepend, rounding
@@ -187,6 +187,8 @@ def _typical_point(rows: Rows) -> Shift:
 
 def _on_device(function: Callable[..., T], rows: Rows, *arguments: Any) -> T:
     """Call a kernel on the rows and on float64 arguments from the host, and fetch its result."""
+    if is_numpy(rows.X):
+        return function(rows, *arguments)
     backend = backend_of(rows)
     with backend.widened(rows.y) as wide:
         there = tree_map(lambda a: backend.asarray(a, rows.y, wide), arguments)
@@ -208,7 +210,7 @@ def _plain(rows: Rows, shift: Shift) -> CrossProducts:
         return cross_products(cast(block, shift.y.dtype), shift, intercept=True)[0]
 
     if rows.y.dtype == shift.y.dtype:
-        return products(rows, 0)
+        return cross_products(rows, shift, intercept=True)[0]
     return backend_of(rows).sum_rows(products, rows, rows.axis)
 
 
@@ -251,7 +253,7 @@ def _fractions(rows: Rows, shift: Shift) -> Array:
 @kernel
 def _exact(rows: Rows, shift: Shift, scales: Scales) -> CrossProducts:
     scaled = Shift(shift.x / scales.x, shift.y / scales.y)
-    return exact_moments(rows, scaled, scales, intercept=True)
+    return exact_products(rows, scaled, scales, intercept=True)
 
 
 def _in_range(moments: CrossProducts, shift: Shift) -> bool:

@@ -119,7 +119,7 @@ def test_refusals():
 
 
 @pytest.mark.parametrize("n", [2**9, 1500])
-def test_long_orders_are_permutations_with_the_exact_moments(n):
+def test_long_orders_are_permutations_with_the_exact_products(n):
     """Sums of products with smooth and periodic vectors would show any trace of the grid."""
     position, draws = np.arange(n), 10_000
     keys = jax.random.split(jax.random.key(0), draws)

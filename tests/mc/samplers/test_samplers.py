@@ -68,7 +68,7 @@ def test_distribution(sampler, cdf):
         (mc.contaminated_normal, 0.2, stats.norm(scale=np.sqrt(0.8 + 0.2 * 9))),
     ],
 )
-def test_standardize_uses_the_exact_moments(sampler, parameter, law):
+def test_standardize_uses_the_exact_products(sampler, parameter, law):
     expected = (np.asarray(sampler(KEY, SIZE, parameter)) - law.mean()) / law.std()
     actual = sampler(KEY, SIZE, parameter, standardize=True)
     np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-13)

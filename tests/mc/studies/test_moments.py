@@ -9,7 +9,7 @@ from regx.mc.studies.moments import MOMENTS, moments_of
 
 
 @given(st.lists(st.integers(-1000, 1000) | st.none(), max_size=30), st.integers(0, 30))
-def test_merging_any_split_gives_the_exact_moments(values, cut):
+def test_merging_any_split_gives_the_exact_products(values, cut):
     draws = np.array(values, float)
     merged = MOMENTS.merge(moments_of(draws[:cut]), moments_of(draws[cut:]))
     used = [value for value in values if value is not None]

@@ -97,7 +97,8 @@ def products(
                         large, error = _two_sum(large, term)
                         middle, error = _two_sum(middle, error)
                         small = small + (error + term_lo)
-                    middle, small = _two_sum(middle, small)
+                        if i % 4 == 3:  # In a constant column, its rounding errors would add up.
+                            middle, small = _two_sum(middle, small)
                     store(work, top, j, large)
                     store(work, top + 1, j, middle)
                     store(work, top + 2, j, load(work, top + 2, j) + small)
