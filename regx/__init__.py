@@ -13,6 +13,7 @@ from ._model.compare import compare
 from ._model.fit import Fit
 from ._model.iv import iv
 from ._model.ols import ols
+from ._model.rolling import rolling
 from ._model.stream import Accumulator, ols_stream
 from ._model.warnings import RegxWarning
 from ._report.effects import FirstStage, FixedEffects
@@ -52,6 +53,7 @@ __all__ = [
     "load",
     "ols",
     "ols_stream",
+    "rolling",
     "stepwise",
     "table",
 ]

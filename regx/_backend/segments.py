@@ -16,7 +16,7 @@ import numpy as np
 
 from .._stored import stored
 from . import passes
-from .dispatch import backend_of, is_numpy, row_map
+from .dispatch import backend_of, is_numpy, row_map, to_device
 from .passes import CrossProducts, named_pass
 from .records import Array, first_leaf, leaves, tree_map
 from .rows import Rows, Shift
@@ -56,9 +56,11 @@ class Segments(NamedTuple):
 def take(arrays: T, places: Places, axis: int) -> T:
     """Some entries along an axis of nested tuples. `places` are on the host."""
     like, before = first_leaf(arrays), (slice(None),) * axis
+    if np.ndim(places) and len(places) and (np.diff(places) == 1).all():  # type: ignore[arg-type]
+        places = slice(int(places[0]), int(places[-1]) + 1)  # type: ignore[index]
     if isinstance(places, slice):
         return tree_map(lambda a: a[(*before, places, ...)], arrays)
-    index = places if is_numpy(like) else backend_of(like).from_host(places, like)
+    index = to_device(places, like)
     return tree_map(lambda a: _take(a, index, axis), arrays)
 
 
@@ -189,10 +191,12 @@ def by_segment(function: Callable[[Rows, np.ndarray], T], rows: Rows, segments: 
 def segment_sums(values: Array, segments: Segments) -> Array:
     """(..., segments): sums of `values` (..., n), as differences of running totals.
 
-    They are exact for integers. Other values must be finite and of moderate size.
+    They are exact for booleans, which they count. Other values must be finite and of moderate size.
     """
-    axis = values.ndim - 1
-    totals = backend_of(values).xp.cumulative_sum(values, axis=-1, include_initial=True)
+    backend, axis = backend_of(values), values.ndim - 1
+    if values.dtype == backend.xp.bool:
+        values = backend.xp.astype(values, backend.xp.int8)
+    totals = backend.xp.cumulative_sum(values, axis=-1, include_initial=True)
     ends = segments.starts + segments.sizes
     return take(totals, ends, axis) - take(totals, segments.starts, axis)
 

@@ -10,6 +10,7 @@ import numpy as np
 from .._inputs.columns import Column, is_device_array
 from .._inputs.conversion import refuse_sparse
 from .._inputs.frames import Frame, index_of, is_frame, is_labelled
+from .._inputs.labels import Labels, labels_of
 
 Named = tuple[str, Column]
 """A column and its name, which is empty if it has none."""
@@ -77,6 +78,12 @@ def gather(
     offset = None if offset is None or isinstance(offset, str) else frame.beside(offset, "offset")
     labellings = {key: _labellings(frame, values, key) for key, values in extra.items()}
     return Arguments(frame, responses, stacked, weights, offset, labellings)
+
+
+def read_labels(frame: Frame, values: Any, key: str) -> tuple[Labels, ...]:
+    """The labels of all rows of a frame in each column that `values` gives. -1 marks a gap."""
+    named = (part for labelling in _labellings(frame, values, key) for part in labelling)
+    return tuple(labels_of(column, name) for name, column in named)
 
 
 def _labellings(frame: Frame, values: Any, key: str) -> list[Labelling]:

@@ -95,7 +95,8 @@ def _used_rows(weights: Array, like: Array) -> Array:
 
 
 @kernel
-def _void_if_empty(solution: Solution, nobs: Array) -> Solution:
+def void_if_empty(solution: Solution, nobs: Array) -> Solution:
+    """NaN for the problems that have no rows."""
     xp, fit = namespace(nobs), solution.projection
     void = tree_map(lambda part: xp.full_like(part, xp.nan), fit)
     return solution._replace(projection=select(xp, nobs == 0, void, fit))
@@ -128,5 +129,5 @@ def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Est
     backend, solution = backend_of(nobs), solved.solution
     # A problem without rows never passes the first tier.
     if rows.weights is not None and not backend.surely_all(solved.first_tier_ok):
-        solution = _void_if_empty(solution, nobs)
+        solution = void_if_empty(solution, nobs)
     return Estimate(solution, nobs, rank), solved

@@ -31,7 +31,7 @@ class Status(enum.IntFlag):
     NO_RESIDUAL_DF = 32
     """There are as many coefficients as rows, so σ² cannot be estimated."""
     NO_ROWS = 64
-    """Every row is incomplete or has zero weight. The estimates are NaN."""
+    """Every row is incomplete or has zero weight, or a window is too short. Estimates are NaN."""
     NOT_CONVERGED = 256
     """The absorbed effects did not converge. The estimates are NaN."""
     NOT_IDENTIFIED = 512

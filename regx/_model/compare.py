@@ -135,6 +135,10 @@ def compare(a: Fit, b: Fit) -> FTest:
                 f"`{name}` must be a result of regx.ols; received {type(fit).__name__}."
             )
         refuse(fit, "`compare`", effects=False)
+    if a._members is not None or b._members is not None:
+        raise ValueError(
+            "Fits with `by` or from regx.rolling cannot be compared. Use `test` on the larger fit."
+        )
     first, second = (fit._like if fit._template is None else fit._template for fit in (a, b))
     if backend_of(first) is not backend_of(second) or first.dtype != second.dtype:
         raise TypeError("The fits differ in array library or dtype. Fit both to the same data.")

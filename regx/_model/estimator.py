@@ -13,6 +13,7 @@ from .._inputs.layout import Layout
 from .._inputs.placement import template_of
 from .._sources.absent import NoRows
 from .._sources.memory import InMemory, keep
+from .._sources.segmented import Segmented
 from .._sources.stream import Accumulated
 from .fit import Fit
 from .reading import Reading
@@ -21,7 +22,7 @@ from .warnings import describe_problems, dropped, negative_variances
 
 def assemble(
     result: Estimate,
-    source: InMemory | NoRows,
+    source: InMemory | NoRows | Segmented,
     layout: Layout,
     template: Array | None,
     removed: int = 0,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar
 
 from array_api_compat import is_array_api_obj
 
@@ -31,6 +33,7 @@ from .._inputs.frames import AS_GIVEN, RowOrigin
 from .._inputs.groups import Ways, ways_of
 from .._inputs.hypothesis import restrictions
 from .._inputs.layout import Layout
+from .._inputs.members import Members
 from .._inputs.placement import hand_back, to_host
 from .._report import summary
 from .._report.effects import FirstStage, FixedEffects
@@ -40,11 +43,12 @@ from .._solve.rank import aliased
 from .._solve.types import Rows
 from .._sources.absent import NoRows
 from .._sources.memory import InMemory, WeightSummary
+from .._sources.segmented import Segmented
 from .._stored import stored
 from . import effects, instruments, prepared
 from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy
-from .predict import by_row, new_rows, predict
+from .predict import by_row, forecast, new_rows, predict
 from .results_log import logged
 from .terms import analyse, term_vifs
 from .warnings import negative_variances, warn
@@ -52,6 +56,8 @@ from .warnings import negative_variances, warn
 if TYPE_CHECKING:
     import numpy as np
     import pandas
+
+T = TypeVar("T")
 
 
 @stored("Fit")
@@ -66,7 +72,7 @@ class Fit:
     """
 
     _estimate: Estimate
-    _source: InMemory | NoRows
+    _source: InMemory | NoRows | Segmented
     _layout: Layout = static()
     _template: Array | None = None
     """An empty array of the library and device of the results, unless that is NumPy."""
@@ -76,6 +82,7 @@ class Fit:
     _covariance: Covariance = static(default=CLASSICAL)
     _absorbed: Absorbed | None = None
     _instruments: Instruments | None = None
+    _members: Members | None = static(default=None)
 
     @property
     def _like(self) -> Array:
@@ -86,6 +93,18 @@ class Fit:
         """The rows of an ordinary least-squares fit. `what` names their use in a refusal."""
         prepared.refuse(self, what)
         return self._source.in_memory()
+
+    def _of_rows(
+        self, statistic: Callable[[Rows, Estimate], T], what: str = "", *, by_row: bool = False
+    ) -> T:
+        """A statistic of each fit's own rows. One that `what` names needs ordinary rows."""
+        if isinstance(source := self._source, Segmented):
+            return (source.by_row if by_row else source.by_member)(statistic, self._estimate)
+        return statistic(self._rows(what) if what else source.in_memory(), self._estimate)
+
+    def _row_count(self) -> int:
+        source = self._source
+        return source.n_rows if isinstance(source, Segmented) else source.in_memory().y.shape[-1]
 
     def _new_rows(self, new: Any) -> Array:
         return new_rows(new, self._layout, self)
@@ -117,6 +136,11 @@ class Fit:
     def terms(self) -> tuple[str, ...]:
         """The names of the terms, each of which has one column or more. The intercept is none."""
         return tuple(term.name for term in self._layout.terms)
+
+    @property
+    def groups(self) -> pandas.Index | None:
+        """The sorted labels of the groups of a fit with `by`, and otherwise None."""
+        return None if self._members is None else self._members.groups
 
     @lazy
     def coef(self) -> Array:
@@ -329,6 +353,8 @@ class Fit:
         chosen = chosen.for_fit(estimate, source)
         if fit._absorbed or fit._instruments:
             estimate = estimate._replace(sandwich=prepared.sandwich(fit, chosen, estimate, cluster))
+        elif isinstance(source, Segmented):
+            estimate = estimate._replace(sandwich=source.sandwich(chosen, estimate, cluster))
         else:
             estimate = estimate._replace(sandwich=chosen.sandwich(estimate, source, cluster))
         return dataclasses.replace(fit, _estimate=estimate, _covariance=chosen)
@@ -360,12 +386,12 @@ class Fit:
     @property
     def row_positions(self) -> np.ndarray:
         """``(n,)``: where each row of `fitted` and `residuals` is in the data that was given."""
-        return (self._origin or AS_GIVEN).positions(self._source.in_memory().y.shape[-1])
+        return (self._origin or AS_GIVEN).positions(self._row_count())
 
     @property
     def row_labels(self) -> Any:
         """The pandas index of those rows or, for data that has none, `row_positions`."""
-        return (self._origin or AS_GIVEN).labels(self._source.in_memory().y.shape[-1])
+        return (self._origin or AS_GIVEN).labels(self._row_count())
 
     @lazy
     def fitted(self) -> Array:
@@ -397,6 +423,7 @@ class Fit:
         weights: Any = None,
         offset: Any = None,
         absorb: Any = None,
+        by: Any = None,
         simultaneous: Literal["bonferroni", "working_hotelling", "scheffe"] | None = None,
     ) -> Prediction:
         """Predict the response, as R's ``predict``.
@@ -419,6 +446,9 @@ class Fit:
             ``offset()`` terms are read from `new`.
         absorb
             The new rows' labels for each absorbed factor, unless they are columns of `new`.
+        by
+            For a fit with `by`: the group of each new row, unless `new` has the columns that `by`
+            named. Without labels, every group predicts every row.
         simultaneous
             Make `level` the probability that all the limits cover: at these m rows
             (``"bonferroni"``, ``"scheffe"``) or, for the mean response, at every possible row
@@ -432,7 +462,17 @@ class Fit:
         >>> band.lower.round(2), band.mean.round(2), band.upper.round(2)
         (array([5.02]), array([5.95]), array([6.88]))
         """
-        return predict(self, new, interval, level, weights, offset, absorb, simultaneous)
+        return predict(self, new, interval, level, weights, offset, absorb, by, simultaneous)
+
+    @refuse_alpha
+    def forecast(
+        self, interval: Literal["confidence", "prediction"] | None = None, level: float = 0.95
+    ) -> Prediction:
+        """For `regx.rolling`: predict each row from the window that ends one row before it.
+
+        `interval` and `level` are those of `predict`. A row needs no response of its own.
+        """
+        return forecast(self, interval, level)
 
     # Diagnostics. They describe the least-squares fit, whatever its covariance.
 
@@ -446,13 +486,13 @@ class Fit:
         >>> print(fit.influence().cooks_distance.argmax())
         4
         """
-        measures = influence.measures(self._rows("`influence`"), self._estimate)
+        measures = self._of_rows(influence.measures, "`influence`", by_row=True)
         return Influence(*hand_back(measures, self._template), self._layout, self._origin)
 
     @lazy
     def press(self) -> Array:
         """The weighted sum of squared errors in predicting each row from the others."""
-        return influence.press(self._rows("`press`"), self._estimate)
+        return self._of_rows(influence.press, "`press`")
 
     @lazy
     def vif(self) -> Array:
@@ -467,7 +507,7 @@ class Fit:
     @lazy
     def durbin_watson(self) -> Array:
         """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²: near 2 for independent errors, and less if they persist."""
-        return residual_tests.durbin_watson(self._source.in_memory(), self._estimate)
+        return self._of_rows(residual_tests.durbin_watson)
 
     def breusch_pagan(self, *, studentize: bool = True) -> ChiSquareTest:
         """Test that the errors' variance is unrelated to the predictors, as lmtest's ``bptest``.
@@ -475,16 +515,13 @@ class Fit:
         The default is Koenker's n·R². Without `studentize`, the errors must be normal.
         """
         arrays.choice(studentize, "studentize", (True, False))
-        test = residual_tests.breusch_pagan(
-            self._rows("`breusch_pagan`"), self._estimate, studentize=bool(studentize)
-        )
-        return hand_back(test, self._template)
+        test = functools.partial(residual_tests.breusch_pagan, studentize=bool(studentize))
+        return hand_back(self._of_rows(test, "`breusch_pagan`"), self._template)
 
     def jarque_bera(self) -> ChiSquareTest:
         """Test that the errors have the skewness and kurtosis of a normal distribution."""
-        return hand_back(
-            residual_tests.jarque_bera(self._estimate, self._source.in_memory()), self._template
-        )
+        test = self._of_rows(lambda rows, estimate: residual_tests.jarque_bera(estimate, rows))
+        return hand_back(test, self._template)
 
     # Absorbed effects and instruments
 
@@ -581,7 +618,8 @@ class Fit:
         (('g', 'x', 'Residual'), array([2, 1, 2]))
         """
         prepared.refuse(self, "`anova`", effects=False)
-        return hand_back(analyse(self._estimate, self._layout, kind, self.cov), self._template)
+        table = analyse(self._estimate, self._layout, kind, self.cov)
+        return hand_back(dataclasses.replace(table, _members=self._members), self._template)
 
     def summary(self) -> Table | Tables:
         """The coefficients and the overall fit: text in a terminal, HTML in a notebook."""

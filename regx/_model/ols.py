@@ -17,6 +17,7 @@ from .._sources.graphs import is_dask
 from .absorbing import fit_prepared, with_factors
 from .estimator import fit_chunks, fit_rows
 from .fit import Fit
+from .members import fit_groups
 from .reading import read, second_argument
 from .warnings import negative_variances, warn
 
@@ -26,6 +27,7 @@ def ols(
     y: Any = None,
     *,
     data: Any = None,
+    by: Any = None,
     intercept: bool = True,
     weights: Any = None,
     offset: Any = None,
@@ -55,6 +57,9 @@ def ols(
         Responses ``(..., n)`` or, after a formula, the frame that holds its variables.
     data
         Another way to pass the frame after a formula.
+    by
+        Fit each group of rows separately: a label for each row, the name of a column, or a list of
+        those. The result is a batch with a last axis for the sorted labels, `Fit.groups`.
     intercept
         Whether to add an intercept, which becomes the first coefficient.
     weights
@@ -104,6 +109,9 @@ def ols(
     """
     y = second_argument(X, y, data)
     covariance = parse(cov, cluster, lags)
+    if by is not None and (include is not None or is_dask(X) or is_dask(y)):
+        other = "Dask data. Call `.compute()`" if include is None else "`include`. Take the columns"
+        raise ValueError(f"`by` cannot be given with {other} first.")
     if is_dask(X) or is_dask(y):
         if include is not None:
             raise ValueError(
@@ -143,9 +151,18 @@ def ols(
         xp=xp,
         device=device,
         cluster=cluster,
-        extra={"absorb": absorb},
+        extra={"absorb": absorb, "by": by},
         allow=("clusters", "effects"),
     )
+    if by is not None:
+        if data.effects or absorb is not None:
+            raise ValueError(
+                "`by` cannot be given with absorbed effects. Write them as factors, as in "
+                "y ~ x + C(year), or fit each group in a loop."
+            )
+        fit, messages = fit_groups(data, (X, y), by, missing, covariance)
+        warn(messages)
+        return fit
     if include is not None:
         rows = (
             hand_back(data.rows, data.template)

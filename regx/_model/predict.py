@@ -7,12 +7,13 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from .._backend import Array, backend_of, is_numpy
+from .._backend import Array, backend_of, is_numpy, to_device, tree_map
+from .._formula.arguments import read_labels
 from .._formula.encoding import numeric_encoding
 from .._formula.operators import to_numbers
 from .._inference import prediction
@@ -20,7 +21,9 @@ from .._inference.estimate import Estimate
 from .._inputs import arrays
 from .._inputs.conversion import beside, is_tracked
 from .._inputs.frames import Frame, RowOrigin, index_of, is_frame, is_labelled
+from .._inputs.labels import positions_in
 from .._inputs.layout import Layout
+from .._inputs.members import Members
 from .._inputs.placement import hand_back, is_cheap_on_host, to_host
 from .._report.frames import on_host
 from .._report.results import Prediction
@@ -28,6 +31,7 @@ from .._solve.rank import aliased
 from .._solve.types import Rows
 from .._sources import graphs
 from .._sources.dask import Partitioned, as_block, split
+from .._sources.segmented import Segmented, at_members
 from . import effects
 from .warnings import NOT_ESTIMABLE, not_estimable, warn
 
@@ -46,6 +50,8 @@ def _of_rows(statistic: Callable[..., Array], estimate: Estimate, rows: Rows) ->
 
 def by_row(fit: Fit, statistic: Callable[..., Array]) -> Array:
     """(..., n): `statistic(rows, solution)` for the fitted rows, lazily if they are in Dask."""
+    if isinstance(fit._source, Segmented):
+        return fit._of_rows(lambda rows, part: _of_rows(statistic, part, rows)[0], by_row=True)
     function = functools.partial(_of_rows, statistic, fit._estimate)
     return fit._source.map(function, functools.partial(_example, fit))[0]
 
@@ -64,7 +70,7 @@ def _by_name(new: Any, layout: Layout) -> Any:
     return numeric_encoding(layout.names, names, np.dtype(np.float64))(new)
 
 
-def new_rows(new: Any, layout: Layout, fit: Fit) -> Array:
+def new_rows(new: Any, layout: Layout, fit: Fit, batch: tuple[int, ...] | None = None) -> Array:
     """(..., m, k): the predictors in `new`, in the fit's dtype, on its device or on the host."""
     like, template = fit._like, fit._template
     labelled = is_labelled(new)
@@ -81,7 +87,7 @@ def new_rows(new: Any, layout: Layout, fit: Fit) -> Array:
         new = to_host(new) if is_cheap_on_host((new,), single=True) else new
     else:
         new = beside(new, "new", like, constant=labelled)
-    return arrays.arrange_new(new, len(layout.names), like.shape)
+    return arrays.arrange_new(new, len(layout.names), like.shape if batch is None else batch)
 
 
 def row_vector(values: Any, new: Any, name: str) -> Any:
@@ -109,9 +115,10 @@ def check_interval(interval: Any, simultaneous: Any) -> None:
         )
 
 
-def _with_offset(fit: Fit, new: Any, given: Any) -> Rows:
+def _with_offset(fit: Fit, new: Any, given: Any, batch: tuple[int, ...] | None = None) -> Rows:
     """New rows with their offset: that of the formula's terms, plus the `given` one."""
-    X, layout = fit._new_rows(new), fit._layout
+    layout, batch = fit._layout, fit._like.shape if batch is None else batch
+    X = new_rows(new, layout, fit, batch)
     has_terms = bool(getattr(layout.encode, "offsets", ()))
     from_terms = has_terms and is_labelled(new)
     if (needed := layout.offset_vector or has_terms > from_terms) != (given is not None):
@@ -121,7 +128,7 @@ def _with_offset(fit: Fit, new: Any, given: Any) -> Rows:
             else "`offset` cannot be given here: this fit has none, or reads it from `new`."
         )
     parts = ([layout.encode.offset(new)] if from_terms else []) + ([given] if needed else [])
-    parts = [arrays.new_vector(part, "offset", X, fit._like.shape) for part in parts]
+    parts = [arrays.new_vector(part, "offset", X, batch) for part in parts]
     return Rows(X, None, offset=functools.reduce(operator.add, parts) if parts else None)
 
 
@@ -160,6 +167,98 @@ def _check_lazy(new: Any, k: int, weights: Any, simultaneous: str | None) -> Non
         raise ValueError(f"In Dask, `new` must have shape (m, k); received {new.shape}.")
 
 
+def _new_groups(members: Members | None, new: Any, by: Any) -> Any:
+    """What labels the groups of new rows, or None if every member is to predict every row."""
+    grouped = members is not None and members.windows is None and new is not None
+    if by is not None and not grouped:
+        raise ValueError("`by` goes with `new` rows, for a fit of regx.ols with `by`.")
+    if grouped and graphs.is_dask(new):
+        raise ValueError("For a fit with `by`, `new` must be in memory. Pass `new.compute()`.")
+    if by is None and members is not None and grouped and is_frame(new):
+        return list(members.columns) or None
+    return by
+
+
+def _group_codes(groups: Any, new: Any, by: Any, m: int, notes: list[str]) -> np.ndarray:
+    """Each new row's position among the fitted `groups`, or -1."""
+    parts = read_labels(Frame(new if is_frame(new) else {"": np.empty(m)}, "new"), by, "by")
+    if len(parts) != groups.nlevels or any(part.levels is None for part in parts):
+        raise ValueError(
+            f"`by` must give the new rows a fixed label for each of {list(groups.names)}."
+        )
+    codes = positions_in(groups, parts)
+    if len(unknown := np.flatnonzero(codes < 0)):
+        notes.append(
+            f"{len(unknown):,} of {m:,} predictions are NaN (the first is row {unknown[0]}), "
+            "because their groups are missing or were not fitted."
+        )
+    return codes
+
+
+def _under_members(
+    fit: Fit, rows: Rows, codes: np.ndarray, tail: Array, options: Any, notes: list[str]
+) -> list[Array]:
+    """The parts of a prediction for each row, under the member that `codes` names."""
+    if options["simultaneous"] not in (None, "working_hotelling"):
+        raise ValueError(
+            f"simultaneous={options['simultaneous']!r} is not available for rows of different "
+            "groups or windows. Use 'working_hotelling', or a higher `level`."
+        )
+
+    def limits(batch: Rows, part: Estimate) -> tuple[Array, ...]:
+        found, known = prediction.predict(part, batch, tail, **options)
+        xp = backend_of(part).xp
+        lacking = xp.zeros_like(found.mean) if known is None else xp.astype(~known, tail.dtype)
+        return tuple(xp.broadcast_arrays(lacking, *(v for v in found if v is not None)))
+
+    def for_each_row(values: Array) -> Array:
+        shape = (*values.shape[:-1], rows.X.shape[-2])
+        return arrays.with_axes(backend_of(rows).xp.broadcast_to(values, shape), rows.axis + 1)
+
+    weights, offset = tree_map(for_each_row, (rows.weights, rows.offset))
+    rows = Rows(rows.X, None, weights, None, offset)
+    lacking, *parts = at_members(limits, rows, fit._estimate, codes)
+    if backend_of(lacking).is_concrete(lacking):
+        notes += not_estimable(on_host(lacking) != 1)
+    return parts
+
+
+def _by_member(fit: Fit, new: Any, by: Any, weights: Any, offset: Any, *others: Any) -> list[Array]:
+    """`_under_members` for new rows, or for the fitted ones."""
+    batch, source = fit._estimate.batch[:-1], fit._source
+    if new is None:
+        assert isinstance(source, Segmented)
+        rows, codes = source.given_rows(), source.grouping.owners()
+    else:
+        rows = _with_offset(fit, new, offset, batch)
+        rows = to_device(rows, fit._like)
+        codes = _group_codes(fit.groups, new, by, rows.X.shape[-2], others[-1])
+    if rows.axis != len(batch):
+        raise ValueError(f"With `by`, `new` must have shape (m, k); received {rows.X.shape}.")
+    if weights is not None:
+        rows = rows._replace(weights=arrays.new_weights(weights, rows.X, batch))
+    return _under_members(fit, rows, codes, *others)
+
+
+def forecast(fit: Fit, interval: Any, level: Any) -> Prediction:
+    """`Fit.forecast`."""
+    check_interval(interval, None)
+    if fit._members is None or fit._members.windows is None:
+        raise ValueError("`forecast` needs a fit of regx.rolling. For other fits, use `predict`.")
+    if not isinstance(source := fit._source, Segmented):
+        source.in_memory()
+    fit, (level,) = fit._meet(level=level)
+    source, notes = cast(Segmented, fit._source), list[str]()
+    rows, tail = source.given_rows(), arrays.tail_of(level, fit._like)
+    if rows.complete is not None:  # A row that was dropped is predicted with weight 1.
+        rows = rows._replace(weights=backend_of(rows).xp.where(rows.complete, rows.weights, 1.0))
+    options = {"interval": interval, "simultaneous": None}
+    parts = _under_members(fit, rows, source.grouping.previous(), tail, options, notes)
+    warn(notes)
+    mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)
+    return Prediction(mean, std_err, lower, upper, fit._origin, fit._layout.responses)
+
+
 def predict(
     fit: Fit,
     new: Any,
@@ -168,10 +267,14 @@ def predict(
     weights: Any,
     offset: Any,
     absorb: Any,
+    by: Any,
     simultaneous: Any,
 ) -> Prediction:
     """`Fit.predict`."""
     check_interval(interval, simultaneous)
+    if absorb is not None and fit._members is not None:
+        raise ValueError("`absorb` cannot be given here: this fit has no absorbed effects.")
+    by, members = _new_groups(fit._members, new, by), fit._members
     layout, origin, count = fit._layout, None, 2 if interval is None else 4
     notes: list[str] = []
     if graphs.is_dask(new) or (new is None and isinstance(fit._source, Partitioned)):
@@ -191,7 +294,10 @@ def predict(
         if graphs.is_dask(new):
             raise TypeError("With absorbed effects, `new` must be in memory. Pass `new.compute()`.")
         at = functools.partial(effects.predict, fit, new, absorb, weights, tail, options, notes)
-    if new is None:
+    if by is not None or (new is None and isinstance(fit._source, Segmented)):
+        parts, members = _by_member(fit, new, by, weights, offset, tail, options, notes), None
+        origin = fit._origin if new is None else RowOrigin(index_of(new), None)
+    elif new is None:
         parts, origin = fit._source.map(at, functools.partial(_example, fit), count), fit._origin
     elif graphs.is_dask(new):
         pieces = split(new)
@@ -204,4 +310,4 @@ def predict(
             origin = RowOrigin(index, None)
     warn(notes)
     mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)
-    return Prediction(mean, std_err, lower, upper, origin, layout.responses)
+    return Prediction(mean, std_err, lower, upper, origin, layout.responses, members)

@@ -27,6 +27,10 @@ _FAILURES = {
     Status.NOT_CONVERGED: "absorbed effects that did not converge",
     Status.NOT_IDENTIFIED: "too few useful instruments",
 }
+_UNTESTED = {
+    Status.NO_RESIDUAL_DF: "too few rows for standard errors, which are NaN",
+    Status.CONSTANT_RESPONSE: "a constant response, so their tests of slopes are NaN",
+}
 NOT_ESTIMABLE = (
     "The fitted columns depend on each other (see `fit.aliased`), and a row that does not follow "
     "the same relation is not estimable."
@@ -111,8 +115,14 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
     if status.ndim == 0 and status & Status.NOT_FINITE:
         raise OverflowError("The data is too near the limits of its dtype to fit. Rescale it.")
 
+    if fit._members is not None and fit._members.windows is not None:
+        status = status & ~int(Status.NO_ROWS)  # The first windows are always too short.
+
     def among(bit: Status) -> str:
         members = np.argwhere(status & bit)
+        if (named := fit._members) is not None:
+            count, first = len(np.unique(members[:, -1])), named.name(members[:, -1].min())
+            return f"{count:,} of {status.shape[-1]:,} {named.noun} (the first is {first})"
         first = ", ".join(map(str, members[0]))
         return f"{len(members):,} of {status.size:,} fits (the first is [{first}])"
 
@@ -121,6 +131,12 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
         for bit, cause in _FAILURES.items()
         if np.any(status & bit)
     ]
+    if fit._members is not None:
+        messages += [
+            f"{among(bit)} have {cause}."
+            for bit, cause in _UNTESTED.items()
+            if np.any(status & bit)
+        ]
     if aliasing and np.any(status & Status.ALIASED):
         flags = fit.aliased & (fit.status & int(Status.ALIASED) != 0)[..., None]
         flags = backend.to_numpy(xp.any(xp.reshape(flags, (status.size, -1)), axis=0))

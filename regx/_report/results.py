@@ -10,6 +10,7 @@ import numpy as np
 from .._backend import Array, backend_of, record, static
 from .._inputs.frames import AS_GIVEN, RowOrigin
 from .._inputs.layout import Layout
+from .._inputs.members import Members
 from .._stored import stored
 from .frames import on_host, tidy
 from .table import MOST_RESPONSES, Table, number, probability
@@ -34,17 +35,18 @@ class Anova:
     _responses: tuple[str, ...] = static(default=())
     _title: str = static(default="Analysis of variance")
     _notes: tuple[str, ...] = static(default=())
+    _members: Members | None = static(default=None)
 
     def to_frame(self) -> pandas.DataFrame:
         """The table as a pandas frame, indexed by term."""
-        return tidy(
-            {name: getattr(self, name) for name in _ANOVA_COLUMNS}, self.terms, self._responses
-        )
+        columns = {name: getattr(self, name) for name in _ANOVA_COLUMNS}
+        return tidy(columns, self.terms, self._responses, members=self._members)
 
     def _table(self) -> Table | None:
         """The table of one fit, or of a few named responses."""
         batch = getattr(self.df, "shape", (0, 0))[:-1]
         named = batch == (len(self._responses),) and 0 < len(self._responses) <= MOST_RESPONSES
+        named = named and self._members is None
         if (batch and not named) or not backend_of(self.f_stat).is_concrete(self.f_stat):
             return None
         rows = []
@@ -129,12 +131,13 @@ class Prediction:
     upper: Array | None
     _origin: RowOrigin | None = static(default=None)
     _responses: tuple[str, ...] = static(default=())
+    _members: Members | None = static(default=None)
 
     def to_frame(self) -> pandas.DataFrame:
         """A pandas frame with the labels of the predicted rows, so that it joins to their data."""
         columns = {n: v for n, v in vars(self).items() if n[0] != "_" and v is not None}
         labels = (self._origin or AS_GIVEN).labels(on_host(self.mean).shape[-1])
-        return tidy(columns, labels, self._responses, label=None)
+        return tidy(columns, labels, self._responses, label=None, members=self._members)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(on_host(self.mean), dtype, copy=copy)

@@ -40,7 +40,7 @@ def coefficient_frame(fit: Any, layout: Layout, level: float) -> pandas.DataFram
     columns |= {"lower": limits[..., 0], "upper": limits[..., 1]}
     if fit.cov == "CR2":
         columns["df"] = fit.df_test
-    return tidy(columns, layout.coefficients, layout.responses)
+    return tidy(columns, layout.coefficients, layout.responses, members=fit._members)
 
 
 def summarise(fit: Any, layout: Layout) -> Table | Tables:
@@ -51,6 +51,12 @@ def summarise(fit: Any, layout: Layout) -> Table | Tables:
     if not batch:
         subject = f" for {responses[0]}" if responses and not model else ""
         return _one(fit, (), f"{method}{subject}{model}")
+    if (members := fit._members) is not None:
+        if members.windows is not None or len(batch) > 1 or batch[0] > MOST_RESPONSES:
+            return _batch(fit, f"{math.prod(batch):,} least-squares fits {members.phrase()}{model}")
+        by = ", ".join(members.groups.names)
+        titles = (f"Least squares for {by} = {members.name(i)}{model}" for i in range(batch[0]))
+        return Tables([_one(fit, (i,), title) for i, title in enumerate(titles)])
     if batch == (len(responses),) and 0 < len(responses) <= MOST_RESPONSES:
         titles = (f"{method} for {response}{model}" for response in responses)
         return Tables([_one(fit, (i,), title) for i, title in enumerate(titles)])
@@ -146,6 +152,7 @@ def _batch(fit: Any, title: str) -> Table:
     coef, p_value, status = on_host(fit.coef), on_host(fit.p_value), on_host(fit.status)
 
     def rejected(p: np.ndarray) -> str:
+        p = p if fit._members is None else p[~np.isnan(p)]
         return f"{np.mean(p < 0.05):.1%}" if p.size else ""
 
     rows = [
@@ -157,9 +164,11 @@ def _batch(fit: Any, title: str) -> Table:
         ["R-squared", *_spread(on_host(fit.r2)), ""],
         ["F", *_spread(on_host(fit.f_stat)), rejected(on_host(fit.f_p_value))],
     ]
+    windows = fit._members is not None and fit._members.windows is not None
+    remarks = _REMARKS | ({Status.NO_ROWS: "a window that is too short"} if windows else {})
     notes = [
         f"Fits with {remark}: {count:,}"
-        for bit, remark in _REMARKS.items()
+        for bit, remark in remarks.items()
         if (count := np.count_nonzero(status & bit))
     ]
     if not on_host(fit.has_constant).all():

@@ -48,7 +48,7 @@ def algebra_on_host(rows: Rows) -> bool:
     return whole
 
 
-def _judge(
+def judge(
     shift: Shift, products: CrossProducts, checksum: Checksum | None, *, n: int, one: bool
 ) -> tuple[Solved, _Evidence]:
     """Solve the normal equations and apply the guards. `one` says that there is one design."""
@@ -65,7 +65,7 @@ def _judge(
     return Solved(solution, verdict.projection, checksum), evidence
 
 
-_judged = kernel(_judge)
+_judged = kernel(judge)
 
 
 def _corrected(
@@ -129,7 +129,7 @@ def _first_pass(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[
 
     def first_tier(arrays: tuple[Rows, Array | None]) -> tuple[Solved, _Evidence]:
         sums = passes.shift_and_products(*arrays, intercept=intercept)
-        return _judge(*sums, n=rows.y.shape[-1], one=one_design)
+        return judge(*sums, n=rows.y.shape[-1], one=one_design)
 
     if rows.axis == 0:
         return first_tier((rows, include))
