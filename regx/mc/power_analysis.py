@@ -126,7 +126,7 @@ class Effect:
     Attributes
     ----------
     f2
-        Cohen's f², the noncentrality for each row: the gain in the population's R² from the
+        Cohen's f², the noncentrality divided by n: the gain in the population's R² from the
         tested terms, over 1 - R² of the full model.
     df_num
         The number of restrictions.
@@ -185,7 +185,7 @@ class Power:
 def effect_size(
     fit: Fit, hypothesis: Any, value: Any = 0, *, beta: Any = None, sigma: float | None = None
 ) -> Effect:
-    """How far coefficients are from Lβ = value, in data whose design is like this fit's.
+    """The size of a departure from the hypothesis Lβ = value, for designs like this fit's.
 
     Parameters
     ----------
@@ -195,8 +195,8 @@ def effect_size(
     hypothesis, value
         As in `Fit.test`.
     beta : (p,), optional
-        The true coefficients, the intercept first. By default the estimates, whose noise tends to
-        exaggerate an effect.
+        The true coefficients, the intercept first. By default the estimates. Their sampling error
+        tends to make the effect too large.
     sigma : float, optional
         The true standard deviation of an error of weight 1. By default the estimate.
 
@@ -262,7 +262,7 @@ def power(effect: Effect, n: Any, *, alpha: float = 0.05, sides: Literal[1, 2] =
 def sample_size(
     effect: Effect, wanted: float = 0.8, *, alpha: float = 0.05, sides: Literal[1, 2] = 2
 ) -> Power:
-    """The fewest rows at which `power` is at least `wanted`, and the power that they give.
+    """The smallest sample size with a power of at least `wanted`, and its exact power.
 
     Examples
     --------

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any
@@ -142,6 +143,7 @@ class Engine:
 
         A result is the outputs as NumPy arrays `(count, ...)`, or with a fold their float64
         summary. The code is compiled before this returns; the replicates run as they are asked for.
+        If an assumption fails, it yields `(0, None)` once the fallbacks have begun to compile.
         """
         # XLA shares small arrays poorly among cores, so one CPU device is given a block for each.
         # Several devices must all see the blocks in one order.
@@ -170,7 +172,9 @@ class Engine:
                         yield count, result
                         start += count
                 if start < stop:  # Only the caller's thread may trace the caller's code.
-                    fallbacks.append(self._loaded(call.with_fallbacks(), fold, stream))
+                    self.prepare(complete := call.with_fallbacks(), fold)
+                    yield 0, None
+                    fallbacks.append(self._loaded(complete, fold, stream))
 
         return in_order(start)
 
@@ -182,7 +186,7 @@ class Engine:
             result = jax.tree.map(lambda x: np.empty((reps, *x.shape), x.dtype), call.code.outputs)
         blocks = self.blocks(call, stream(seed), 0, reps, fold)
         with self.running(reps) as bar, contextlib.closing(blocks):
-            for count, new in blocks:
+            for count, new in filter(operator.itemgetter(0), blocks):
                 if fold:
                     result = fold.merge(result, new) if done else new
                 else:

@@ -24,7 +24,7 @@ from .randomness import OtherGenerators, require_distinct_keys
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
 _SAMPLED = 4  # Replicates whose results identify a trial with a callback.
 
-_FIXED = "A grid's floats are traced too: give a value that must be concrete as an int or a string"
+_FIXED = "A grid's floats count as simulated too: give such a value as an int or a string"
 _REMEDIES: dict[type[Exception], str] = {
     errors.TracerArrayConversionError: (
         "passes a simulated value to NumPy or SciPy. Use jax.numpy, jax.scipy and the samplers "

@@ -36,7 +36,7 @@ def _label(values: Mapping[str, Any]) -> str:
 
 
 def plot_measure(table: DataFrame, x: str, *, ax: Axes | None = None) -> Axes:
-    """Draw a measure against a grid parameter, with a 95% band for its Monte Carlo error.
+    """Plot a measure against a grid parameter, with a 95% band for its Monte Carlo error.
 
     Parameters
     ----------
@@ -82,8 +82,8 @@ def plot_power(
 def plot_p_values(study: Study, *p_values: str, up_to: float = 1, ax: Axes | None = None) -> Axes:
     """Draw p-value discrepancy curves: the actual minus the nominal size, for levels to `up_to`.
 
-    There is a curve for each scenario and each element of the named outputs. An exact test
-    stays within the grey band, a pointwise 95% one, at most levels.
+    There is a curve for each scenario and each element of the named outputs. The grey area is a
+    pointwise 95% band, so the curve of an exact test is inside it at most levels.
     """
     if not p_values or not 0 < up_to <= 1:
         raise ValueError(

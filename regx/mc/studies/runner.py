@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import inspect
@@ -24,6 +25,7 @@ from .scenarios import Scenario, arguments
 from .storage import Checkpoint, require_same_trial
 
 Precision: TypeAlias = float | Mapping[str, float]
+_Run: TypeAlias = Generator[ScenarioOutcome | None, None, None]
 
 _FIRST_LOOK = 1000  # Enough for a standard error that can itself be trusted.
 _UNSEEN = 3  # An event never seen in n trials has a probability under 3/n, with 95% confidence.
@@ -170,21 +172,43 @@ def run(
                 )
 
         bar.total -= sum(min(o.reps, goal) for o, goal in zip(state, goals, strict=True))
+        jobs = zip(calls, state.copy(), goals, wanted, strict=True)
         try:
-            for i, job in enumerate(zip(calls, state.copy(), goals, wanted, strict=True)):
-                with contextlib.closing(_advance(setup, engine, *job)) as outcomes:
-                    for outcome in outcomes:
-                        bar.update(outcome.reps - state[i].reps)
-                        state[i] = outcome  # One assignment: an interrupt finds a consistent state.
-                        if file:
-                            file.save(state, if_due=True)
-                bar.total -= max(0, goals[i] - state[i].reps)
+            with contextlib.closing(
+                _in_turn([_advance(setup, engine, *job) for job in jobs])
+            ) as turns:
+                for i, outcome in turns:
+                    if outcome is None:
+                        bar.total -= max(0, goals[i] - state[i].reps)
+                        continue
+                    bar.update(outcome.reps - state[i].reps)
+                    state[i] = outcome  # One assignment: an interrupt finds a consistent state.
+                    if file:
+                        file.save(state, if_due=True)
         finally:
             if file:
                 file.save(state)
     finished = tuple(map(_cut, state, goals))
     _warn_if_imprecise(finished, wanted)
     return finished
+
+
+def _in_turn(runs: Sequence[_Run]) -> Generator[tuple[int, ScenarioOutcome | None]]:
+    """Yield `(i, outcome)` from each run, then `(i, None)`. A run that must wait goes last."""
+    queue = collections.deque(enumerate(runs))
+    try:
+        while queue:
+            i, outcomes = queue.popleft()
+            for outcome in outcomes:
+                if outcome is None:
+                    queue.append((i, outcomes))
+                    break
+                yield i, outcome
+            else:
+                yield i, None
+    finally:
+        for outcomes in runs:
+            outcomes.close()
 
 
 def _advance(
@@ -194,8 +218,8 @@ def _advance(
     outcome: ScenarioOutcome,
     goal: int,
     targets: dict[str, float],
-) -> Generator[ScenarioOutcome]:
-    """Yield the outcome as it stands after each block."""
+) -> _Run:
+    """Yield the outcome as it stands after each block, or None while more code compiles."""
     if outcome.reps >= goal:
         return
     stream, fold = setup.stream(outcome.scenario), setup.fold
@@ -206,6 +230,9 @@ def _advance(
         fill(held, 0, earlier)
     for stop in looks(outcome.reps, goal) if targets else [goal]:
         for count, new in engine.blocks(call, stream, outcome.reps, stop, fold):
+            if not count:
+                yield None
+                continue
             reps = outcome.reps + count
             if fold:
                 outputs = dict(held := fold.merge(held, new))

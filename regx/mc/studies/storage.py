@@ -236,8 +236,8 @@ class Checkpoint:
             if not (self._warned and if_due):
                 self._warned = True
                 warnings.warn(
-                    f"checkpoint {self.path} could not be brought up to date ({error}). It still "
-                    "holds its earlier state, and the study in memory is unharmed",
+                    f"checkpoint {self.path} could not be saved ({error}). The file keeps its "
+                    "earlier state, and the study in memory is complete so far",
                     RuntimeWarning,
                     stacklevel=2,
                 )

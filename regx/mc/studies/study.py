@@ -49,7 +49,7 @@ class Study:
 
     @property
     def reps(self) -> int:
-        """The replicates in a scenario: the most in any, if `precision` stopped some sooner."""
+        """The number of replicates in a scenario; the largest, if `precision` made them differ."""
         return max(outcome.reps for outcome in self.outcomes)
 
     @property
@@ -155,7 +155,7 @@ class Study:
         return replace(self, outcomes=done)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the study, less its trial, to a file for `load`. The file is a NumPy `.npz`."""
+        """Write the study, without its trial, to a file for `load`. The file is a NumPy `.npz`."""
         with storage.locked(Path(path)):
             storage.write(Path(path), self.setup, self.outcomes)
 
@@ -170,7 +170,9 @@ class Study:
 
     def _trial(self) -> Callable[..., Any]:
         if self.trial is None:
-            raise ValueError("a file holds no code; give the trial with mc.load(path, trial=trial)")
+            raise ValueError(
+                "a saved study does not contain its trial; give the trial with mc.load(path, trial=trial)"
+            )
         return self.trial
 
     def __repr__(self) -> str:
@@ -180,7 +182,7 @@ class Study:
 
 
 def load(path: str | os.PathLike[str], *, trial: Callable[..., Any] | None = None) -> Study:
-    """Read a saved study, or a checkpoint as far as it got. No code in the file is ever run.
+    """Read a saved study, or the replicates in a checkpoint. No code in the file is ever run.
 
     Parameters
     ----------
@@ -215,15 +217,15 @@ def simulate(
     ----------
     trial : callable
         `trial(key, **scenario)`: JAX code for one replicate, which returns a dict of numbers or
-        arrays. NaN marks a failure.
+        arrays. NaN marks a failure. Each draw needs its own key, from `jax.random.split`.
     reps : int
         Replicates in each scenario. With `precision`, the most to run.
     seed : int
     grid : dict of lists, or list of dicts
         All combinations of the listed values, or the listed scenarios. Floats and arrays of
-        floats are traced, and share a compilation. Other values are static.
+        floats share one compilation. Each other value is compiled apart, and can set a shape.
     common_random_numbers : bool
-        Give replicate i the same key in every scenario, which sharpens their differences.
+        Give replicate i the same key in every scenario, so their differences are more precise.
     keep : bool
         Keep every draw. If false, only moments are accumulated, in constant memory.
     precision : float or dict, optional
@@ -234,7 +236,7 @@ def simulate(
     dtype : "float64" or "float32"
         JAX's default floating type inside the trial, whatever its global setting.
     chunk : int, optional
-        Replicates that a device holds at once. By default it suits the trial and the device.
+        Replicates that a device works on at once. By default it suits the trial and the device.
     devices : list of JAX devices, optional
         By default all, including those of other processes under `jax.distributed`.
     progress : bool

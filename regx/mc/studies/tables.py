@@ -57,7 +57,7 @@ def table(
     1       0.04 (0.00)   0.25 (0.00)
     2       0.20 (0.00)   0.50 (0.00)
     <BLANKLINE>
-    rejection_rate of p. Monte Carlo standard errors are in parentheses.
+    Cells: rejection_rate of p. Monte Carlo standard errors are in parentheses.
     Replicates in each cell: 100,000.
     """
     frame, parameters = _stacked(results)
@@ -134,13 +134,13 @@ def _phrase(keys: Sequence[str], values: Sequence[str]) -> str:
 
 
 def _cells(frame: DataFrame, decimals: int | None, scale: int) -> list[str]:
-    """The figures of one measure and one output have the same number of decimals."""
+    """The figures of one measure have the same decimals, unless an output has another scale."""
     errors = scale * frame["mcse"]
     known = errors.where((errors > 0) & np.isfinite(errors))
     typical = known.groupby([frame["measure"], frame["name"]]).transform("median")
     places = (1 - np.floor(np.log10(typical))).clip(lower=0)
-    if frame["measure"].isin(["rejection_rate", "coverage"]).all():  # Rates have one scale.
-        places[:] = places.median()
+    common = np.floor(places.groupby(frame["measure"]).transform("median"))
+    places = places.where(abs(places - common) > 1, common)
     cells = []
     for estimate, error, count, failed in zip(
         scale * frame["estimate"], errors, places, frame["n_failed"], strict=True
@@ -158,7 +158,8 @@ def _notes(frame: DataFrame, shared: dict[str, str], percent: bool) -> list[str]
     reps = frame["n_used"] + frame["n_failed"]
     counts = " to ".join(f"{count:,}" for count in sorted({reps.min(), reps.max()}))
     failures = " Failed replicates, which are left out, are counted in square brackets."
+    subject = subject and f"Cells: {subject}. "
     return [
-        f"{subject + '. ' if subject else ''}Monte Carlo standard errors are in parentheses.",
+        f"{subject}Monte Carlo standard errors are in parentheses.",
         f"Replicates in each cell: {counts}.{failures if frame['n_failed'].any() else ''}",
     ]

@@ -124,7 +124,7 @@ def theory(X: np.ndarray, beta: np.ndarray | None, sigma: float, reps: int) -> T
     room = _ROUNDING_SHARE / math.sqrt(reps)
     if not blur < room:
         raise ValueError(
-            "X must have independent columns, and these are collinear or all but so. Drop the "
+            "X must have independent columns, and these are collinear or nearly so. Drop the "
             "redundant ones, and any constant column: the intercept is added for you"
         )
     if beta is None:
@@ -134,8 +134,8 @@ def theory(X: np.ndarray, beta: np.ndarray | None, sigma: float, reps: int) -> T
     size = abs(beta[0]) + np.abs(X) @ np.abs(beta[1:])
     if not _EPS * np.linalg.norm(size) < room * sigma:
         raise ValueError(
-            f"sigma={sigma:g} is so small beside means of up to {size.max():.3g} that rounding "
-            "would show in the errors. Raise sigma, or lower beta"
+            f"sigma={sigma:g} is so small, compared with means of up to {size.max():.3g}, that "
+            "rounding would show in the errors. Raise sigma, or lower beta"
         )
 
     Q = np.column_stack([np.full(n, n**-0.5), Q])

@@ -9,7 +9,9 @@ import pytest
 
 import regx
 from regx import mc
+from regx._backend.on_jax.assumptions import open_assumptions
 from regx.mc.engine import tracing
+from regx.mc.studies import runner
 
 X = np.arange(8.0) - 3.5
 ERRORS = np.array([1.0, -1, -1, 1, 1, -1, -1, 1])  # Orthogonal to 1 and to X.
@@ -41,6 +43,27 @@ def test_rare_hard_replicates_are_right():
     np.testing.assert_allclose(sigma, noise * np.sqrt(8 / 6), rtol=1e-12)
     assert traces == [threading.get_ident()] * 2 * without_loss
     np.testing.assert_array_equal(run(0.005, 256).extend(744).draws["sigma"], sigma)
+
+
+def test_other_scenarios_run_while_the_fallbacks_of_one_compile(monkeypatch):
+    order, advance = [], runner._advance
+
+    def watched(*args):
+        for outcome in advance(*args):
+            order.append(outcome and outcome.scenario["least"])
+            yield outcome
+
+    def trial(key, least):
+        u = mc.uniform(key)
+        if (assumptions := open_assumptions()) is None:
+            return u
+        assumptions.append(u > least)
+        return jnp.maximum(u, least)
+
+    monkeypatch.setattr(runner, "_advance", watched)
+    study = mc.simulate(trial, 100, grid={"least": [0.5, 0.0]}, common_random_numbers=True)
+    assert order == [None, 0, 0.5]
+    np.testing.assert_array_equal(*(study.at(least=x).draws["value"] for x in (0, 0.5)))
 
 
 def plain(key, noise):

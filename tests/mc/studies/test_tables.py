@@ -83,7 +83,7 @@ def test_the_wide_table():
         "20  0.200 (0.020)  0.100 (0.015)",
         "50  0.100 (0.015)  0.050 (0.011)",
         "",
-        "rejection_rate, errors = a_b. Monte Carlo standard errors are in parentheses.",
+        "Cells: rejection_rate, errors = a_b. Monte Carlo standard errors are in parentheses.",
         "Replicates in each cell: 400.",
     ]
     turned = mc.table(RATES, columns="n", percent=True)
@@ -100,6 +100,8 @@ def test_several_measures_a_summary_failures_and_gaps():
     assert table.rows == [["1", "2.0 (1.0) [1]", "1.0 (1.0) [1]"], ["2", "7.0 (0.0)", ""]]
     assert "2 to 3. Failed replicates" in table.notes[1]
     assert mc.table(study_of(b=[np.inf, 1], c=[0.25, 0.25])).rows == [["inf (NaN)", "0.25 (0)"]]
+    scales = mc.table(study_of(a=[0, 0.2], b=[0, 0.4], large=[0, 2000], tiny=[0, 2e-12]))
+    assert scales.rows == [["0.10 (0.10)", "0.20 (0.20)", "1000 (1000)", "1e-12 (1e-12)"]]
 
 
 @pytest.mark.parametrize(
