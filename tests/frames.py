@@ -3,15 +3,22 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
+
+def nullable(columns):
+    with np.errstate(invalid="ignore"):  # Some versions of pandas try inf as an integer.
+        return pd.DataFrame(columns).convert_dtypes()
+
+
 LIBRARIES = {
     "pandas": pd.DataFrame,
     "pandas-objects": lambda columns: pd.DataFrame(columns, dtype=object),
-    "pandas-nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "pandas-nullable": nullable,
     "pandas-arrow": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": lambda columns: pl.DataFrame(columns, strict=False),
     "polars-lazy": lambda columns: pl.LazyFrame(columns, strict=False),

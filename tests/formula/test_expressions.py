@@ -62,7 +62,7 @@ def fitted(term, data=DATA):
 
 
 def by_pandas(code, data=DATA):
-    result = eval(code, CONTEXT | dict(data.items()))
+    result = eval(code, CONTEXT | dict(data.copy().items()))
     return data.assign(result=result).result.to_numpy(float, na_value=np.nan)
 
 
