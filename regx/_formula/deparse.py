@@ -9,7 +9,7 @@ from .._inputs.tokens import quoted
 from .contrasts import FactorCoding
 from .encoding import Encoding
 from .model_matrix import plan
-from .parse import Variable
+from .parse import Variable, is_condition
 
 _RESPONSES = re.compile(r"""(?:`[^`]*`|"[^"]*"|'[^']*'|[^~])*""")
 
@@ -19,8 +19,8 @@ def _spelled(variable: Variable) -> str:
     if variable.source is None:
         return quoted(variable.name)
     node = ast.parse(variable.source, mode="eval").body
-    whole = isinstance(node, ast.Call | ast.Attribute | ast.Subscript | ast.Name | ast.Compare)
-    return variable.name if whole else f"{{{variable.name}}}"
+    whole = isinstance(node, ast.Call | ast.Attribute | ast.Subscript | ast.Name)
+    return variable.name if whole or is_condition(node) else f"{{{variable.name}}}"
 
 
 def _terms(encoding: Encoding, constant: bool) -> list[str]:

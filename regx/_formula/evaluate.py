@@ -108,6 +108,8 @@ class Expression:
             traced = [name for name in variable.columns if columns[name].is_traced]
             cause = str(error).partition("\n")[0].rstrip(".")
             remedy = " Compute it outside the formula, or from fixed columns." if traced else ""
+            if type(error).__name__ == "UnexpectedTracerError":
+                cause, remedy = "it learned from traced arrays", " Predict where the fit is made."
             raise ValueError(f"Cannot compute {variable.name}: {cause}.{remedy}") from error
         if learning:
             self.reach = walk.reach

@@ -39,8 +39,8 @@ def read_columns(frame: Frame, expressions: Sequence[Expression]) -> dict[str, C
 
 def depends_on_other_rows(name: str) -> ValueError:
     return ValueError(
-        f"{name} depends on other rows, so it cannot be computed for new rows. Make it a column of "
-        "the data, or use center, scale, poly or lag."
+        f"{name} depends on other rows, as far as regx can tell, so it cannot be computed for new "
+        "rows. Make it a column of the data, or use center, scale, poly or lag."
     )
 
 

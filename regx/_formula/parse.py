@@ -319,10 +319,15 @@ def _variable(source: str, names: Sequence[str]) -> Variable:
         return Variable(name, (name,))
     used = {alias[0]: names[int(alias[1])] for alias in ALIAS.finditer(source)}
     name, node = reveal(source, names), ast.parse(source, mode="eval").body
-    is_condition = isinstance(node, ast.Compare) or isinstance(
-        getattr(node, "op", None), ast.Not | ast.BitAnd | ast.BitOr
+    return Variable(
+        f"({name})" if is_condition(node) else name, (*used.values(),), source, (*used,)
     )
-    return Variable(f"({name})" if is_condition else name, (*used.values(),), source, (*used,))
+
+
+def is_condition(node: ast.expr) -> bool:
+    """Whether an expression is a comparison or logic. Its name is then put in brackets."""
+    is_logic = isinstance(getattr(node, "op", None), ast.Not | ast.BitAnd | ast.BitOr)
+    return is_logic or isinstance(node, ast.Compare)
 
 
 def _free_names(source: str) -> list[str]:

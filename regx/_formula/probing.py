@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._backend import backend_of
 from .._inputs.columns import is_device_array, is_known
 from .._inputs.frames import index_of, is_default_index
 from .values import as_column
@@ -23,6 +24,7 @@ from .vectors import (
     can_take_rows,
     gaps_in,
     is_integer,
+    is_scalar,
     is_vector,
     map_vectors,
     numbers_of,
@@ -64,7 +66,7 @@ def _copies(values: list[Any], size: int) -> list[Any]:
 def _is_all_missing(result: Any, size: int) -> bool:
     if is_vector(result, size):
         return (gaps := gaps_in(result, size)) is not None and bool(gaps.all())
-    is_plain = pd.api.types.is_scalar(result) or isinstance(result, np.ndarray)
+    is_plain = isinstance(result, np.ndarray) or (is_scalar(result) and not is_device_array(result))
     return is_plain and bool(np.all(pd.isna(result)))
 
 
@@ -180,6 +182,7 @@ def _special_rows(vectors: list[Any], size: int) -> list[int]:
     """The last row and, for each vector of numbers, its least, its greatest and its first gap."""
     rows = {size - 1}
     for vector in vectors:
+        vector = backend_of(vector).to_numpy(vector) if is_device_array(vector) else vector
         if (numbers := numbers_of(vector)) is not None:
             numbers = numbers.reshape(size, -1)[:, 0]
             rows.add(first := int(np.argmax(numbers)))
@@ -191,6 +194,10 @@ def _special_rows(vectors: list[Any], size: int) -> list[int]:
 
 def _invented(invent: Function, vector: Any) -> Any:
     """A vector in which the first and third of every three rows are changed."""
+    if is_device_array(vector):
+        backend = backend_of(vector)
+        changed = _invented(invent, backend.to_numpy(vector))
+        return backend.convert(changed, None, backend.device(vector))
     if not isinstance(vector, pd.Series | np.ndarray) or vector.ndim > 1:
         return vector
     numbers, steps = numbers_of(vector), np.arange(len(vector)) % 3 - 1

@@ -113,6 +113,8 @@ def _on_finite_rows(function: Callable[..., Array]) -> Callable[..., Column]:
         else:
             usable = np.isfinite(x.on_host().values)
             usable = usable if usable.ndim == 1 else usable.all(axis=1)
+        if not usable.any():
+            return Column("number", np.full(len(usable), np.nan))
         if usable.all():
             return Column("number", function(values, *args, **options))
         result = Column("number", function(take(values, usable), *args, **options))

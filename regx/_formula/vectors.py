@@ -25,7 +25,7 @@ def is_vector(value: Any, size: int) -> bool:
 
 
 def is_scalar(value: Any) -> bool:
-    return pd.api.types.is_scalar(value) or getattr(value, "ndim", None) == 0
+    return value.ndim == 0 if hasattr(value, "ndim") else pd.api.types.is_scalar(value)
 
 
 def _leaves(value: Any, size: int) -> Iterator[Any]:

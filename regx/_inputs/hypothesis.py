@@ -144,13 +144,14 @@ class _Equations:
 
 def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
     tokens: list[Token] = []
-    at = 0
+    at = depth = 0
     while at < len(text):
         # After a name or a number, a sign is a sign even if some name begins with it.
         follows = bool(tokens) and (tokens[-1] == ")" or not isinstance(tokens[-1], str))
         is_sign = follows and _SIGNS.match(text, at)
         end, found = (at, []) if is_sign else _name_at(text, at, names)
-        if not is_sign and len(typed := term_at(text, at)) > end - at and _CODE.search(typed):
+        typed = "" if is_sign or depth > _DEEPEST else term_at(text, at)
+        if len(typed) > end - at and _CODE.search(typed):
             position = find_term(typed, names)
             end, found = (end, found) if position is None else (at + len(typed), [position])
         number = _NUMBER.match(text, at)
@@ -171,7 +172,7 @@ def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
             tokens.append(found[0])
         elif sign := _SIGN.match(text, at):
             tokens.append(sign[0])
-            end = sign.end()
+            end, depth = sign.end(), depth + (sign[0] == "(") - (sign[0] == ")")
         elif text[at].isspace():
             end = at + 1
         else:

@@ -19,6 +19,7 @@ from .._formula.operators import to_numbers
 from .._inference import prediction
 from .._inference.estimate import Estimate
 from .._inputs import arrays
+from .._inputs.columns import is_device_array, is_known
 from .._inputs.conversion import beside, is_tracked
 from .._inputs.frames import Frame, RowOrigin, index_of, is_frame, is_labelled
 from .._inputs.labels import positions_in
@@ -82,6 +83,9 @@ def new_rows(new: Any, layout: Layout, fit: Fit, batch: tuple[int, ...] | None =
         new = layout.encode(new)
     elif is_frame(new):
         new = _by_name(new, layout)
+    if labelled and is_device_array(new):  # A dict's columns may come from any library.
+        is_own = template is not None and backend_of(new) is backend_of(template)
+        new, labelled = (new, False) if is_own or not is_known(new) else (to_host(new), True)
     if template is not None and is_numpy(like) and is_array_api_obj(new) and not labelled:
         new = beside(new, "new", template)
         new = to_host(new) if is_cheap_on_host((new,), single=True) else new
@@ -96,6 +100,8 @@ def row_vector(values: Any, new: Any, name: str) -> Any:
         if not is_frame(new):
             raise TypeError(f"`{name}` can name a column only if `new` is a frame: {values!r}.")
         return to_numbers(Frame(new, "new").column(values), values)
+    if is_frame(values):
+        return to_numbers(Frame(new if is_frame(new) else values, "new").beside(values, name), name)
     labelled = is_frame(new) and is_labelled(values)
     return Frame(new, "new").aligned(values, name) if labelled else values
 
@@ -127,7 +133,8 @@ def _with_offset(fit: Fit, new: Any, given: Any, batch: tuple[int, ...] | None =
             if needed
             else "`offset` cannot be given here: this fit has none, or reads it from `new`."
         )
-    parts = ([layout.encode.offset(new)] if from_terms else []) + ([given] if needed else [])
+    parts = [layout.encode.offset(new)] if from_terms else []
+    parts = [to_host(part) if is_numpy(X) else part for part in parts] + ([given] if needed else [])
     parts = [arrays.new_vector(part, "offset", X, batch) for part in parts]
     return Rows(X, None, offset=functools.reduce(operator.add, parts) if parts else None)
 

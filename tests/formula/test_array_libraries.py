@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import regx
 from regx._formula.design import read
+from tests import libraries
 
 N = 24
 _rng = np.random.default_rng(0)
@@ -31,11 +32,12 @@ def arrays(columns, formula=f"y ~ {TERMS} + offset(x)"):
     return got.X, got.y, got.weights, got.offset, got.layout.encode(columns | FIXED)
 
 
-def test_each_library_gives_the_design_of_a_frame_in_its_own_arrays(eager):
-    given = {name: eager.asarray(values) for name, values in DRAWN.items()}
+@pytest.mark.parametrize("name", ["strict", "torch", "cupy"])
+def test_each_library_gives_the_design_of_a_frame_in_its_own_arrays(name):
+    eager = libraries.load(name)
+    given = {key: eager.asarray(values) for key, values in DRAWN.items()}
     for got, expected in zip(arrays(given), arrays(DRAWN), strict=True):
-        assert type(got) is type(given["y"])
-        assert_allclose(np.from_dlpack(got), expected, atol=1e-12)
+        eager.assert_close(got, expected, atol=1e-12)
 
 
 def test_under_jit_and_vmap():
@@ -93,6 +95,29 @@ def test_functions_of_the_arrays_own_library():
 
     x, t = DRAWN["x"], FIXED["t"]
     assert_allclose(jax.jit(design)(DRAWN).T, [np.sin(t), np.exp(x), np.tanh(x) * np.cos(t)])
+
+
+def test_a_fit_predicts_for_a_dict_of_any_library(eager):
+    def halved(x):
+        return x / 2
+
+    def elapsed(x):
+        return x - x.min() if hasattr(x, "min") else x - eager.module.min(x)
+
+    given = {name: eager.asarray(values) for name, values in DRAWN.items()} | FIXED
+    formula, frame = "y ~ halved(x) + g + offset(arm)", pd.DataFrame(DRAWN | FIXED)
+    fit, expected = regx.ols(formula, given), regx.ols(formula, frame)
+    for new in (given, frame):
+        eager.assert_close(fit.predict(new).mean, expected.fitted)
+        assert_allclose(expected.predict(new).mean, expected.fitted)
+    with pytest.raises(ValueError, match="depends on other rows"):
+        regx.ols("y ~ elapsed(x)", given).predict(given)
+
+
+def test_what_was_learned_under_jit_stays_there():
+    fit = jax.jit(lambda columns: regx.ols("y ~ center(x)", columns))(DRAWN)
+    with pytest.raises(ValueError, match=r"center\(x\): it learned from traced arrays"):
+        fit.predict(DRAWN)
 
 
 def test_gradients_pass_through_a_formula():

@@ -242,6 +242,9 @@ def test_a_frame_of_one_column_is_a_vector():
     for convert in (pd.DataFrame, pl.from_pandas, pa.table, np.asarray):
         got = read("y ~ x", DATA, weights=convert(DATA[["t"]]), extra={"c": convert(DATA[["k"]])})
         assert_array_equal([got.weights, got.extra["c"][0].codes], [DATA.t, DATA.k - 1])
+    fit = regx.ols("y ~ x", DATA)
+    limits = [fit.predict(DATA, "prediction", weights=w).upper for w in ("t", DATA[["t"]])]
+    assert_array_equal(limits[0], limits[1])
 
 
 @pytest.mark.parametrize(

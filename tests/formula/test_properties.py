@@ -117,7 +117,12 @@ def check(rng):
                 assert_allclose(alone, expected[row], **close)
                 passed.add("alone")
     cuts = [0, *np.sort(rng.choice([1, 2, *rng.integers(N, size=4)], rng.integers(1, 4))), N]
-    with may_refuse(["depends on other rows", "learns from the data", "Cannot compute", "NaN"]):
+    too_few = (
+        ["distinct values", "between its bounds", "is NaN"]
+        if outer[:2] in ("po", "bs", "sc")
+        else []
+    )
+    with may_refuse(["depends on other rows", "learns from the data", *too_few]):
         streamed = regx.ols_stream(formula, [data[a:b] for a, b in zip(cuts, cuts[1:])])  # noqa: B905, RUF007
         assert_allclose(streamed.coef, fit.coef, **close)
         assert streamed.nobs == fit.nobs, formula
