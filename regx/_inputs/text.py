@@ -61,7 +61,7 @@ def refuse_ids(name: str, levels: Sequence[str], rows: int) -> None:
 
 def doubts(name: str, levels: Sequence[str]) -> list[str]:
     """Warnings of levels that may be gaps or misspellings. Too many levels are IDs, not words."""
-    remedy = "give the column a categorical dtype to silence this warning"
+    remedy = f"{_as_factor(name)} to silence this warning"
     messages = [
         f"Column {name!r} has the level {mark!r}, which often marks a missing value. It was kept "
         f"as a level. If it is missing, name that mark when loading; if not, {remedy}."
