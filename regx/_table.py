@@ -61,8 +61,9 @@ class _Member(NamedTuple):
     @property
     def response(self) -> str:
         responses = self.fit._layout.responses
-        if self.position and len(responses) == self.fit.status.shape[-1]:
-            return responses[self.position[-1]]
+        axis = -1 if self.fit._members is None else -2  # Groups and windows take the last axis.
+        if len(self.position) >= -axis and len(responses) == self.fit._estimate.batch[axis]:
+            return responses[self.position[axis]]
         return responses[0] if len(responses) == 1 else ""
 
 
@@ -157,11 +158,10 @@ def _members(fits: Any) -> list[_Member]:
                 f"A table takes a batch of at most {_MOST_COLUMNS} fits; received "
                 f"{math.prod(batch):,}. Use `fit.to_frame()` or `fit.summary()`."
             )
-        groups = getattr(fit, "groups", None)
         for i, position in enumerate(np.ndindex(batch), 1):
             parts = [] if key is None else [str(key)]
-            if groups is not None and batch == (len(groups),):
-                parts.append(str(list(groups)[i - 1]))
+            if fit.groups is not None and len(fit.groups) == batch[-1]:
+                parts.append(str(fit.groups[position[-1]]))
             elif parts and batch:
                 parts.append(f"({i})")
             members.append(_Member(fit, position, " ".join(parts) or None))

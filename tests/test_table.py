@@ -133,3 +133,14 @@ def test_rows_for_effects_and_instruments():
         "Within R-squared": ["0.9981", ""],
         "First-stage F: x": ["", "16.00"],
     }
+
+
+def test_several_responses_by_group():
+    data = pd.concat([DATA.assign(half="p"), DATA.assign(half="q", x=DATA.x / 10)])
+    frame = regx.table(regx.ols("y + w ~ x", data, by="half"), stars=None).to_frame()
+    assert [*zip(frame.columns, frame.loc["Response"], frame.loc["x"], strict=True)] == [
+        ("p", "y", "1.894"),
+        ("q", "y", "18.94"),
+        ("p", "w", "0.8280"),
+        ("q", "w", "8.280"),
+    ]

@@ -51,8 +51,10 @@ def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> FullModel:
             "Selection cannot take a fit with absorbed effects. Write the effects as factors and "
             "keep them, as in regx.stepwise('y ~ a + b + C(firm)', data, keep='C(firm)')."
         )
-    if getattr(fit, "groups", None) is not None:
-        raise ValueError("Selection cannot take a fit with `by`. Select in each group's data.")
+    if fit._members is not None:
+        raise ValueError(
+            "Selection cannot take a fit by groups or windows. Select on the rows of each instead."
+        )
     if fit.cov != "classical":
         raise ValueError(
             f"Selection compares sums of squares, and would ignore this fit's cov={fit.cov!r}. "

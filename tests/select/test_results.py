@@ -199,7 +199,7 @@ def test_an_offset_is_in_every_model(shape):
 
 
 @pytest.mark.parametrize("search", [regx.stepwise, regx.best_subsets])
-def test_effects_and_instruments_are_refused(search):
+def test_effects_instruments_and_groups_are_refused(search):
     data = with_factors(0)[1]
     for fit, formula, match in [
         (regx.ols, "y ~ x + z | g", "(?i)absorbed effects"),
@@ -208,3 +208,6 @@ def test_effects_and_instruments_are_refused(search):
         for arguments in [(formula, data), (fit(formula, data),)]:
             with pytest.raises(ValueError, match=match):
                 search(*arguments)
+    for fit in (regx.ols("y ~ x + z", data, by="g"), regx.rolling("y ~ x + z", data, window=9)):
+        with pytest.raises(ValueError, match="by groups or windows"):
+            search(fit)
