@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,15 +25,18 @@ from .._inputs.frames import Frame, float_type, is_frame, is_labelled, surely_fi
 from .._inputs.labels import Labels, combined, labels_of
 from .._inputs.layout import INTERCEPT, Layout
 from .._inputs.text import doubts
+from .._solve.types import Rows
 from .arguments import Arguments, Labelling, Named, gather, name_of
 from .contrasts import FactorCoding
 from .encoding import ColumnType, Effect, Encoding, numeric_encoding, sum_offsets
 from .evaluate import Expression
+from .methods import NEIGHBOURS
 from .model_frame import ModelFrame, for_fitting, read_columns
 from .model_matrix import describe, fill, learn_codings
 from .operators import to_numbers
 from .parse import Formula, Variable, parse, variables_of
 from .scope import adopt_vectors, capture
+from .values import Reach
 
 _REFUSALS = {
     "offset": "An offset cannot be used here. Subtract it from the response, as in I(y - z) ~ x.",
@@ -132,23 +135,36 @@ def read(
     return _distinct(data)
 
 
-def read_plain(X: Any, y: Any, intercept: bool) -> tuple[np.ndarray, np.ndarray, Layout] | None:
-    """What `read` gives for a frame and a series of finite numbers alone, or else None.
+def read_plain(
+    X: Any, y: Any, weights: Any, cluster: Any, intercept: bool
+) -> tuple[Rows, Any, Layout] | None:
+    """The rows, clusters and layout of a frame and series that need no work, or else None.
 
     This is the commonest call, and a small fit takes no longer than the steps that it skips.
     """
     if frame_library(X) is None or not hasattr(type(X), "shape") or not is_frame(X):
         return None
-    if frame_library(y) is None or is_frame(y):
-        return None
-    frame = Frame(X, "X")
-    kind, response, *_ = frame.beside(y, "y")
-    if kind != "number" or not surely_finite(response) or (matrix := frame.finite_matrix()) is None:
+    frame, vectors = Frame(X, "X"), {}
+    for what, series in (("y", y), ("weights", weights), ("cluster", cluster)):
+        if series is None and what != "y":
+            continue
+        if frame_library(series) is None or is_frame(series):
+            return None
+        column = frame.beside(series, what)
+        if column.kind != "number" or not surely_finite(column.values):
+            return None
+        vectors[what] = column.values
+    response, weights, cluster = vectors["y"], vectors.get("weights"), vectors.get("cluster")
+    if (cluster is not None and cluster.dtype.kind != "i") or (
+        matrix := frame.finite_matrix()
+    ) is None:
         return None
     if matrix.dtype != response.dtype:
         matrix, response = matrix.astype(float, copy=False), response.astype(float, copy=False)
+    if weights is not None and (weights := weights.astype(matrix.dtype)).min() < 0:
+        return None
     layout = _plain_layout(frame.names, name_of(y), intercept, matrix.dtype)
-    return None if layout is None else (matrix, response, layout)
+    return None if layout is None else (Rows(matrix, response, weights), cluster, layout)
 
 
 @functools.lru_cache(maxsize=64)
@@ -234,6 +250,8 @@ def _learn(
     responses = expressions(formula.responses)
     frame = _model_frame(given, [*found.values()], responses, columns, missing, True)
     dtype = _dtype(given, {name: columns[name] for v in numeric for name in v.columns})
+    if "by" in given.extra:
+        _refuse_across_groups(found.values())
     # Absorbed effects take the place of the intercept.
     constant, plain = formula.intercept or bool(formula.effects), formula.text is None
     codings, blocks = learn_codings(
@@ -284,6 +302,18 @@ def _expression(variable: Variable, scope: dict[str, Any], given: Arguments) -> 
                 given.frame.add(name, column)
             expression.panel[key] = tuple(name for name, _ in named)
     return expression
+
+
+def _refuse_across_groups(expressions: Iterable[Expression]) -> None:
+    """Refuse a term such as `x.diff()`, which would take rows of one group into another's fit."""
+    for expression in expressions:
+        is_grouped = "groupby" in expression.words or expression.words & NEIGHBOURS == {"lag"}
+        if expression.reach != Reach.ROW and not is_grouped:
+            raise ValueError(
+                f"{expression.variable.name} depends on other rows, which may be in another group "
+                "of `by`. Use lag(x), which stays within each group, or a method after groupby, as "
+                "in x.groupby(firm).diff()."
+            )
 
 
 def _instruments(

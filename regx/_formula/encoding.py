@@ -78,7 +78,10 @@ class Encoding:
 
     def __call__(self, new: Any) -> Array:
         """One row for each of `new`, all NaN where a value is missing or a term is not finite."""
-        frame = self._evaluate(new, self.predictors)
+        given = Frame(self._as_frame(new), "new")
+        if self._is_plain(given.names) and (matrix := given.finite_matrix()) is not None:
+            return matrix.astype(self.dtype, copy=False)
+        frame = self._evaluate(given, self.predictors)
         design = self.design(frame, EVERY_ROW, self.dtype)
         backend = backend_of(design)
         usable = backend.xp.all(backend.xp.isfinite(design), axis=1)
@@ -158,14 +161,25 @@ class Encoding:
             blocks=tuple(tuple(p._replace(variable=place[p.variable]) for p in b) for b in blocks),
         )
 
+    def _is_plain(self, names: tuple[str, ...]) -> bool:
+        """Whether the design is just these columns of numbers, in this order."""
+        return len(names) == len(self.blocks) == len(self.predictors) and all(
+            block == ((j, False),)
+            and e.variable[1:3] == ((name,), None)
+            and self.originals[name].kind == "number"
+            and coding.width(True) == 1
+            for j, (name, e, coding, block) in enumerate(
+                zip(names, self.predictors, self.codings, self.blocks, strict=True)
+            )
+        )
+
     def _evaluate(self, new: Any, expressions: Sequence[Expression]) -> ModelFrame:
-        frame = Frame(self._as_frame(new), "new")
+        frame = new if isinstance(new, Frame) else Frame(self._as_frame(new), "new")
         return for_predicting(frame, expressions, self.as_fitted(read_columns(frame, expressions)))
 
     def _as_frame(self, new: Any) -> Any:
         """A series is one row if it is indexed by the columns' names, or else the one column."""
-        names = column_names(self.predictors)
-        if is_frame(new) or not names:
+        if is_frame(new) or not (names := column_names(self.predictors)):
             return new
         if (index := index_of(new)) is not None and index.dtype.kind == "O" and names[0] in index:
             return new.to_dict()

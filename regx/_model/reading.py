@@ -73,9 +73,10 @@ def read(
             rows = arrays.drop_incomplete(rows)
         return Reading(rows, layout, cluster, None, 0, missing == "raise", template=template)
     index = index_of(y) if (own := index_of(X)) is None else own
-    options = weights, cluster, offset, names, xp, device, *(extra or {}).values()
-    if all(v is None for v in options) and (plain := design.read_plain(X, y, bool(intercept))):
-        return Reading(Rows(*plain[:2]), plain[2], None, RowOrigin(index, None), 0, True)
+    if all(v is None for v in (offset, names, xp, device, *(extra or {}).values())) and (
+        plain := design.read_plain(X, y, weights, cluster, bool(intercept))
+    ):
+        return Reading(plain[0], plain[2], plain[1], RowOrigin(index, None), 0, True)
     data = design.read(
         X,
         y,

@@ -157,6 +157,14 @@ def test_without_times_a_lag_is_the_units_previous_row():
         assert_array_equal(lagged("lag(x, by=firm)", data), data.groupby("firm").x.shift())
 
 
+def test_no_term_takes_rows_from_another_group():
+    by = {"extra": {"by": "firm"}}
+    assert_array_equal(lagged("x.groupby(firm).diff()", PANEL, **by), [NAN, 1, 1, 1, NAN, 1, 1])
+    for term in ("x.diff()", "x.rank()", "lag(x.cumsum())"):
+        with pytest.raises(ValueError, match="another group of `by`"):
+            read(f"y ~ {term}", PANEL, **by)
+
+
 def test_new_rows_keep_the_length_of_a_period():
     encode = read("y ~ lag(x, by=firm, time=year)", PANEL).layout.encode
     assert_array_equal(encode({"firm": "a", "year": [7, 9], "x": [1, 2]}), [[NAN], [NAN]])

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import regx
 from regx._formula.design import read
 from regx._inputs.frames import is_labelled
 
@@ -37,6 +38,22 @@ def test_a_frame_of_numbers(frame):
     assert_array_equal(got.y, [1, 0, 2])
     assert (got.layout.names, got.layout.responses, got.kept) == (("b", "a"), ("out",), None)
     assert (got.X.dtype, got.y.dtype, got.layout.formula) == (np.float64, np.float64, None)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_the_short_way_for_plain_numbers_gives_what_a_formula_gives(data, convert, dtype):
+    columns = convert(
+        (10 * data[["x", "z", "y"]]).astype(dtype).assign(k=data.k.astype(int), w=data.x)
+    )
+    X, options = columns[["x", "z"]], {"weights": columns["w"], "cluster": columns["k"]}
+    fit, expected = regx.ols(X, columns["y"], **options), regx.ols("y ~ x + z", columns, **options)
+    assert np.isfinite(fit.std_err).all()
+    assert fit.coef.dtype == expected.coef.dtype
+    assert_array_equal([fit.coef, fit.std_err], [expected.coef, expected.std_err])
+    assert_array_equal(fit.predict(X).mean, expected.predict(columns[["z", "x"]]).mean)
+    with pytest.raises(ValueError, match="weights must not be negative"):
+        regx.ols(X, columns["y"], weights=-columns["w"])
 
 
 def test_huge_numbers_are_not_taken_for_infinity(frame):
