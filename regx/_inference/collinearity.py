@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from .._backend import Array, backend_of, kernel
 from .._solve.rank import orthonormalise
-from .._solve.types import Solution, epsilon, slopes
+from .._solve.types import Solution, epsilon, rounding, slopes
 
 
 def _columns(solution: Solution) -> tuple[Array, Array]:
@@ -20,12 +20,14 @@ def _columns(solution: Solution) -> tuple[Array, Array]:
     xp, centre = backend.xp, solution.centre
     if centre is None:
         return R.mT * (1 - backend.eye(R.shape[-1], R)[0, :]), xp.ones_like(absent)
-    constant = (
-        centre.effects / xp.where(centre.spanned, backend.norm(centre.effects), 1.0)[..., None]
-    )
-    # It then has no share in that combination. A third of the digits tell that from rounding.
-    share = xp.abs(backend.matvec(R_inv, constant)) * backend.norm(R.mT)
-    apart = share <= epsilon(xp, R.dtype) ** (1 / 3)
+    # It then has no share in that combination. A third of the digits tell that from rounding, but
+    # for a column far from zero, only the distance of the constant from the others does.
+    length = xp.where(centre.spanned, backend.norm(centre.effects), 1.0)[..., None]
+    shares = backend.matvec(R_inv, centre.effects / length)
+    apart = xp.abs(shares) * backend.norm(R.mT) <= epsilon(xp, R.dtype) ** (1 / 3)
+    apart = apart | (xp.abs(shares) <= 4 * rounding(R) * backend.norm(R_inv))
+    constant = backend.matvec(R, xp.where(apart, 0.0, shares))
+    constant = constant / xp.where(centre.spanned, backend.norm(constant), 1.0)[..., None]
     mean = backend.matvec(R.mT, constant)[..., None] * constant[..., None, :]
     return R.mT - mean, centre.spanned[..., None] & apart
 
@@ -41,17 +43,18 @@ def vif(solution: Solution) -> Array:
 
 
 @kernel
-def generalized_vif(solution: Solution, selector: Array) -> Array:
-    """(...): Fox and Monette's factor for the columns that the rows of `selector` pick."""
+def generalized_vif(solution: Solution, columns: Array) -> Array:
+    """(...): Fox and Monette's factor for the columns of D at the positions `columns` (q,)."""
     backend, (R, R_inv, _, absent) = backend_of(solution), solution.factor
     xp, (centred, allowed) = backend.xp, _columns(solution)
-    own = xp.any(selector != 0, axis=0) & ~absent
-    allowed = xp.all(allowed | ~own, axis=-1)[..., None, None]
-    columns = xp.where(absent[..., None], 0.0, xp.where(allowed, centred, R.mT))
+    own = ~xp.take(absent, columns, axis=-1)
+    allowed = xp.all(xp.take(allowed, columns, axis=-1) | ~own, axis=-1)[..., None, None]
 
-    def heights(vectors: Array) -> Array:
+    def heights(rows: Array) -> Array:
+        vectors = xp.where(own[..., None], xp.take(rows, columns, axis=-2), 0.0)
         basis = orthonormalise(vectors)
-        return xp.where(basis.independent, xp.sum(basis.vectors * vectors, axis=-1), 1.0)
+        return xp.where(basis.independent, backend.dot(basis.vectors, vectors), 1.0)
 
-    volume = xp.prod(heights(selector @ columns) * heights(selector @ R_inv), axis=-1)
-    return xp.where(xp.any(own, axis=-1), volume**2, xp.nan)
+    # The product of a thousand heights might overflow on its way to a modest value.
+    logs = xp.log(heights(xp.where(allowed, centred, R.mT)) * heights(R_inv))
+    return xp.where(xp.any(own, axis=-1), xp.exp(2 * xp.sum(logs, axis=-1)), xp.nan)

@@ -28,6 +28,27 @@ class Sandwich(NamedTuple):
     far: tuple[Array, Array] | None = None
     """Scores (..., m, p) so large that their squares would swamp the meat, to which they belong:
     along the effects, and along the directions of the coefficients."""
+
+    def filled(self, places: int) -> Sandwich:
+        """This covariance with zeros for a missing `undefined`, and for m = `places` in `far`."""
+        backend, meat = backend_of(self.meat), self.meat
+        xp, far = backend.xp, self.far or (meat[..., :0, :],) * 2
+        shape = (*meat.shape[:-2], places - far[0].shape[-2], meat.shape[-1])
+        zeros = xp.zeros(shape, dtype=meat.dtype, device=backend.device(meat))
+        undefined = xp.zeros_like(meat) + (0 if self.undefined is None else self.undefined)
+        far = tree_map(lambda scores: xp.concat([scores, zeros], axis=-2), far)
+        return self._replace(undefined=undefined, far=far)
+
+    def without_zeros(self) -> Sandwich:
+        """This covariance without an `undefined` or a `far` that is known to be all zeros."""
+        backend, far, undefined = backend_of(self.meat), self.far, self.undefined
+        return self._replace(
+            undefined=None
+            if undefined is None or backend.surely_all(undefined == 0)
+            else undefined,
+            far=None if far is None or backend.surely_all(far[0] == 0) else far,
+        )
+
     sizes: Array | None = None
     """(..., G): the number of rows with weight that have each of the first `codes`."""
 

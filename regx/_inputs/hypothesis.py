@@ -31,6 +31,8 @@ _DEEPEST = 50
 
 Token = str | int | float
 """A sign, the position of a coefficient, or a number."""
+_Index = dict[int, dict[str, list[tuple[int, str]]]]
+"""The coefficients' positions and names, by the length of their `_bare` form and by that form."""
 
 
 def parse(text: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -144,12 +146,12 @@ class _Equations:
 
 def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
     tokens: list[Token] = []
-    at = depth = 0
+    at, depth, index = 0, 0, _index(names)
     while at < len(text):
         # After a name or a number, a sign is a sign even if some name begins with it.
         follows = bool(tokens) and (tokens[-1] == ")" or not isinstance(tokens[-1], str))
         is_sign = follows and _SIGNS.match(text, at)
-        end, found = (at, []) if is_sign else _name_at(text, at, names)
+        end, found = (at, []) if is_sign else _name_at(text, at, index)
         typed = "" if is_sign or depth > _DEEPEST else term_at(text, at)
         if len(typed) > end - at and _CODE.search(typed):
             position = find_term(typed, names)
@@ -186,14 +188,16 @@ def _tokens(text: str, names: tuple[str, ...]) -> list[Token]:
     return tokens
 
 
-def _name_at(text: str, at: int, names: tuple[str, ...]) -> tuple[int, list[int]]:
+def _name_at(text: str, at: int, index: _Index) -> tuple[int, list[int]]:
     """Where the longest name that starts here ends, and the coefficients that it may mean."""
     best = (at, False)
     found: list[int] = []
-    for position, name, pattern in _spellings(names).get(text[at:].lstrip("`")[:1], ()):
-        match = pattern.match(text, at)
-        if match and _BOUNDARY.match(text, match.end()):
-            rank = (match.end(), match[0] in (name, f"`{name}`"))
+    ahead = _bare(text[at : at + 4 * max(index, default=0) + 64])
+    candidates = (entry for size, keys in index.items() for entry in keys.get(ahead[:size], ()))
+    for position, name in sorted(candidates):
+        end = _end_of(name, text, at)
+        if end is not None and _BOUNDARY.match(text, end):
+            rank = (end, text[at:end] in (name, f"`{name}`"))
             if rank > best:
                 best, found = rank, []
             if rank == best:
@@ -201,24 +205,35 @@ def _name_at(text: str, at: int, names: tuple[str, ...]) -> tuple[int, list[int]
     return best[0], found
 
 
+def _bare(text: str) -> str:
+    """Text without what may differ between the spellings of a name."""
+    return text.replace(" ", "").replace("`", "").replace("^", "**").replace('"', "'")
+
+
 @functools.lru_cache(maxsize=32)
-def _spellings(names: tuple[str, ...]) -> dict[str, list[tuple[int, str, re.Pattern[str]]]]:
-    """By its first character after any backticks, each name and how it may be typed."""
-    spellings: dict[str, list[tuple[int, str, re.Pattern[str]]]] = {}
+def _index(names: tuple[str, ...]) -> _Index:
+    index: _Index = {}
     listed = [(j, unicodedata.normalize("NFC", name)) for j, name in enumerate(names) if name]
     if INTERCEPT in names and "(Intercept)" not in names:
         listed.append((names.index(INTERCEPT), "(Intercept)"))
     for position, name in listed:
-        exact = re.escape(name)
-        ways = [f"`{exact}`"] if _SIGNS.fullmatch(name) else [f"`{exact}`", exact]
-        if re.search(r"\w[(:]", name):
-            # A term is printed in a standard form: I(x^2) as I(x ** 2), and "a" as 'a'.
-            pieces = re.findall(r"\*\*|\w+|[^\s`]", name)
-            loose = {"**": r"(?:\*\*|\^)", "'": "['\"]"}
-            ways.append("`?" + r"[ `]*".join(loose.get(p, re.escape(p)) for p in pieces) + "`?")
-        pattern = re.compile("|".join(ways))
-        spellings.setdefault(name.lstrip("`")[:1], []).append((position, name, pattern))
-    return spellings
+        key = _bare(name)
+        index.setdefault(len(key), {}).setdefault(key, []).append((position, name))
+    return index
+
+
+def _end_of(name: str, text: str, at: int) -> int | None:
+    """Where the name ends, if it is written here."""
+    if text.startswith(f"`{name}`", at):
+        return at + len(name) + 2
+    if text.startswith(name, at) and not _SIGNS.fullmatch(name):
+        return at + len(name)
+    if not re.search(r"\w[(:]", name):
+        return None
+    # A term is printed in a standard form: I(x^2) as I(x ** 2), and "a" as 'a'.
+    pieces, loose = re.findall(r"\*\*|\w+|[^\s`]", name), {"**": r"(?:\*\*|\^)", "'": "['\"]"}
+    pattern = "`?" + r"[ `]*".join(loose.get(p, re.escape(p)) for p in pieces) + "`?"
+    return match.end() if (match := re.compile(pattern).match(text, at)) else None
 
 
 def restrictions(

@@ -20,7 +20,7 @@ from .._inference import (
     sums_of_squares,
 )
 from .._inference.absorbed import Absorbed
-from .._inference.covariance import CLASSICAL, Covariance, parse
+from .._inference.covariance import CLASSICAL, Covariance
 from .._inference.covariance.base import RowSource
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
@@ -30,7 +30,6 @@ from .._inference.status import status
 from .._inputs import arrays
 from .._inputs.conversion import is_tracked
 from .._inputs.frames import AS_GIVEN, RowOrigin
-from .._inputs.groups import Ways, ways_of
 from .._inputs.hypothesis import restrictions
 from .._inputs.layout import Layout
 from .._inputs.members import Members
@@ -45,13 +44,12 @@ from .._sources.absent import NoRows
 from .._sources.memory import InMemory, WeightSummary
 from .._sources.segmented import Segmented
 from .._stored import stored
-from . import effects, instruments, prepared
+from . import covariances, effects, instruments, prepared
 from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy
 from .predict import by_row, forecast, new_rows, predict
 from .results_log import logged
 from .terms import analyse, term_vifs
-from .warnings import negative_variances, warn
 
 if TYPE_CHECKING:
     import numpy as np
@@ -320,7 +318,12 @@ class Fit:
         return getattr(self._covariance, "lags", None)
 
     def with_cov(
-        self, cov: str | None = None, *, cluster: Any = None, lags: int | None = None
+        self,
+        cov: str | None = None,
+        *,
+        cluster: Any = None,
+        lags: int | None = None,
+        time: Any = None,
     ) -> Self:
         """The same fit with another covariance, without refitting. See `regx.ols` for the options.
 
@@ -331,33 +334,10 @@ class Fit:
         >>> fit.with_cov("HC3").std_err.round(3)
         array([0.268, 0.087])
         """
-        chosen = parse(cov, cluster, lags)
-        if cluster is not None and self._origin is not None:
-            given = self._source.n_rows + self._n_removed
-            ways = ways_of(cluster, given, self._estimate.batch)
-            cluster = Ways(self._origin.select(way, "`cluster`") for way in ways)
-        fit = self._with_covariance(chosen, cluster, self._source)
-        warn(negative_variances(fit))
-        return fit
+        return covariances.with_cov(self, cov, cluster, lags, time)
 
-    def _with_covariance(self, chosen: Covariance, cluster: Any, source: RowSource) -> Self:
-        fit = self
-        if cluster is not None:
-            cluster = ways_of(cluster, source.n_rows, self._estimate.batch)
-            chosen = chosen.with_ways(len(cluster))
-            if any(
-                is_array_api_obj(way) and is_tracked(self._template, cluster=way) for way in cluster
-            ):
-                fit, source = hand_back((self, source), self._template)
-        estimate = fit._estimate._replace(sandwich=None)
-        chosen = chosen.for_fit(estimate, source)
-        if fit._absorbed or fit._instruments:
-            estimate = estimate._replace(sandwich=prepared.sandwich(fit, chosen, estimate, cluster))
-        elif isinstance(source, Segmented):
-            estimate = estimate._replace(sandwich=source.sandwich(chosen, estimate, cluster))
-        else:
-            estimate = estimate._replace(sandwich=chosen.sandwich(estimate, source, cluster))
-        return dataclasses.replace(fit, _estimate=estimate, _covariance=chosen)
+    def _with_covariance(self, chosen: Covariance, labels: Any, source: RowSource) -> Self:
+        return covariances.with_covariance(self, chosen, labels, source)
 
     # Rows
 
@@ -507,6 +487,7 @@ class Fit:
     @lazy
     def durbin_watson(self) -> Array:
         """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²: near 2 for independent errors, and less if they persist."""
+        covariances.refuse_unsorted(self, "`durbin_watson`")
         return self._of_rows(residual_tests.durbin_watson)
 
     def breusch_pagan(self, *, studentize: bool = True) -> ChiSquareTest:

@@ -20,7 +20,7 @@ from .._report.table import listing
 from .._sources.graphs import is_dask
 from .absorbing import fit_prepared, with_factors
 from .fit import Fit
-from .reading import Reading, read, second_argument
+from .reading import Reading, read, second_argument, time_for_covariance, with_time
 from .warnings import warn
 
 _ALLOWED = ("effects", "instruments", "clusters")
@@ -157,6 +157,7 @@ def iv(
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    time: Any = None,
     missing: Literal["raise", "drop"] | None = None,
     names: Iterable[str] | None = None,
     xp: Any = None,
@@ -181,7 +182,7 @@ def iv(
         The excluded instruments ``(..., n, q)`` or ``(n,)``, with q ≥ m. Do not repeat W here.
     names
         The names of the k + m predictors.
-    data, absorb, intercept, weights, offset, cov, cluster, lags, missing, xp, device
+    data, absorb, intercept, weights, offset, cov, cluster, lags, time, missing, xp, device
         As for `regx.ols`.
 
     Returns
@@ -198,7 +199,7 @@ def iv(
     (array([0., 2.]), array([6.]))
     """
     y, caller = second_argument(W, y, data), sys._getframe(1)
-    covariance = parse(cov, cluster, lags)
+    covariance = parse(cov, cluster, lags, time_for_covariance(W, time))
     inputs = W, y, endog, instruments
     if any(map(is_dask, inputs)):
         raise TypeError("regx.iv needs the rows in memory. Call `.compute()` on Dask data.")
@@ -211,7 +212,7 @@ def iv(
         "xp": xp,
         "device": device,
         "cluster": cluster,
-        "extra": {"absorb": absorb},
+        "extra": {"absorb": absorb, "time": time},
         "allow": _ALLOWED,
     }
     if isinstance(W, str):
@@ -232,6 +233,7 @@ def iv(
         arrays.choice(missing, "missing", (None, "raise", "drop"))
         reading = _read_arrays(*inputs, options)
     _count_instruments(reading.layout)
+    reading = with_time(reading, time, covariance)
     drop = missing == "drop"
     if reading.instruments is not None:
         reading = _with_instruments(reading, drop and reading.rows.complete is None)

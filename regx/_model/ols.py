@@ -12,13 +12,14 @@ from .._inference.covariance import parse
 from .._inputs import arrays
 from .._inputs.conversion import is_tracked
 from .._inputs.placement import hand_back
+from .._inputs.times import NOT_IN_DASK
 from .._sources.dask import first_pass
 from .._sources.graphs import is_dask
 from .absorbing import fit_prepared, with_factors
 from .estimator import fit_chunks, fit_rows
 from .fit import Fit
 from .members import fit_groups
-from .reading import read, second_argument
+from .reading import read, second_argument, time_for_covariance, with_time
 from .warnings import negative_variances, warn
 
 
@@ -35,6 +36,7 @@ def ols(
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    time: Any = None,
     missing: Literal["raise", "drop"] | None = None,
     names: Iterable[str] | None = None,
     include: Any = None,
@@ -76,13 +78,16 @@ def ols(
         ``"HC5"`` for errors of unequal variance; ``"cluster"`` for errors that are correlated
         within groups, or ``"CR2"`` or ``"CR3"`` if the groups are few or unequal;
         ``"newey_west"``, or ``"HAC"``, for errors that are correlated over time.
-        By default it is classical, unless `cluster` or `lags` is given.
+        By default it is classical, unless `cluster`, `lags` or `time` is given.
     cluster
         The group of each row, ``(..., n)``, or the name of a column. To cluster in several ways,
         pass a list of those, such as ``["firm", "year"]``, or a frame or a dict of labels.
     lags
         For ``cov="newey_west"``: how far apart correlated rows may be. By default,
         ⌊4 (n/100)^(2/9)⌋.
+    time
+        The time of each row, or the name of a column: numbers, dates or periods. Newey-West then
+        orders the rows by it and respects its gaps, and so does ``lag()`` in a formula.
     missing
         ``"drop"`` leaves out incomplete rows, separately for each problem, and ``"raise"``
         refuses them. By default a frame's are dropped with a warning, and NaN in an array is an
@@ -108,7 +113,7 @@ def ols(
     (array([0.13, 0.97]), array([0.212, 0.064]))
     """
     y = second_argument(X, y, data)
-    covariance = parse(cov, cluster, lags)
+    covariance = parse(cov, cluster, lags, time_for_covariance(X, time))
     if by is not None and (include is not None or is_dask(X) or is_dask(y)):
         other = "Dask data. Call `.compute()`" if include is None else "`include`. Take the columns"
         raise ValueError(f"`by` cannot be given with {other} first.")
@@ -119,6 +124,8 @@ def ols(
             )
         if absorb is not None:
             raise ValueError("`absorb` needs the rows in memory. Call `.compute()` on Dask data.")
+        if time is not None:
+            raise ValueError(NOT_IN_DASK)
         if offset is not None:
             raise ValueError(
                 "`offset` cannot be given with Dask data. Write offset(z) in a formula, or "
@@ -151,9 +158,10 @@ def ols(
         xp=xp,
         device=device,
         cluster=cluster,
-        extra={"absorb": absorb, "by": by},
+        extra={"absorb": absorb, "by": by, "time": time},
         allow=("clusters", "effects"),
     )
+    data = with_time(data, time, covariance)
     if by is not None:
         if data.effects or absorb is not None:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from types import FrameType, MappingProxyType
@@ -9,12 +10,14 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, on_own_device
 from .._formula import design
+from .._inference.covariance import Covariance
 from .._inputs import arrays
 from .._inputs.columns import is_known
 from .._inputs.conversion import to_floats
 from .._inputs.frames import RowOrigin, index_of, is_labelled
 from .._inputs.labels import Labels
 from .._inputs.layout import Layout
+from .._inputs.times import periods
 from .._solve.types import Rows
 
 
@@ -123,6 +126,18 @@ def _arrange(
     floats = dict(zip(inputs, converted, strict=True))
     rows = arrays.arrange(floats["X"], floats["y"], floats.get("weights"), floats.get("offset"))
     return rows, floats.get("instruments"), template
+
+
+def with_time(data: Reading, time: Any, covariance: Covariance) -> Reading:
+    """The data with each row's period in the place of its cluster, for a covariance over time."""
+    if time is None or not covariance.uses_time:
+        return data
+    return data._replace(cluster=periods(data.extra.get("time", time), data.rows.y.shape[-1]))
+
+
+def time_for_covariance(X: Any, time: Any) -> Any:
+    """`time`, unless a formula has another use for it."""
+    return None if isinstance(X, str) and re.search(r"\blag\s*\(", X) else time
 
 
 def second_argument(X: Any, y: Any, data: Any) -> Any:

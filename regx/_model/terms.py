@@ -60,5 +60,12 @@ def term_vifs(estimate: Estimate, layout: Layout) -> Array:
     if len(layout.terms) == len(layout.names):
         return collinearity.vif(solution)
     backend = backend_of(like)
-    selectors = (backend.asarray(_selector(layout, [term]), like) for term in layout.terms)
-    return backend.xp.stack([collinearity.generalized_vif(solution, s) for s in selectors], axis=-1)
+    each, start = collinearity.vif(solution), int(layout.intercept)
+
+    def of_term(term: Term) -> Array:
+        if len(term.columns) == 1:
+            return each[..., term.columns[0]]
+        columns = backend.from_host(np.array(term.columns, np.int32) + start, like)
+        return collinearity.generalized_vif(solution, columns)
+
+    return backend.xp.stack(list(map(of_term, layout.terms)), axis=-1)

@@ -27,6 +27,14 @@ from .types import (
     rounding,
 )
 
+_BLOCK = 16
+"""Up to this many vectors that may be dependent are orthonormalised one by one."""
+
+_LITTLE_INFLATION = 16
+"""Below this, one Cholesky factor leaves vectors orthonormal to within a few ε."""
+
+_MOST_CORRECTIONS = 8
+
 
 def design_rows(X: Array, solution: Solution) -> Array:
     """(..., m, p): the rows of D for predictors `X` (..., m, k)."""
@@ -119,17 +127,24 @@ def orthonormalise(vectors: Array, sizes: Array | None = None) -> Basis:
     backend = backend_of(vectors)
     xp, (*_, q, p) = backend.xp, vectors.shape
     sizes = backend.norm(vectors) if sizes is None else sizes
-    position = xp.arange(q, device=backend.device(vectors))
     identity = xp.broadcast_to(backend.eye(q, vectors), (*vectors.shape[:-1], q))
     # Carrying the identity beside the vectors records what is done to them.
     inputs = xp.concat([vectors, identity], axis=-1)
+    done, independent = _in_halves(inputs, sizes, p, max(_BLOCK, q // 4 * backend.compiles))
+    return Basis(xp.where(independent[..., None], done[..., :p], 0.0), done[..., p:], independent)
+
+
+def _one_by_one(inputs: Array, sizes: Array, p: int) -> tuple[Array, Array]:
+    backend = backend_of(inputs)
+    xp, q = backend.xp, inputs.shape[-2]
+    position = xp.arange(q, device=backend.device(inputs))
 
     def step(j: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
         done, independent = state
-        found = xp.where(independent[..., None], done[..., :p], 0.0)
         v = inputs[..., j, :]
         for _ in range(2):
-            v = v - xp.sum(xp.sum(found * v[..., None, :p], axis=-1)[..., None] * done, axis=-2)
+            shares = xp.where(independent, backend.matvec(done[..., :p], v[..., :p]), 0.0)
+            v = v - backend.matvec(done.mT, shares)
         length = backend.norm(v[..., :p])
         zero_tol = 4 * rounding(v) * xp.sum(xp.abs(v[..., p:]) * sizes, axis=-1)
         new = ~(length <= zero_tol)[..., None]
@@ -138,8 +153,45 @@ def orthonormalise(vectors: Array, sizes: Array | None = None) -> Basis:
         return xp.where(own[:, None], v[..., None, :], done), independent | (own & new)
 
     state = xp.zeros_like(inputs), xp.zeros_like(inputs[..., 0], dtype=xp.bool)
-    done, independent = backend.loop(q, step, state)
-    return Basis(xp.where(independent[..., None], done[..., :p], 0.0), done[..., p:], independent)
+    return backend.loop(q, step, state)
+
+
+def _by_cholesky(inputs: Array, sizes: Array, p: int) -> tuple[Array, Array] | None:
+    """CholeskyQR2, in a few matrix products; or None unless the vectors are surely independent."""
+    backend, done = backend_of(inputs), inputs
+    xp, eps = backend.xp, epsilon(backend.xp, inputs.dtype)
+    if not backend.is_concrete(inputs):
+        return None
+    for _ in range(2):
+        gram = done[..., :p] @ done[..., :p].mT
+        recipe = backend.cholesky(gram)[1].mT
+        inflation = backend.matvec(recipe * recipe, backend.diagonal(gram))
+        if not backend.all(inflation < eps**-0.5):
+            return None
+        done = recipe @ done
+        if backend.all(inflation < _LITTLE_INFLATION):
+            break
+    independent = 4 * rounding(done) * backend.dot(xp.abs(done[..., p:]), sizes[..., None, :]) < 1
+    return (done, independent) if backend.all(independent) else None
+
+
+def _in_halves(inputs: Array, sizes: Array, p: int, block: int) -> tuple[Array, Array]:
+    """`orthonormalise` for vectors (..., q, p) beside their recipes, and which are independent."""
+    xp, q = backend_of(inputs).xp, inputs.shape[-2]
+    if q and (quick := _by_cholesky(inputs, sizes, p)) is not None:
+        return quick
+    if q <= block:
+        return _one_by_one(inputs, sizes, p)
+    first, independent = _in_halves(inputs[..., : q // 2, :], sizes, p, block)
+    found = xp.where(independent[..., None], first[..., :p], 0.0)
+
+    def beyond_first(rows: Array) -> Array:
+        return rows - (rows[..., :p] @ found.mT) @ first
+
+    second, more = _in_halves(beyond_first(beyond_first(inputs[..., q // 2 :, :])), sizes, p, block)
+    # Whatever cancelled within the second half has magnified its rounding along the first.
+    both = xp.concat([first, beyond_first(second)], axis=-2)
+    return both, xp.concat([independent, more], axis=-1)
 
 
 def project(column: Array, rows: Rows, solution: Solution, *, at_once: bool = False) -> Solution:
@@ -202,7 +254,19 @@ def find_centre(solution: Solution, rows: Rows) -> Centre:
 
     def decide(arrays: tuple[Rows, Solution, Array]) -> tuple[Array, Array]:
         rows, constant, possible = arrays
-        fit = reproject(rows, constant)
+
+        def unsettled(state: tuple[Projection, Array, Array]) -> Array:
+            _, change, count = state
+            return possible & (change > tolerance * length) & (count < _MOST_CORRECTIONS)
+
+        def correct(state: tuple[Projection, Array, Array]) -> tuple[Projection, Array, Array]:
+            old, _, count = state
+            new = reproject(rows, constant._replace(projection=old))
+            return new, backend.norm(new.effects - old.effects), count + 1
+
+        start, length = constant.projection, backend.norm(constant.projection.effects)
+        tolerance = 8 * epsilon(backend.xp, length.dtype)
+        fit = backend.while_any(unsettled, correct, (start, 2 * length, 0 * length))[0]
         terms = term_lengths(fit.coef, constant)
         # The arithmetic adds as much rounding again as the data may hold. A sum of squares that
         # rounds below zero has NaN for its root.
@@ -210,7 +274,9 @@ def find_centre(solution: Solution, rows: Rows) -> Centre:
         return spanned, select(backend.xp, possible, fit.effects, constant.projection.effects)
 
     # The first residual comes from a subtraction, so it only rules out what is far from constant.
-    possible = ~(constant.projection.residual_norm > 0.1 * length)
+    condition = backend.dot(backend.norm(solution.factor.R.mT), solution.factor.unscaled_se)
+    far = backend.xp.sqrt(0.01 + 8 * epsilon(backend.xp, length.dtype) * condition)
+    possible = ~(constant.projection.residual_norm > far * length)
     arrays = (rows._replace(y=_ones(rows)), constant, possible)
     spanned, effects = backend.repair(possible, decide, arrays, (centre.spanned, centre.effects))
     return centre._replace(spanned=spanned, effects=effects)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from .._backend import Array, backend_of, is_numpy, record, static, tree_map
+from .._backend import Array, backend_of, is_numpy, record, static, to_device, tree_map
 from .._backend.segments import (
     Places,
     Segments,
@@ -26,6 +26,8 @@ from .._backend.segments import (
 )
 from .._inference.covariance import Covariance
 from .._inference.estimate import Estimate, Sandwich
+from .._inference.high_leverage import most_rows
+from .._inputs.arrays import with_axes
 from .._inputs.groups import Ways, cluster_codes
 from .._inputs.members import Grouping, sort_codes
 from .._solve.types import Rows
@@ -162,21 +164,24 @@ class Segmented:
                 'cov="CR2" is not available with `by` or regx.rolling. Use "CR3" or "cluster".'
             )
         axis, segments, order = self.rows.axis, self._segments(), self.grouping.order
-        ways = () if cluster is None else cluster_codes(cluster, self.given_rows(), ())
-        codes = [way.codes if order is None else take(way.codes, order, axis) for way in ways]
+        if cluster is None or chosen.uses_time:  # Periods keep their numbers, and so their gaps.
+            ways = [with_axes(to_device(way, self.rows.X), axis + 1) for way in cluster or ()]
+        else:
+            ways = [way.codes for way in cluster_codes(cluster, self.given_rows(), ())]
+        codes = [way if order is None else take(way, order, axis) for way in ways]
+        places = most_rows(self.rows, estimate.solution)
 
         def bucket(rows: Rows, members: np.ndarray) -> Sandwich:
-            xp, own = backend_of(rows).xp, segments.take(members)
+            own = segments.take(members)
             labels = [padded(Rows(c[..., None], None), own).X[..., 0] for c in codes]
             part = take(estimate, members, axis)
             found = chosen.sandwich(part, InMemory(rows), Ways(labels) if labels else None)
             assert found is not None
-            undefined = found.undefined
-            if getattr(chosen, "uses_leverage", False):  # Every bucket must have the same parts.
-                undefined = xp.zeros_like(found.meat) + (0 if undefined is None else undefined)
-            return Sandwich(found.meat, part.for_each(found.df), undefined=undefined)
+            found = found._replace(df=part.for_each(found.df), codes=None)
+            # Every bucket must have the same parts.
+            return found.filled(places) if getattr(chosen, "uses_leverage", False) else found
 
-        return by_segment(bucket, self.rows, segments)
+        return by_segment(bucket, self.rows, segments).without_zeros()
 
 
 def private_copy(rows: Rows, positions: np.ndarray | None) -> Rows:

@@ -169,6 +169,15 @@ def test_under_vmap_and_grad():
     close(slopes[-1], (up - down) / 2e-6, 1e-5)
 
 
+def test_within_groups():
+    arrays, expected = mixed_batch()
+    X, y, w = (np.concatenate(part) for part in arrays)
+    fits = regx.ols(X, y, weights=w, by=np.arange(4 * N) // N, cov="HC3")
+    close(fits.std_err, expected["HC3"])
+    close(fits.press, expected["press"])
+    close(fits.influence().cooks_distance, np.ravel(expected["cook"]), 1e-8)
+
+
 def test_on_dask():
     (X, y, w), expected = far_points(1, 9_999_999, np.float64, True)
     fit = regx.ols(da.from_array(X, (8, 2)), y, weights=w)

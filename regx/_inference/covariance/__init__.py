@@ -24,10 +24,11 @@ _BY_NAME: dict[str, Covariance] = {
 _ANY_CASE = {name.lower(): covariance for name, covariance in _BY_NAME.items()}
 
 
-def parse(cov: Any, cluster: Any, lags: Any) -> Covariance:
-    """The covariance that the options of `regx.ols` name. `cluster` or `lags` alone implies one."""
+def parse(cov: Any, cluster: Any, lags: Any, time: Any = None) -> Covariance:
+    """The covariance that the options of `regx.ols` name. Each of the others implies one."""
     if cov is None:
-        cov = "cluster" if cluster is not None else "classical" if lags is None else "newey_west"
+        in_time = lags is not None or time is not None
+        cov = "cluster" if cluster is not None else "newey_west" if in_time else "classical"
     covariance = _ANY_CASE.get(cov.lower()) if isinstance(cov, str) else None
     if covariance is None:
         options = ", ".join(map(repr, _BY_NAME))
@@ -37,5 +38,9 @@ def parse(cov: Any, cluster: Any, lags: Any) -> Covariance:
     if not covariance.needs_clusters and cluster is not None:
         raise ValueError(
             f'`cluster` goes with cov="cluster", "CR2" or "CR3"; received cov={cov!r}.'
+        )
+    if not covariance.uses_time and time is not None:
+        raise ValueError(
+            f'`time` goes with cov="newey_west", or with lag() in a formula; received cov={cov!r}.'
         )
     return covariance if lags is None else covariance.with_lags(lags)

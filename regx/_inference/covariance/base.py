@@ -27,6 +27,7 @@ class Covariance:
 
     name: str = "classical"
     needs_clusters: ClassVar[bool] = False
+    uses_time: ClassVar[bool] = False
 
     def with_lags(self, lags: Any) -> Covariance:
         """This covariance with a given number of lags."""

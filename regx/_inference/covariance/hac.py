@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._backend import Array, backend_of, row_reduction
+import numpy as np
+
+from ..._backend import Array, backend_of, namespace, row_map, row_reduction
 from ..._backend.rows import times_sqrt_w
 from ..._solve.rank import coordinates
 from ..._solve.types import Rows
 from ..._stored import stored
-from ..estimate import Estimate
+from ..estimate import Estimate, Sandwich
 from ..residuals import closing_order, design_and_errors, reordered
-from .base import Groups, Robust, RowSource
+from .base import Groups, Robust, RowSource, sandwich_of
 
 _MOST_BLOCKED_LAGS = 1024
 """With more lags, the windows that overhang a block of rows would cost more than the block."""
@@ -49,6 +51,11 @@ def _join(a: Windows, b: Windows) -> Windows:
     return Windows(a.gram + b.gram + cross + cross.mT, head, tail, a.size + b.size)
 
 
+def _scores(rows: Rows, estimate: Estimate) -> Array:
+    D, e = design_and_errors(rows, estimate)
+    return coordinates(D, estimate.solution) * times_sqrt_w(e, rows.weights)[..., None]
+
+
 @row_reduction
 def _windows(rows: Rows, estimate: Estimate, *, lags: int) -> Windows:
     backend = backend_of(rows)
@@ -57,9 +64,7 @@ def _windows(rows: Rows, estimate: Estimate, *, lags: int) -> Windows:
         rows = reordered(rows, order)
 
     def block(rows: Rows, _: Any) -> Windows:
-        D, e = design_and_errors(rows, estimate)
-        scores = coordinates(D, estimate.solution) * times_sqrt_w(e, rows.weights)[..., None]
-        running = xp.cumulative_sum(scores, axis=-2)
+        running = xp.cumulative_sum(_scores(rows, estimate), axis=-2)
         *batch, n, p = running.shape
         total = xp.broadcast_to(running[..., -1:, :], (*batch, lags, p))
         zeros = xp.broadcast_to(xp.zeros_like(running[..., :1, :]), (*batch, lags + 1, p))
@@ -77,6 +82,58 @@ def _windows(rows: Rows, estimate: Estimate, *, lags: int) -> Windows:
     return backend.sum_rows(block, rows, rows.axis, _join)
 
 
+@row_map
+def _in_time(rows: Rows, periods: Array) -> tuple[Rows, Array, Array]:
+    """The rows by period, with those that have no weight last; their periods; and which have."""
+    xp = namespace(rows)
+    periods = xp.reshape(periods, (*[1] * (rows.axis + 1 - periods.ndim), *periods.shape))
+    used = xp.ones_like(periods, dtype=xp.bool) if rows.weights is None else rows.weights != 0
+    periods, used = xp.broadcast_arrays(xp.where(used, periods, xp.max(periods) + 1), used)
+    order = xp.argsort(periods, axis=-1)
+    return reordered(rows, order), *(xp.take_along_axis(v, order, axis=-1) for v in (periods, used))
+
+
+@row_reduction
+def _across_gaps(
+    rows: Rows, estimate: Estimate, periods: Array, used: Array, *, lags: int
+) -> Array:
+    """The meat of rows that are `_in_time`, one lag at a time; NaN if a period is repeated."""
+    backend, n = backend_of(rows), periods.shape[-1]
+    xp = backend.xp
+    scores = backend.map_rows(lambda block: _scores(block, estimate), rows, rows.axis)
+    position = xp.arange(n, device=backend.device(scores))
+
+    def add_lag(j: Any, total: Array) -> Array:
+        inside = position > j
+        earlier = xp.where(inside, position - j - 1, 0)
+        apart = xp.astype(periods - xp.take(periods, earlier, axis=-1), scores.dtype)
+        weight = xp.where(inside & (apart <= lags), 1 - apart / (lags + 1), 0.0)
+        return total + weight[..., None] * xp.take(scores, earlier, axis=-2)
+
+    half = scores.mT @ backend.loop(lags, add_lag, scores / 2)
+    distinct = xp.all((xp.diff(periods, axis=-1) > 0) | ~used[..., 1:], axis=-1)
+    return xp.where(distinct[..., None, None], half + half.mT, xp.nan)
+
+
+def _has_gaps(periods: np.ndarray, used: np.ndarray, lags: int) -> bool:
+    """Whether periods that are `_in_time` skip any. Those that are no time series are refused."""
+    steps = np.diff(periods)[used[..., 1:]]
+    if (periods < 0).any():
+        raise ValueError("`time` has no value in a row of the fit. Give it one, or remove the row.")
+    if (steps == 0).any():
+        raise ValueError(
+            "`time` has the same value in several rows, and Newey-West is for one series. For a "
+            "panel, cluster by unit, or by unit and period."
+        )
+    if lags and steps.size and np.median(steps) > lags:
+        raise ValueError(
+            f"Most values of `time` are more than {lags} periods from the next, where a period is "
+            "the longest step that divides all the intervals. Pass the number of each row's "
+            "period, or more `lags`. Or sort the rows, and leave out `time`."
+        )
+    return bool((steps > 1).any())
+
+
 def default_lags(n: int) -> int:
     """Newey and West's ⌊4 (n/100)^(2/9)⌋, settled in integers where a power would round it down."""
     lags = round(4 * (n / 100) ** (2 / 9))
@@ -84,9 +141,12 @@ def default_lags(n: int) -> int:
 
 
 @stored("NeweyWest")
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class NeweyWest(Robust):
-    """As ``NeweyWest(prewhite = FALSE)`` in R's sandwich. Rows without weight leave no gap.
+    """As ``NeweyWest(prewhite = FALSE)`` in R's sandwich.
+
+    In place of cluster labels it may be given the period of each row. Without those, the rows are
+    taken in their order, and those without weight leave no gap.
 
     Two rows j apart share `lags` + 1 - j windows of `lags` + 1 rows, which is Bartlett's weight.
     So the work does not grow with the lags, and the result is never indefinite.
@@ -94,6 +154,7 @@ class NeweyWest(Robust):
 
     name: str = "newey_west"
     lags: Any = None
+    uses_time = True
 
     def with_lags(self, lags: Any) -> NeweyWest:
         return NeweyWest(lags=lags)
@@ -113,6 +174,22 @@ class NeweyWest(Robust):
                 f"received {lags!r}."
             )
         return NeweyWest(lags=int(lags))
+
+    def sandwich(self, estimate: Estimate, source: RowSource, cluster: Any) -> Sandwich:
+        if cluster is None:
+            return super().sandwich(estimate, source, None)
+        given = cluster[0] if isinstance(cluster, tuple) else cluster
+        rows, periods, used = _in_time(source.in_memory(), given)
+        backend = backend_of(periods)
+        known = backend.is_concrete(periods)
+        with np.errstate(all="ignore"):
+            if known and not _has_gaps(
+                backend.to_numpy(periods), backend.to_numpy(used), self.lags
+            ):
+                meat = self.finish(self.partial(estimate, rows), estimate)
+            else:
+                meat = _across_gaps(rows, estimate, periods, used, lags=self.lags)
+        return sandwich_of(meat, estimate.df_resid, estimate)._replace(codes=given)
 
     def partial(self, estimate: Estimate, rows: Rows, *groups: Groups) -> Windows:
         return _windows(rows, estimate, lags=self.lags)

@@ -116,10 +116,8 @@ class HC(Robust, LeaveOneOut[Meat]):
         if not self.uses_leverage:
             return super().sandwich(estimate, source, cluster)
         meat, undefined, far = evaluate(self, source, estimate)
-        backend = backend_of(meat)
-        if far is not None and backend.surely_all(far[0] == 0):
-            far = None
-        return sandwich_of(meat, estimate.df_resid, estimate)._replace(undefined=undefined, far=far)
+        sandwich = sandwich_of(meat, estimate.df_resid, estimate)
+        return sandwich._replace(undefined=undefined, far=far).without_zeros() if far else sandwich
 
     def _largest(self, source: RowSource, estimate: Estimate) -> Array | None:
         if self.name != "HC5":
@@ -156,10 +154,8 @@ class HC(Robust, LeaveOneOut[Meat]):
         return self._quietly(recentred, rows, least=zero, largest=largest)
 
     def padded(self, result: Meat, places: int) -> Meat:
-        backend, meat = backend_of(result), result.meat
-        shape = (*meat.shape[:-2], places, meat.shape[-1])
-        zeros = backend.xp.zeros(shape, dtype=meat.dtype, device=backend.device(meat))
-        return Meat(meat, backend.xp.zeros_like(meat), (zeros, zeros))
+        filled = Sandwich(result.meat, None).filled(places)
+        return Meat(filled.meat, filled.undefined, filled.far)
 
     def smooth(self, result: Meat, source: RowSource, estimate: Estimate) -> Meat:
         assert result.far is not None
