@@ -41,7 +41,7 @@ _RESIDUAL_LOSS = 2.0**14, 2.0**9
 """The relative error that a residual may have, in units of ε, in float64 and in float32."""
 
 
-def most_rows(rows: Rows, solution: Solution) -> int:
+def most_places(rows: Rows, solution: Solution) -> int:
     """How many rows can have high leverage, since the leverages add up to the rank."""
     return min(int(solution.factor.R.shape[-1] / (1 - _LARGEST_MARGIN)) or 1, rows.y.shape[-1])
 
@@ -311,7 +311,7 @@ def _repaired(
     margin: Array,
     needed: Array,
 ) -> T:
-    backend, places = backend_of(estimate), most_rows(rows, estimate.solution)
+    backend, places = backend_of(estimate), most_places(rows, estimate.solution)
     result = statistic.padded(result, places)
 
     def fix(arrays: tuple[Rows, Estimate, T, Array, Array]) -> T:

@@ -26,7 +26,7 @@ from .._backend.segments import (
 )
 from .._inference.covariance import Covariance
 from .._inference.estimate import Estimate, Sandwich
-from .._inference.high_leverage import most_rows
+from .._inference.high_leverage import most_places
 from .._inputs.arrays import with_axes
 from .._inputs.groups import Ways, cluster_codes
 from .._inputs.members import Grouping, sort_codes
@@ -169,7 +169,7 @@ class Segmented:
         else:
             ways = [way.codes for way in cluster_codes(cluster, self.given_rows(), ())]
         codes = [way if order is None else take(way, order, axis) for way in ways]
-        places = most_rows(self.rows, estimate.solution)
+        places = most_places(self.rows, estimate.solution)
 
         def bucket(rows: Rows, members: np.ndarray) -> Sandwich:
             own = segments.take(members)
