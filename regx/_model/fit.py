@@ -104,8 +104,8 @@ class Fit:
         source = self._source
         return source.n_rows if isinstance(source, Segmented) else source.in_memory().y.shape[-1]
 
-    def _new_rows(self, new: Any) -> Array:
-        return new_rows(new, self._layout, self)
+    def _new_rows(self, new: Any, batch: tuple[int, ...] | None = None) -> Array:
+        return new_rows(new, self._layout, self, batch)
 
     def _weights(self) -> WeightSummary:
         return self._source.weights(self._like)

@@ -124,7 +124,7 @@ def check_interval(interval: Any, simultaneous: Any) -> None:
 def _with_offset(fit: Fit, new: Any, given: Any, batch: tuple[int, ...] | None = None) -> Rows:
     """New rows with their offset: that of the formula's terms, plus the `given` one."""
     layout, batch = fit._layout, fit._like.shape if batch is None else batch
-    X = new_rows(new, layout, fit, batch)
+    X = fit._new_rows(new, batch)
     has_terms = bool(getattr(layout.encode, "offsets", ()))
     from_terms = has_terms and is_labelled(new)
     if (needed := layout.offset_vector or has_terms > from_terms) != (given is not None):

@@ -39,10 +39,10 @@ class SelectedFit(Fit):
     _columns: tuple[int, ...] = static(kw_only=True)
     """Its columns' positions among the candidates."""
 
-    def _new_rows(self, new: Any) -> Array:
+    def _new_rows(self, new: Any, batch: tuple[int, ...] | None = None) -> Array:
         if self._has_own_columns(new):
-            return super()._new_rows(new)
-        return take(new_rows(new, self._candidates, self), self._columns)
+            return super()._new_rows(new, batch)
+        return take(new_rows(new, self._candidates, self, batch), self._columns)
 
     def summary(self) -> table.Table | table.Tables:
         """As `Fit.summary`, with a note on what selection does to its tests."""
