@@ -45,7 +45,9 @@ def details(cost):
 
 
 def line(row):
-    target = "" if row.target is None else f"{row.target:g}×{' MISSED' * (row.ratio < row.target)}"
+    target = (
+        "" if row.target is None else f"{row.target:.3g}×{' MISSED' * (row.ratio < row.target)}"
+    )
     agree = {None: "", True: "yes", False: "NO"}[None if row.agrees is None else bool(row.agrees)]
     ratio = f"{row.ratio:,.0f}×" if row.ratio >= 100 else f"{row.ratio:.2f}×"
     cells = (amount(row.figure, row.unit), row.peer, amount(row.theirs, row.unit), ratio)

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
-import statsmodels.api as sm
 from threadpoolctl import threadpool_limits
 
 import regx
 from regx import mc
 
 from .harness import Row, best_time, measure
+from .peers import with_ones
 
 N, K = 100, 4
 DF = N - K - 1
@@ -36,7 +36,7 @@ def redrawn_trial(key, X=X):
 def numpy_fixed(reps, seed=0, X=X):
     rng, (n, k) = np.random.default_rng(seed), X.shape
     chunk = 100_000 // n
-    Q, R = np.linalg.qr(sm.add_constant(X))
+    Q, R = np.linalg.qr(with_ones(X))
     inverse = np.linalg.inv(R)
     to_t = inverse.T / np.linalg.norm(inverse, axis=1)
     y, parts = np.empty((chunk, n)), []
@@ -95,7 +95,9 @@ def plain_jax(reps, redraw, batch=None):
 
 
 def statsmodels_loop(reps):
-    rng, design = np.random.default_rng(0), sm.add_constant(X)
+    import statsmodels.api as sm
+
+    rng, design = np.random.default_rng(0), with_ones(X)
     fits = (sm.OLS(rng.standard_normal(N), design).fit() for _ in range(reps))
     rows = [(fit.mse_resid, fit.fvalue, fit.tvalues) for fit in fits]
     return [np.array(column) for column in zip(*rows, strict=True)]

@@ -61,6 +61,15 @@ def normal_equations(X, y, xp=np):
     return coef[..., 0] / xp.sqrt(mse[..., None] * xp.einsum("...ii->...i", inverse))
 
 
+def hc3(X, y, xp=np):
+    """One design, which already holds its column of ones."""
+    inverse = xp.linalg.inv(X.T @ X)
+    coef = inverse @ (X.T @ y)
+    leverage = ((X @ inverse) * X).sum(1)
+    scores = X * ((y - X @ coef) / (1 - leverage))[:, None]
+    return coef / xp.sqrt(xp.diagonal(inverse @ (scores.T @ scores) @ inverse))
+
+
 def pseudoinverse(X, Y):
     """Many responses on one design, which already holds its column of ones."""
     P = np.linalg.pinv(X)
