@@ -54,7 +54,10 @@ def interpret(patch):
         """It would patch the whole language at each inner call, which takes most of its time."""
         if function.__module__ not in patched:
             patched.add(function.__module__)
-            return original(function)
+            scope = original(function)
+            # Triton 3.6 reads a loop's bound with `int(array)`, which NumPy no longer allows.
+            interpreter.tl.tensor.__index__ = lambda self: self.handle.data.item()
+            return scope
 
     def run(kernel, grid, *args, stream):
         if stream:
