@@ -51,7 +51,13 @@ def fixest(data, effects):
     with tempfile.TemporaryDirectory() as folder:
         path, script = Path(folder, "panel.bin"), Path(__file__).with_suffix(".R")
         data.to_numpy(float).T.tofile(path)
-        command = [os.environ.get("REGX_RSCRIPT", "Rscript"), script, path, ",".join(data), *effects]
+        command = [
+            os.environ.get("REGX_RSCRIPT", "Rscript"),
+            script,
+            path,
+            ",".join(data),
+            *effects,
+        ]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"Set REGX_RSCRIPT to an Rscript that has fixest.\n{done.stderr}")
@@ -118,7 +124,9 @@ def growth(n):
         costs = [measure(lambda d=d, f=formula: results(regx.ols, f, d)) for d in (small, large)]
         work, used = f"effects of {title}, {10 * n:,} rows", 80 * n * (4 + len(factors.split("+")))
         yield Row(work, costs[1], "ten fits of a tenth", 10 * costs[0].seconds)
-        yield Row(f"{work}: memory", costs[1].memory / 1e6, "4 times the data", 4e-6 * used, 1, "MB")
+        yield Row(
+            f"{work}: memory", costs[1].memory / 1e6, "4 times the data", 4e-6 * used, 1, "MB"
+        )
 
 
 def run(quick=False):

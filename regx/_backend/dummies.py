@@ -11,12 +11,17 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from .dispatch import backend_of, namespace
 from .passes import group_sums, named_pass
 from .records import Array
+from .rows import Rows, Shift, design_and_residuals, only_weighted, times_sqrt_w
+
+_FEW_GROUPS = 2**14
+"""Up to here, a table of sums for each block of rows costs no more than the block."""
 
 
 def gather(table: Array, codes: Array) -> Array:
@@ -121,15 +126,19 @@ class Dummies:
             squares.append(backend.dot(weighted.mT, part.mT)[..., None, :])
         return parts, join(sums, -1), join(squares, -1)
 
-    def complement(self, table: Array, sums: Array | None = None) -> tuple[Array | None, Array]:
-        """m = (A'WA)⁻¹(A'WB·table - sums), and B'W(B·table - Am).
+    def complement(
+        self, table: Array, sums: Array | None = None, *, wanted: str = "means product"
+    ) -> tuple[Array | None, Array | None]:
+        """The means m = (A'WA)⁻¹(A'WB·table - sums), and the product B'W(B·table - Am).
 
-        Without `sums`, the second is the product with the Schur complement of A in D'WD, and the
-        first need not be given.
+        Without `sums`, that is the product with the Schur complement of A in D'WD. What is not
+        `wanted` may be anything.
         """
         values = gather_all(cut(table, self.counts[1:], -2), self.codes[1:])
         own = self._sums(values, slice(1))
         means = (own if sums is None else own - sums) * self.split(self.inverse)[0]
+        if "product" not in wanted:
+            return means, None
         return means, self._sums(values - gather(means, self.codes[0]), slice(1, None))
 
     def formed(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]] | None:
@@ -143,6 +152,28 @@ def dummies(
 ) -> Dummies:
     """The dummies of factors whose `level_totals` are given, for use on these `parts`."""
     return Dummies(codes, weights, totals)
+
+
+@named_pass
+def score_sums(
+    rows: Rows, shift: Shift, coef: Array, unit: Array, codes: Array, count: int
+) -> tuple[Array, Array]:
+    """For each group: Σ wᵢdᵢeᵢ / `unit` (..., count, p), and its rows with weight (..., count, 1).
+
+    d and e are those of `design_and_residuals`, and `unit` is (..., 1).
+    """
+    backend = backend_of(rows)
+
+    def block(arrays: tuple[Rows, Array], _: Any) -> Array:
+        rows, codes = arrays
+        D, e = design_and_residuals(rows, shift, coef)
+        scaled = times_sqrt_w(times_sqrt_w(e, rows.weights) / unit, rows.weights)
+        return group_sums(only_weighted(D, rows.weights), scaled, codes, count)
+
+    arrays, few = (rows, codes), count <= _FEW_GROUPS
+    scores = backend.sum_rows(block, arrays, rows.axis) if few else block(arrays, 0)
+    used = None if rows.weights is None else backend.xp.astype(rows.weights != 0, scores.dtype)
+    return scores, level_totals(codes, used, count, scores)[..., None]
 
 
 @named_pass

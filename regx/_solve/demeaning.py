@@ -28,8 +28,8 @@ MOST_ITERATIONS = 10_000
 _MOST_ROUNDS = 6
 """One round is usual. A large mean needs two, and a column that the factors explain up to four."""
 
-_PROBE, _MANY = 4, 40
-"""If the first iterations promise many more, the complement is worth forming."""
+_PROBE, _MANY = 2, 30
+"""If so many iterations promise many more, the complement is worth forming."""
 
 
 class Demeaned(NamedTuple):
@@ -58,24 +58,27 @@ class _Iterate(NamedTuple):
     size: Array
     """The residual's squared length, as the last preconditioning measured it."""
     left: Array
-    """The squared length of the means that are left, or 0 once the column has broken down."""
+    """The squared length of the means that are left, or 0 once no step helps."""
     count: Array
 
 
+class _Goal(NamedTuple):
+    """Values of `left`, each (..., 1, c)."""
+
+    enough: Array
+    doubtful: Array
+    """Below this, the rounding of the sums may be all that is left. No effects can remove that."""
+
+
 def _iterate(
-    product: Operator,
-    precondition: Operator,
-    inverse: Array,
-    goal: Array,
-    state: _Iterate,
-    most: int,
+    operators: tuple[Operator, Operator], inverse: Array, goal: _Goal, state: _Iterate, most: int
 ) -> _Iterate:
-    """Preconditioned conjugate gradients on each column, until `left` is at most `goal`."""
-    backend = backend_of(goal)
+    """Conjugate gradients on each column. The `operators` are the product and a preconditioner."""
+    backend, (product, precondition) = backend_of(goal), operators
     xp = backend.xp
 
     def live(state: _Iterate) -> Array:
-        return (state.left > goal) & (state.count < most)
+        return (state.left > goal.enough) & (state.count < most)
 
     def step(state: _Iterate) -> _Iterate:
         going, z = live(state), precondition(state.residual)
@@ -83,41 +86,43 @@ def _iterate(
         direction = xp.where(going, z + state.direction * (size / state.size), 0.0)
         image = product(direction)
         curvature = _dot(direction, image)
-        sound = curvature > 0
-        length = xp.where(sound, size / curvature, 0.0)
+        length = xp.where(curvature > 0, size / curvature, 0.0)
         residual = state.residual - length * image
-        left = xp.where(sound | ~going, _dot(residual, residual * inverse), 0.0)
-        left = xp.where(going, left, state.left)
-        solution, count = state.solution + length * direction, state.count + 1
-        return _Iterate(solution, residual, direction, size, left, count)
+        left = _dot(residual, residual * inverse)
+        useful = (curvature > 0) & ((state.left > goal.doubtful) | (left < state.left))
+        solution = state.solution + xp.where(useful, length, 0.0) * direction
+        left = xp.where(going, xp.where(useful, left, 0.0), state.left)
+        return _Iterate(solution, residual, direction, size, left, state.count + 1)
 
     return backend.while_any(live, step, state)
 
 
-def _is_slow(start: _Iterate, state: _Iterate, goal: Array) -> bool:
-    """Whether some column, at its rate so far, needs many more iterations."""
+def _is_slow(before: _Iterate, after: _Iterate, goal: _Goal) -> bool:
+    """Whether some column, at its latest rate, needs many more iterations."""
     xp = namespace(goal)
-    done, needed = xp.log(start.left / state.left), xp.log(start.left / goal)
-    return bool(xp.any((state.left > goal) & (needed * _PROBE > done * _MANY)))
+    done, needed = xp.log(before.left / after.left), xp.log(after.left / goal.enough)
+    return bool(xp.any((after.left > goal.doubtful) & (needed * _PROBE > done * _MANY)))
 
 
-def _solve(D: Dummies, sums: Array, goal: Array, formed: Callable[[], Any]) -> tuple[Array, Array]:
+def _solve(D: Dummies, sums: Array, goal: _Goal, formed: Callable[[], Any]) -> tuple[Array, Array]:
     """A solution of D'WD·effects = sums, and where the iterations ran out."""
     backend = backend_of(sums)
     xp, (first, rest), inverse = backend.xp, D.split(sums), D.split(D.inverse)[1]
     zeros = xp.zeros_like(rest)
-    target = rest - D.complement(zeros, first)[1]
+    target = rest - D.complement(zeros, first, wanted="product")[1]
     left, count = _dot(target, target * inverse), backend.asarray(0, sums, xp.int32)
-    start = _Iterate(zeros, target, zeros, xp.ones_like(left), left, count)
-    operators = (lambda table: D.complement(table)[1]), (lambda table: table * inverse)
-    state = start
-    if backend.is_concrete(left) and left.ndim == 2:
-        state = _iterate(*operators, inverse, goal, start, _PROBE)
-        if _is_slow(start, state, goal) and formed() is not None:
+    state = start = _Iterate(zeros, target, zeros, xp.ones_like(left), left, count)
+    operators = (lambda t: D.complement(t, wanted="product")[1]), (lambda t: t * inverse)
+    for most in range(_PROBE, _MANY, _PROBE) if backend.is_concrete(left) else ():
+        before, state = state, _iterate(operators, inverse, goal, state, most)
+        if not xp.any(state.left > goal.enough):
+            break
+        if _is_slow(before, state, goal) and formed() is not None:
             operators, state = formed(), start
-    state = _iterate(*operators, inverse, goal, state, MOST_ITERATIONS)
-    means = D.complement(state.solution, first)[0]
-    return xp.concat([-means, state.solution], axis=-2), state.left > goal
+            break
+    state = _iterate(operators, inverse, goal, state, MOST_ITERATIONS)
+    means = D.complement(state.solution, first, wanted="means")[0]
+    return xp.concat([-means, state.solution], axis=-2), state.left > goal.doubtful
 
 
 class _Round(NamedTuple):
@@ -125,6 +130,8 @@ class _Round(NamedTuple):
     effects: Array
     sums: Array
     squares: Array
+    means: Array
+    """(..., 1, c): the squared length of the levels' means, or at first a bound on it."""
     count: Array
     """(..., 1, c): the rounds that each column has had."""
 
@@ -139,15 +146,12 @@ def _rounds(D: Dummies, start: _Round, tracked: bool) -> tuple[_Round, Array, Ar
     backend, like = backend_of(start.sums), start.parts[0]
     xp, tolerance, eps = backend.xp, _tolerance(like), epsilon(backend.xp, like.dtype)
     nothing, formed = (4 * rounding(like)) ** 2 * start.squares, functools.cache(D.formed)
-    # A sum of m terms may err by mε/4, and no effects could remove that error from the sums.
+    # A sum of m terms may err by mε/4.
     rows_in_a_level = like.shape[-2] / min(D.counts)
     attainable = min(eps * (16 + rows_in_a_level / 4), 2.0**-7)
 
-    def means(state: _Round) -> Array:
-        return _dot(state.sums, state.sums * D.inverse)
-
     def unfinished(state: _Round) -> Array:
-        return (means(state) > tolerance**2 * state.squares) & (state.squares > nothing)
+        return (state.means > tolerance**2 * state.squares) & (state.squares > nothing)
 
     def live(state: _Round) -> Array:
         return (state.count == 0) | (unfinished(state) & (state.count < _MOST_ROUNDS))
@@ -157,11 +161,14 @@ def _rounds(D: Dummies, start: _Round, tracked: bool) -> tuple[_Round, Array, Ar
         if len(D.counts) == 1:
             change = state.sums * D.inverse
         else:
-            goal = attainable**2 * means(state) + (tolerance / 64) ** 2 * state.squares
-            change, stalled = _solve(D, xp.where(live(state), state.sums, 0.0), goal, formed)
-            count = xp.where(stalled, _MOST_ROUNDS + 1, xp.where(live(state), count, state.count))
+            enough = (tolerance / 32) ** 2 * state.squares
+            goal, going = _Goal(enough, enough + attainable**2 * state.means), live(state)
+            sums = state.sums if backend.surely_all(going) else xp.where(going, state.sums, 0.0)
+            change, stalled = _solve(D, sums, goal, formed)
+            count = xp.where(stalled, _MOST_ROUNDS + 1, xp.where(going, count, state.count))
         parts, sums, squares = D.subtract(state.parts, change)
-        return _Round(parts, state.effects + change, sums, squares, count)
+        means = _dot(sums, sums * D.inverse)
+        return _Round(parts, state.effects + change, sums, squares, means, count)
 
     if len(D.counts) == 1:
         state = step(start)
@@ -203,9 +210,8 @@ def _demean(
         unit = xp.concat(units, axis=-1)
         first = D.subtract(tree_map(xp.divide, parts, units), None)
     parts, sums, squares = first
-    start = _Round(
-        parts, xp.zeros_like(sums), sums, squares, xp.zeros_like(squares, dtype=xp.int32)
-    )
+    count = xp.zeros_like(squares, dtype=xp.int32)
+    start = _Round(parts, xp.zeros_like(sums), sums, squares, len(codes) * squares, count)
     state, absorbed, failed = _rounds(D, start, tracked)
 
     # Means that are left measure the error only up to the root of the complement's condition.

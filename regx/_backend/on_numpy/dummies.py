@@ -12,9 +12,10 @@ import numpy as np
 
 from ..dummies import Dummies
 from ..records import Array
+from ..rows import Rows, Shift
 from .fused import in_parallel
 from .kernels import dummies as kernels
-from .kernels.dummies import LANES
+from .kernels.vectors import LANES
 
 _NONE = np.empty(0)
 _EVERY_ROW = np.empty(0, bool)
@@ -58,35 +59,74 @@ class CompiledDummies(Dummies):
     @functools.cached_property
     def _sorted(self) -> tuple[Array, Array, Array, Array]:
         """The arguments of the kernel that describe the factors."""
-        starts, ordered = np.zeros(self.counts[0] + 2, np.intp), np.empty_like(self.w)
-        others = np.empty_like(self.rows[1:])
-        kernels.sort_rows(self.rows, self.w, starts, others, ordered)
-        return starts[:-1], others, ordered, self.inverse[:, 0]
+        starts, ordered = np.zeros(self.counts[0] + 1, np.intp), np.ones(1, bool)
+        kernels.find_starts(self.rows[0], starts, ordered)
+        others, weights = self.rows[1:], self.w
+        if not ordered[0]:
+            others, weights = np.empty_like(others), np.empty_like(weights)
+            kernels.sort_rows(self.rows, self.w, starts.copy(), others, weights)
+        return starts, others, weights, self.inverse[:, 0]
 
-    def complement(self, table: Array, sums: Array | None = None) -> tuple[Array | None, Array]:
+    def complement(
+        self, table: Array, sums: Array | None = None, *, wanted: str = "means product"
+    ) -> tuple[Array | None, Array | None]:
         factors, (levels, width), n = self._sorted, table.shape, self.rows.shape[1]
         # Each piece has a table of its own, which must cost less than its rows.
-        pieces = _PIECES if n >= 4 * _PIECES * levels else 2
-        edges = np.searchsorted(factors[0], np.arange(pieces + 1) * n // pieces).tolist()
-        edges[-1] = self.counts[0]
-        means, product = None if sums is None else np.empty_like(sums), np.empty_like(table)
+        pieces = _PIECES if n >= 64 * _PIECES * levels else 2 if n >= 8 * levels else 1
+        edges = np.searchsorted(factors[0], np.arange(pieces) * n // pieces).tolist()
+        edges.append(self.counts[0])
+        means = np.empty((self.counts[0] * ("means" in wanted), width), order="F")
+        product, sums = np.empty_like(table), np.empty((0, width)) if sums is None else sums
+
+        def run(lanes: slice, totals: list[Array], first: int, stop: int) -> None:
+            for i in range(first, stop):
+                work = _aligned_zeros(2 * levels + kernels.HELD + 1)
+                work[:levels, : lanes.stop - lanes.start] = table[:, lanes]
+                arrays = *factors, sums[:, lanes], means[:, lanes], work
+                kernels.complement(*arrays, "product" in wanted, edges[i], edges[i + 1])
+                totals[i] = work[levels : 2 * levels, : lanes.stop - lanes.start]
+
         for start in range(0, width, LANES):
-            lanes, used = slice(start, start + LANES), min(LANES, width - start)
-            work = np.zeros((pieces, 2, levels, LANES))
-            own = np.zeros((0 if sums is None else len(sums), LANES), order="F")
-            work[:, 0, :, :used] = table[:, lanes]
-            if sums is not None:
-                own[:, :used] = sums[:, lanes]
-
-            def run(first: int, stop: int, own: Array = own, work: Array = work) -> None:
-                for i in range(first, stop):
-                    kernels.complement(*factors, own, work[i].reshape(2, -1), *edges[i : i + 2])
-
-            in_parallel(run, pieces, LANES * n)
-            product[:, lanes] = work[:, 1].sum(axis=0)[:, :used]
-            if means is not None:
-                means[:, lanes] = own[:, :used]
+            lanes, totals = slice(start, min(start + LANES, width)), [_NONE] * pieces
+            in_parallel(functools.partial(run, lanes, totals), pieces, 2 * self.rows.size)
+            product[:, lanes] = functools.reduce(np.add, totals)
         return means, product
+
+
+def _aligned_zeros(rows: int) -> Array:
+    """(rows, `LANES`), each of them in one line of the cache."""
+    memory = np.zeros((rows + 1) * LANES)
+    start = -memory.ctypes.data // memory.itemsize % LANES
+    return memory[start : start + rows * LANES].reshape(rows, LANES)
+
+
+def score_sums(
+    rows: Rows, shift: Shift, coef: Array, unit: Array, codes: Array, count: int
+) -> tuple[Array, Array] | None:
+    X, y, weights = rows[:3]
+    plain = X.ndim == 2 and shift.include is None and X.dtype in (np.float64, np.float32)
+    if not (plain and _unbatched(y, weights, coef, codes)):
+        return None
+    (n, k), lead = X.shape, len(coef) - X.shape[1]
+    weights = _NONE if weights is None else weights.astype(float, copy=False)
+    small = (
+        np.append(*pair).astype(float) for pair in (shift[:2], (coef[lead:], coef[:lead].sum()))
+    )
+    operands = *small, float(unit[0])
+    # Each piece has a table of its own, which must cost less than its rows.
+    pieces = _PIECES if n >= 16 * _PIECES * count else 2 if n >= 4 * count else 1
+    sums = np.zeros((pieces, count, k + 2))
+
+    def run(first: int, stop: int) -> None:
+        for i in range(first, stop):
+            own = slice(n * i // pieces, n * (i + 1) // pieces)
+            kernels.score_sums(X[own], y[own], weights[own], codes[own], *operands, sums[i])
+
+    in_parallel(run, pieces, n * (k + 2))
+    for piece in sums[1:]:
+        sums[0] += piece
+    total = sums[0].astype(X.dtype, copy=False)
+    return total[:, 1 - lead : -1], total[:, -1:]
 
 
 def dummies(
@@ -124,4 +164,4 @@ def is_nested(codes: tuple[Array, Array], used: Array | None, count: int) -> Arr
     return nested[0]
 
 
-PASSES = {f.__name__: f for f in (dummies, level_totals, components, is_nested)}
+PASSES = {f.__name__: f for f in (dummies, score_sums, level_totals, components, is_nested)}

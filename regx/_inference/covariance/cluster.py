@@ -9,18 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._backend import Array, backend_of, kernel, namespace, row_reduction
+from ..._backend.dummies import score_sums
 from ..._backend.passes import group_sums
-from ..._backend.rows import times_sqrt_w
 from ..._solve.rank import coordinates
 from ..._solve.types import Rows
 from ..._stored import stored
 from ..estimate import Estimate, Sandwich
-from ..residuals import design_and_errors
+from ..residuals import error_unit
 from .base import Robust
 from .groups import Groups, intersections, union
-
-_FEW_CLUSTERS = 2**14
-"""Up to here, a table of cluster sums for each block of rows costs no more than the block."""
 
 
 class ClusterSums(NamedTuple):
@@ -50,16 +47,13 @@ def small_sample_factor(df_between: Any, n: Any, df_resid: Any) -> Any:
 
 @row_reduction
 def _sums(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> tuple[Array, Array]:
-    backend = backend_of(rows)
-
-    def block(arrays: tuple[Rows, Array], _: Any) -> Array:
-        rows, codes = arrays
-        D, e = design_and_errors(rows, estimate)
-        return group_sums(D, times_sqrt_w(e, rows.weights), backend.xp.abs(codes), count)
-
-    arrays, few = (rows, codes), count <= _FEW_CLUSTERS
-    scores = backend.sum_rows(block, arrays, rows.axis) if few else block(arrays, 0)
-    return scores, sizes_of(rows, codes, count, scores.dtype)
+    backend, solution, labelled = backend_of(rows), estimate.solution, codes >= 0
+    xp, whole = backend.xp, backend.surely_all(labelled)
+    operands = solution.shift, solution.shifted, error_unit(estimate)
+    scores, sizes = score_sums(rows, *operands, codes if whole else xp.abs(codes), count)
+    if not whole:
+        sizes = xp.where(xp.all(labelled, axis=-1)[..., None, None], sizes, xp.nan)
+    return scores, sizes
 
 
 def portable(groups: Groups) -> Groups:

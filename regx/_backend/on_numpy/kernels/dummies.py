@@ -7,12 +7,13 @@ from numpy import uintp
 
 from ...records import Array
 from .compiling import compiled, subroutine
+from .vectors import load, repeat, store
 
 BLOCK = 1024
 """The rows of one column that stay in the fastest cache while each factor has its turn."""
 
-LANES = 4
-"""The columns that `complement` handles in one pass."""
+HELD = 64
+"""Up to this many rows of a level stay at hand between `complement`'s two passes over them."""
 
 
 @compiled(writes="totals")
@@ -60,37 +61,33 @@ def subtract(
                 sums[uintp(codes[f, start + i])] += work[i]
 
 
-@compiled(writes="starts others ordered")
-def sort_rows(codes: Array, weights: Array, starts: Array, others: Array, ordered: Array) -> None:
-    """Sort by the first factor: the `others`' codes among B's levels, and the weights.
+@compiled(writes="starts ordered")
+def find_starts(codes: Array, starts: Array, ordered: Array) -> None:
+    """Where each level's rows start and end once they are sorted, and whether they are already.
 
-    `starts` is zero, and has two more entries than that factor has levels. Level g ends up in the
-    rows from `starts[g]` to `starts[g + 1]`.
+    At the start, `starts` is zero and `ordered` is true.
     """
-    one, count = uintp(1), len(starts) - 2
-    for i in range(uintp(codes.shape[1])):
-        starts[uintp(codes[0, i]) + uintp(2)] += 1
+    one, last, rising = uintp(1), codes[0], True
+    for i in range(uintp(len(codes))):
+        rising, last = rising & (codes[i] >= last), codes[i]
+        starts[uintp(last) + one] += 1
     for g in range(one, uintp(len(starts))):
         starts[g] += starts[g - one]
+    ordered[0] = rising
+
+
+@compiled(writes="places others ordered")
+def sort_rows(codes: Array, weights: Array, places: Array, others: Array, ordered: Array) -> None:
+    """Sort the others' codes and the weights by the first factor, whose starts are `places`."""
+    one = uintp(1)
     for i in range(uintp(codes.shape[1])):
-        slot = uintp(codes[0, i]) + one
-        place = uintp(starts[slot])
-        starts[slot] += 1
+        level = uintp(codes[0, i])
+        place = uintp(places[level])
+        places[level] += 1
         for f in range(one, uintp(len(codes))):
-            others[f - one, place] = codes[f, i] - count
+            others[f - one, place] = codes[f, i]
         if len(weights):
             ordered[place] = weights[i]
-
-
-@subroutine
-def _row(table: Array, others: Array, i: int) -> tuple[float, float, float, float]:
-    at = uintp(others[0, i]) * uintp(LANES)
-    a, b, c, d = table[at], table[at + uintp(1)], table[at + uintp(2)], table[at + uintp(3)]
-    for f in range(uintp(1), uintp(len(others))):
-        at = uintp(others[f, i]) * uintp(LANES)
-        a, b = a + table[at], b + table[at + uintp(1)]
-        c, d = c + table[at + uintp(2)], d + table[at + uintp(3)]
-    return a, b, c, d
 
 
 @compiled(writes="means work")
@@ -99,37 +96,76 @@ def complement(
     others: Array,
     weights: Array,
     inverse: Array,
+    sums: Array,
     means: Array,
     work: Array,
+    multiply: bool,
     first: int,
     stop: int,
 ) -> None:
-    """`Dummies.complement` of `LANES` columns, over A's levels from `first` to `stop`.
+    """`Dummies.complement` of up to `LANES` columns, over A's levels from `first` to `stop`.
 
-    `work[0]` is the flat table, and the product is added to `work[1]`. `means` (levels, `LANES`)
-    is empty, or holds the sums and receives m.
+    `others` are sorted by those levels. `work` has `LANES` columns: the table, then room for the
+    product if it is to `multiply`, then `HELD` + 1 spare rows. `sums` or `means` may be empty.
     """
-    table, product = work[0], work[1]
+    count, levels = len(starts) - 1, (len(work) - HELD - 1) // 2
+    spare, product, factors = 2 * levels, levels - count, uintp(len(others))
     for g in range(uintp(first), uintp(stop)):
-        low, high = uintp(starts[g]), uintp(starts[g + uintp(1)])
-        m0 = m1 = m2 = m3 = 0.0
-        if len(means):
-            m0, m1, m2, m3 = -means[g, 0], -means[g, 1], -means[g, 2], -means[g, 3]
+        low, high, mean = uintp(starts[g]), uintp(starts[g + uintp(1)]), repeat(0.0)
+        if len(sums):
+            for j in range(uintp(sums.shape[1])):
+                work[spare + HELD, j] = -sums[g, j]
         for i in range(low, high):
-            (a, b, c, d), w = _row(table, others, i), weights[i] if len(weights) else 1.0
-            m0, m1, m2, m3 = m0 + w * a, m1 + w * b, m2 + w * c, m3 + w * d
-        m0, m1, m2, m3 = m0 * inverse[g], m1 * inverse[g], m2 * inverse[g], m3 * inverse[g]
+            row = load(work, others[0, i] - count, 0)
+            for f in range(uintp(1), factors):
+                row = row + load(work, others[f, i] - count, 0)
+            store(work, spare + np.intp((i - low) % uintp(HELD)), 0, row)
+            mean = mean + (row * repeat(weights[i]) if len(weights) else row)
+        mean = (mean + load(work, spare + HELD, 0)) * repeat(inverse[g])
+        for i in range(low, high if multiply else low):
+            if high - low <= HELD:
+                row = load(work, spare + np.intp(i - low), 0)
+            else:
+                row = load(work, others[0, i] - count, 0)
+                for f in range(uintp(1), factors):
+                    row = row + load(work, others[f, i] - count, 0)
+            row = (row - mean) * repeat(weights[i]) if len(weights) else row - mean
+            for f in range(factors):
+                at = others[f, i] + product
+                store(work, at, 0, load(work, at, 0) + row)
         if len(means):
-            means[g, 0], means[g, 1], means[g, 2], means[g, 3] = m0, m1, m2, m3
-        for i in range(low, high):
-            (a, b, c, d), w = _row(table, others, i), weights[i] if len(weights) else 1.0
-            a, b, c, d = w * (a - m0), w * (b - m1), w * (c - m2), w * (d - m3)
-            for f in range(uintp(len(others))):
-                at = uintp(others[f, i]) * uintp(LANES)
-                product[at] += a
-                product[at + uintp(1)] += b
-                product[at + uintp(2)] += c
-                product[at + uintp(3)] += d
+            store(work, spare, 0, mean)
+            for j in range(uintp(means.shape[1])):
+                means[g, j] = work[spare, j]
+
+
+@compiled(writes="sums")
+def score_sums(
+    X: Array,
+    y: Array,
+    weights: Array,
+    codes: Array,
+    shift: Array,
+    coef: Array,
+    unit: float,
+    sums: Array,
+) -> None:
+    """Add `dummies.score_sums` to `sums` (groups, k + 2): the constant's, X's, and the sizes.
+
+    `shift` is that of X and then of y, and `coef` is that of X and then of the constant.
+    """
+    k, one = uintp(X.shape[1]), uintp(1)
+    for i in range(uintp(len(y))):
+        w, code = weights[i] if len(weights) else 1.0, uintp(codes[i])
+        if w != 0:
+            fit = coef[k]
+            for j in range(k):
+                fit += (X[i, j] - shift[j]) * coef[j]
+            score = (y[i] - shift[k] - fit) / unit * w
+            sums[code, 0] += score
+            for j in range(k):
+                sums[code, j + one] += score * (X[i, j] - shift[j])
+            sums[code, k + one] += 1
 
 
 @subroutine
