@@ -115,11 +115,12 @@ class Dummies:
         """
         backend, sums, squares = backend_of(parts), [], []
         if table is not None:
-            tables = cut(table, [part.shape[-1] for part in parts], -1)
-            parts = tuple(
-                part - gather_all(cut(own, self.counts, -2), self.codes)
-                for part, own in zip(parts, tables, strict=True)
-            )
+            # One factor at a time, so that a large mean is gone before anything is rounded.
+            for own, codes in zip(cut(table, self.counts, -2), self.codes, strict=True):
+                tables = cut(own, [part.shape[-1] for part in parts], -1)
+                parts = tuple(
+                    part - gather(t, codes) for part, t in zip(parts, tables, strict=True)
+                )
         for part in parts:
             weighted = part if self.weights is None else part * self.weights[..., None]
             sums.append(self._sums(part, slice(None)))

@@ -18,6 +18,9 @@ describe <- function(ours, theirs, weighted) {
     std_err = each(function(s) I(as.vector(se(s)))), p_value = each(function(s) I(as.vector(pvalue(s))))
   )
   if (isTRUE(fit$is_iv)) {
+    # fixest's R-squared has the residuals of the second stage. AER's and regx's have y - Xb.
+    share <- fit$ssr / fit$ssr_null / (1 - result$r2)
+    for (name in c("r2", "r2_adj", "r2_within")) result[[name]] <- 1 - (1 - result[[name]]) * share
     wald <- function(v) I(sapply(fit$iv_first_stage, function(stage) {
       tested <- grep("^z", names(coef(stage)))
       b <- coef(stage)[tested]
