@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from .dispatch import backend_of, namespace
 from .passes import group_sums, named_pass
 from .records import Array
 from .rows import Rows, Shift, design_and_residuals, only_weighted, times_sqrt_w
+
+Operator = Callable[[Array], Array]
 
 _FEW_GROUPS = 2**14
 """Up to here, a table of sums for each block of rows costs no more than the block."""
@@ -84,6 +86,15 @@ def level_totals(codes: Array, weights: Array | None, count: int, like: Array) -
     return group_sums(ones[..., None], ones if weights is None else weights, codes, count)[..., 0]
 
 
+class Complement(NamedTuple):
+    """The Schur complement of A in D'WD, as functions of a table for B."""
+
+    product: Operator
+    precondition: Operator
+    solve: Operator | None = None
+    """If it could be factorised."""
+
+
 class Dummies:
     """The portable definition. A backend may offer a faster subclass through `dummies`."""
 
@@ -142,8 +153,8 @@ class Dummies:
             return means, None
         return means, self._sums(values - gather(means, self.codes[0]), slice(1, None))
 
-    def formed(self) -> tuple[Callable[[Array], Array], Callable[[Array], Array]] | None:
-        """The product with that complement and a good preconditioner, at some cost; or None."""
+    def formed(self) -> Complement | None:
+        """That complement in a form that is costly to make and quick to use, or None."""
         return backend_of(self.totals).sparse_complement(self)
 
 

@@ -55,13 +55,13 @@ def _demean_both(
     k = X.shape[-1]
     if k and (X.shape[:-2] != y.shape[:-2] or backend.is_tracked((X, y))):
         return demean((X,), codes, weights, totals), demean((y,), codes, weights, totals)
-    parts, *by_column, converged = demean((X, y) if k else (y,), codes, weights, totals)
+    parts, *by_column = demean((X, y) if k else (y,), codes, weights, totals)
 
     def half(i: int) -> list[Array]:
         return [tree_map(lambda a: cut(a, (k, 1), -1)[i], arrays) for arrays in by_column]
 
     first = parts[0] if k else cut(parts[0], (0,), -1)[0]
-    return Demeaned((first,), *half(0), converged), Demeaned(parts[-1:], *half(1), converged)
+    return Demeaned((first,), *half(0)), Demeaned(parts[-1:], *half(1))
 
 
 @kernel
@@ -129,7 +129,8 @@ def absorb(
     result = estimate(prepared, include, intercept=True)[0]
     of_x, of_y = both
     y_error = of_y.error[..., 0]
-    total, converged = _deviation(y, weights, y_error), of_x.converged & of_y.converged
+    total = _deviation(y, weights, y_error)
+    converged = xp.all(of_x.converged, axis=-1) & of_y.converged[..., 0]
     found = beside(_Findings(of_x.error, y_error, total, connections.rank, converged), result.rank)
     solution = judge_columns(without_intercept(result.solution), found.x_errors)
     solution = judge_residuals(solution, found.x_errors, found.y_error)

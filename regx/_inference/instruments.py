@@ -21,8 +21,8 @@ class Instruments(NamedTuple):
 
     joint: Estimate
     """The regression of y on the exogenous predictors, the instruments and the endogenous ones."""
-    first_stages: tuple[Estimate, ...] | None = None
-    """With the fit's covariance, in a fit that no longer has the rows from which to find it."""
+    first_stage: tuple[Array, ...] | None = None
+    """The arrays of a robust `FirstStage`, in a fit that no longer has the rows to find them."""
 
 
 @kernel

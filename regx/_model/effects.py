@@ -136,7 +136,7 @@ def predict(
         codes = to_device(tuple(arrays.with_axes(own, rows.axis + 1) for own in codes), like)
         rows = to_device(rows, like)
     known = effects.identified(absorbed.connections, codes)
-    codes = tuple(namespace(own).abs(own) * (own >= 0) for own in codes)
+    codes = tuple(namespace(own).where(own < 0, 0, own) for own in codes)
     if new is not None:
         rows = effects.demeaned(absorbed, rows, codes, estimate.solution)
     elif rows.complete is not None:

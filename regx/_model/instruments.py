@@ -45,41 +45,42 @@ def _reduced_form(fit: Fit, joint: Estimate, of_y: float, of_x: Array) -> Estima
     return reduced._replace(sandwich=sandwich_of(fit._covariance, reduced, rows, labels, absorbed))
 
 
-def first_stages(fit: Fit) -> tuple[Estimate, ...]:
-    """The regression of each endogenous predictor on all instruments."""
+def _first_stage(fit: Fit) -> tuple[Array, ...]:
+    """The arrays of `FirstStage`."""
     joint, kept = _instruments_of(fit, "first_stage")
     if kept is not None:
         return kept
-    identity = backend_of(fit._like).eye(fit._layout.n_endog, fit._like)
-    return tuple(_reduced_form(fit, joint, 0.0, identity[j, :]) for j in range(identity.shape[0]))
+    backend, blocks, for_each = (
+        backend_of(fit._like),
+        blocks_of(fit._layout),
+        fit._estimate.for_each,
+    )
+    identity = backend.eye(blocks.endogenous, fit._like)
 
+    def results(j: int) -> list[Array]:
+        stage = _reduced_form(fit, joint, 0.0, identity[j, :])
+        test = instruments.exclusion_test(stage, blocks)
+        numbers = (*vars(test).values(), instruments.partial_r2(stage, blocks=blocks))
+        vectors = coefficients.coef(stage), coefficients.std_err(stage)
+        excluded = (for_each(vector[..., -blocks.instruments :], 1) for vector in vectors)
+        return [*map(for_each, numbers), *excluded]
 
-def without_rows(fit: Fit) -> Instruments | None:
-    """The instruments, with the first stages that a robust covariance could not find again."""
-    if fit._instruments is None or fit._covariance == CLASSICAL:
-        return fit._instruments
-    stages = tuple(map(coefficients.without_rows, first_stages(fit)))
-    return fit._instruments._replace(first_stages=stages)
+    columns = zip(*map(results, range(blocks.endogenous)), strict=True)
+    return tuple(backend.xp.stack(column, axis=fit._like.ndim) for column in columns)
 
 
 def first_stage(fit: Fit) -> FirstStage:
     """`Fit.first_stage`."""
-    layout, xp, stages = fit._layout, backend_of(fit._like).xp, first_stages(fit)
-    blocks, for_each = blocks_of(layout), fit._estimate.for_each
+    layout, arrays = fit._layout, hand_back(_first_stage(fit), fit._template)
+    labels = layout.names[-layout.n_endog :], layout.instruments, layout.responses
+    return FirstStage(*arrays, *labels)
 
-    def results(stage: Estimate) -> list[Array]:
-        test = instruments.exclusion_test(stage, blocks)
-        numbers = (*vars(test).values(), instruments.partial_r2(stage, blocks=blocks))
-        vectors = (
-            f(stage)[..., -blocks.instruments :] for f in (coefficients.coef, coefficients.std_err)
-        )
-        return [*map(for_each, numbers), *(for_each(v, 1) for v in vectors)]
 
-    columns = (xp.stack(c, axis=fit._like.ndim) for c in zip(*map(results, stages), strict=True))
-    names = layout.names[blocks.exogenous :]
-    return hand_back(
-        FirstStage(*columns, names, layout.instruments, layout.responses), fit._template
-    )  # type: ignore[call-arg]
+def without_rows(fit: Fit) -> Instruments | None:
+    """The instruments, with the first stage if its covariance needs the rows."""
+    if fit._instruments is None or fit._covariance == CLASSICAL:
+        return fit._instruments
+    return fit._instruments._replace(first_stage=_first_stage(fit))
 
 
 def anderson_rubin(fit: Fit, value: Any) -> FTest:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, Literal
 
@@ -26,8 +26,8 @@ from .warnings import warn
 _ALLOWED = ("effects", "instruments", "clusters")
 
 
-def _columns(values: Any, what: str, prefix: str, start: int) -> dict[str, Any]:
-    """The columns of a frame, a series or an array, by name."""
+def _columns(values: Any, what: str, default: Callable[[int], str]) -> dict[str, Any]:
+    """The columns of a frame, a series or an array, by name or else by `default(position)`."""
     if values is None:
         return {}
     if is_frame(values):
@@ -37,23 +37,28 @@ def _columns(values: Any, what: str, prefix: str, start: int) -> dict[str, Any]:
         return {str(key): values[key] for key in keys}
     if is_labelled(values) or np.ndim(values) == 1:
         name = getattr(values, "name", None)
-        return {f"{prefix}{start + 1}" if name in (None, "") else str(name): values}
+        return {default(0) if name in (None, "") else str(name): values}
     values = values if hasattr(values, "shape") else np.asarray(values)
     if values.ndim != 2:
         raise ValueError(
             f"Beside a frame or a series, `{what}` must have shape (n,) or (n, k); received "
             f"{tuple(values.shape)}. For a batch, pass every input as an array."
         )
-    return {f"{prefix}{start + j + 1}": values[:, j] for j in range(values.shape[1])}
+    return {default(j): values[:, j] for j in range(values.shape[1])}
 
 
 def _read_labelled(
     W: Any, y: Any, endog: Any, instruments: Any, caller: FrameType, options: dict[str, Any]
 ) -> Reading:
     """Read [W, X, Z] as one frame, so that they lose the same rows, and then set Z apart."""
-    exogenous = _columns(W, "W", "x", 0)
-    own = _columns(endog, "endog", "x", len(exogenous))
-    excluded, names = _columns(instruments, "instruments", "z", 0), options["names"]
+    names = None if options["names"] is None else arrays.listed_names(options["names"])
+
+    def default(j: int) -> str:
+        return names[j] if j < len(names or ()) else f"x{j + 1}"  # type: ignore[index]
+
+    exogenous = _columns(W, "W", default)
+    own = _columns(endog, "endog", lambda j: default(len(exogenous) + j))
+    excluded = _columns(instruments, "instruments", lambda j: f"z{j + 1}")
     every = [*exogenous, *own, *excluded]
     if twice := sorted({name for name in every if every.count(name) > 1}):
         raise ValueError(

@@ -15,12 +15,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, tree_map
-from .._backend.dummies import Dummies, cut, dummies
+from .._backend.dummies import Complement, Dummies, cut, dummies
 from .doubled import power_of_two
 from .guards import underflow
 from .types import epsilon, rounding
-
-Operator = Callable[[Array], Array]
 
 MOST_ITERATIONS = 10_000
 """Of conjugate gradients, in one round."""
@@ -43,7 +41,7 @@ class Demeaned(NamedTuple):
     absorbed: Array
     """(..., c): whether nothing but rounding error is left of the column."""
     converged: Array
-    """(...)"""
+    """(..., c)"""
 
 
 def _dot(u: Array, v: Array) -> Array:
@@ -70,26 +68,27 @@ class _Goal(NamedTuple):
     """Below this, the rounding of the sums may be all that is left. No effects can remove that."""
 
 
-def _iterate(
-    operators: tuple[Operator, Operator], inverse: Array, goal: _Goal, state: _Iterate, most: int
-) -> _Iterate:
-    """Conjugate gradients on each column. The `operators` are the product and a preconditioner."""
-    backend, (product, precondition) = backend_of(goal), operators
+def _iterate(S: Complement, D: Dummies, goal: _Goal, state: _Iterate, most: int) -> _Iterate:
+    """Preconditioned conjugate gradients on each column, until the iterations number `most`."""
+    backend, totals, inverse = backend_of(goal), D.split(D.totals)[1], D.split(D.inverse)[1]
     xp = backend.xp
+    noise = (16 * epsilon(xp, inverse.dtype)) ** 2
 
     def live(state: _Iterate) -> Array:
         return (state.left > goal.enough) & (state.count < most)
 
     def step(state: _Iterate) -> _Iterate:
-        going, z = live(state), precondition(state.residual)
+        going, z = live(state), S.precondition(state.residual)
         size = _dot(state.residual, z)
         direction = xp.where(going, z + state.direction * (size / state.size), 0.0)
-        image = product(direction)
+        image = S.product(direction)
         curvature = _dot(direction, image)
         length = xp.where(curvature > 0, size / curvature, 0.0)
         residual = state.residual - length * image
         left = _dot(residual, residual * inverse)
-        useful = (curvature > 0) & ((state.left > goal.doubtful) | (left < state.left))
+        # The system is singular, so steps that chase rounding errors would grow without bound.
+        doubtful = goal.doubtful + noise * _dot(state.solution, state.solution * totals)
+        useful = (curvature > 0) & ((state.left > doubtful) | (left < state.left))
         solution = state.solution + xp.where(useful, length, 0.0) * direction
         left = xp.where(going, xp.where(useful, left, 0.0), state.left)
         return _Iterate(solution, residual, direction, size, left, state.count + 1)
@@ -104,25 +103,40 @@ def _is_slow(before: _Iterate, after: _Iterate, goal: _Goal) -> bool:
     return bool(xp.any((after.left > goal.doubtful) & (needed * _PROBE > done * _MANY)))
 
 
-def _solve(D: Dummies, sums: Array, goal: _Goal, formed: Callable[[], Any]) -> tuple[Array, Array]:
-    """A solution of D'WD·effects = sums, and where the iterations ran out."""
-    backend = backend_of(sums)
-    xp, (first, rest), inverse = backend.xp, D.split(sums), D.split(D.inverse)[1]
-    zeros = xp.zeros_like(rest)
-    target = rest - D.complement(zeros, first, wanted="product")[1]
-    left, count = _dot(target, target * inverse), backend.asarray(0, sums, xp.int32)
+def _solve_complement(
+    D: Dummies, target: Array, goal: _Goal, formed: Callable[[], Complement | None]
+) -> tuple[Array, Array]:
+    """The effects of B, and where the iterations ran out."""
+    backend, inverse = backend_of(target), D.split(D.inverse)[1]
+    xp, left = backend.xp, _dot(target, target * inverse)
+    zeros, count = xp.zeros_like(target), backend.asarray(0, target, xp.int32)
     state = start = _Iterate(zeros, target, zeros, xp.ones_like(left), left, count)
-    operators = (lambda t: D.complement(t, wanted="product")[1]), (lambda t: t * inverse)
+    S = Complement(lambda t: D.complement(t, wanted="product")[1], lambda t: t * inverse)
     for most in range(_PROBE, _MANY, _PROBE) if backend.is_concrete(left) else ():
-        before, state = state, _iterate(operators, inverse, goal, state, most)
+        before, state = state, _iterate(S, D, goal, state, most)
         if not xp.any(state.left > goal.enough):
             break
-        if _is_slow(before, state, goal) and formed() is not None:
-            operators, state = formed(), start
+        if _is_slow(before, state, goal) and (better := formed()) is not None:
+            if better.solve is not None:
+                return better.solve(target), left < 0
+            S, state = better, start
             break
-    state = _iterate(operators, inverse, goal, state, MOST_ITERATIONS)
-    means = D.complement(state.solution, first, wanted="means")[0]
-    return xp.concat([-means, state.solution], axis=-2), state.left > goal.doubtful
+    state = _iterate(S, D, goal, state, MOST_ITERATIONS)
+    return state.solution, state.left > goal.doubtful
+
+
+def _solve(
+    D: Dummies, sums: Array, squares: Array, goal: _Goal, formed: Callable[[], Complement | None]
+) -> tuple[Array, Array]:
+    """A solution of D'WD·effects = sums for columns with these `squares`, and where it failed."""
+    xp, (first, rest) = namespace(sums), D.split(sums)
+    target = rest - D.complement(xp.zeros_like(rest), first, wanted="product")[1]
+    effects, stalled = _solve_complement(D, target, goal, formed)
+    # Effects that far exceed their column cancel each other, and leave their rounding in it.
+    size = _dot(effects, effects * D.split(D.totals)[1])
+    spoiled = size * epsilon(xp, size.dtype) ** 0.8 > squares
+    means = D.complement(effects, first, wanted="means")[0]
+    return xp.concat([-means, effects], axis=-2), stalled | spoiled
 
 
 class _Round(NamedTuple):
@@ -164,7 +178,7 @@ def _rounds(D: Dummies, start: _Round, tracked: bool) -> tuple[_Round, Array, Ar
             enough = (tolerance / 32) ** 2 * state.squares
             goal, going = _Goal(enough, enough + attainable**2 * state.means), live(state)
             sums = state.sums if backend.surely_all(going) else xp.where(going, state.sums, 0.0)
-            change, stalled = _solve(D, sums, goal, formed)
+            change, stalled = _solve(D, sums, state.squares, goal, formed)
             count = xp.where(stalled, _MOST_ROUNDS + 1, xp.where(going, count, state.count))
         parts, sums, squares = D.subtract(state.parts, change)
         means = _dot(sums, sums * D.inverse)
@@ -196,9 +210,6 @@ def _demean(
 ) -> Demeaned:
     backend, like = backend_of(parts), parts[0]
     xp, tracked = backend.xp, backend.is_tracked((parts, weights))
-    shapes = (a.shape[: like.ndim - 2] for a in (*parts, *totals))
-    if (batch := np.broadcast_shapes(*shapes)) != like.shape[:-2]:
-        parts = tuple(xp.broadcast_to(part, (*batch, *part.shape[-2:])) for part in parts)
     order = sorted(range(len(codes)), key=lambda f: -totals[f].shape[-1])
     D = dummies(parts, [codes[f] for f in order], weights, [totals[f] for f in order])
 
@@ -227,7 +238,37 @@ def _demean(
         tuple(tables[f] for f in range(len(codes))),
         error[..., 0, :],
         absorbed[..., 0, :],
-        ~xp.any(failed[..., 0, :], axis=-1),
+        ~failed[..., 0, :],
+    )
+
+
+def _demean_batch(
+    parts: tuple[Array, ...], codes: tuple[Array, ...], weights: Array, totals: tuple[Array, ...]
+) -> Demeaned:
+    """Problems that share their factors and weights are demeaned as the columns of one."""
+    xp, (*own, n, _) = namespace(parts), parts[0].shape
+    if not own:
+        return _demean(parts, codes, weights, totals)
+    shared = np.broadcast_shapes(*(total.shape[:-1] for total in totals))
+    batch = np.broadcast_shapes(tuple(own), shared)
+    parts = tuple(xp.broadcast_to(part, (*batch, *part.shape[-2:])) for part in parts)
+    if math.prod(shared) != 1 or not math.prod(batch):
+        return _demean(parts, codes, weights, totals)
+    widths = [part.shape[-1] for part in parts]
+    sizes = [math.prod(batch) * width for width in widths]
+
+    def unfolded(array: Array, width: int) -> Array:
+        return xp.reshape(array.mT, (*batch, width, array.shape[0])).mT
+
+    def by_column(table: Array) -> Array:
+        return xp.concat(list(map(unfolded, cut(table, sizes, -1), widths)), axis=-1)
+
+    vectors = tree_map(lambda v: xp.reshape(v, v.shape[-1:]), (codes, weights, totals))
+    flat = _demean(tuple(xp.reshape(part.mT, (-1, n)).mT for part in parts), *vectors)
+    return Demeaned(
+        tuple(map(unfolded, flat.parts, widths)),
+        tuple(map(by_column, flat.effects)),
+        *(by_column(vector[None, :])[..., 0, :] for vector in flat[2:]),
     )
 
 
@@ -244,10 +285,10 @@ def demean(
 ) -> Demeaned:
     """Demean `parts` (..., n, columns) of one batch shape, given the factors' `level_totals`."""
     if len(codes) == 1:
-        return _demean(parts, codes, weights, totals)
+        return _demean_batch(parts, codes, weights, totals)
     backend = backend_of(parts)
 
     def values(*arrays: Any) -> Demeaned:
-        return backend.batched(lambda arrays: _demean(*arrays), arrays)
+        return backend.batched(lambda arrays: _demean_batch(*arrays), arrays)
 
     return backend.with_derivative(values, _no_derivative, parts, codes, weights, totals)

@@ -82,7 +82,9 @@ class NumPyBackend(Backend):
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
         data = args[0][:2] if isinstance(args[0], tuple) else args[:1]  # Of rows, X and y count.
         size = sum([array.size for array in data if array is not None])
-        if name == "find_shift" or not loading.worthwhile(size):
+        # Without a kernel, each factor of `dummies` costs NumPy some twenty passes.
+        extra = 20 * size * len(args[1]) if name == "dummies" else 0
+        if name == "find_shift" or not loading.worthwhile(size, extra):
             return None
         from . import by_segment, dummies, fused
 

@@ -6,17 +6,15 @@ is far smaller than the rows, and often it can be factorised.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from ..dummies import Dummies
+from ..dummies import Complement, Dummies, Operator
 from ..records import Array
-
-Operator = Callable[[Array], Array]
 
 _MOST_TERMS = 16
 """For each row of the data: the products that forming the complement may take."""
@@ -27,8 +25,11 @@ _MOST_BAND = 8
 _SMALL = 2**22
 """Work of this size is allowed for any number of rows."""
 
-_RIDGE = 2.0**-36
-"""This share of each level's weight makes the preconditioner regular, despite any rounding."""
+_RIDGE = 2.0**-40
+"""This share of each level's weight makes the complement regular, despite its rounding."""
+
+_STEPS = 4
+"""Each shrinks the error by the ratio of the ridge to the least eigenvalue that is not zero."""
 
 
 def _complement(D: Dummies, most: int) -> Any:
@@ -54,38 +55,44 @@ def _complement(D: Dummies, most: int) -> Any:
     return sparse.csr_array(own - links.T @ (inverse @ links))
 
 
-def _banded_solver(matrix: Any, most: int) -> Operator | None:
-    """The solution by Cholesky's factor, if some order of the levels makes the band narrow."""
+def _banded_solver(matrix: Any, totals: Array, most: int) -> Operator | None:
+    """A solution by Cholesky's factor, if some order of the levels makes the band narrow.
+
+    The matrix is singular. It is factorised with a ridge, whose bias further steps remove.
+    """
+    ridge = sparse.diags_array(np.where(totals == 0, 1, _RIDGE * totals))
     order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
-    lower = sparse.tril(matrix[order][:, order], format="coo")
+    lower = sparse.tril((matrix + ridge)[order][:, order], format="coo")
     depth = lower.row - lower.col
     if (int(depth.max()) + 1) * len(order) > most:
         return None
     band = np.zeros((depth.max() + 1, len(order)), order="F")
     band[depth, lower.col] = lower.data
-    factor = linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+    factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
 
-    def solve(table: Array) -> Array:
-        result = np.empty_like(table)
-        result[order] = linalg.cho_solve_banded((factor, True), table[order], check_finite=False)
-        return result
+    def solve(target: Array) -> Array:
+        solution = np.zeros(target.shape)
+        for _ in range(_STEPS):
+            solution[order] += lapack.dpbtrs(
+                factor, (target - matrix @ solution)[order], lower=True
+            )[0]
+        return solution
 
-    return solve
+    return None if failed else solve
 
 
-def sparse_complement(D: Dummies) -> tuple[Operator, Operator] | None:
+def sparse_complement(D: Dummies) -> Complement | None:
     """`Dummies.formed`."""
-    if D.totals.ndim > 2:
-        return None
-    n = len(D.codes[0])
-    if (matrix := _complement(D, _MOST_TERMS * n + _SMALL)) is None:
+    n = D.codes[0].shape[-1]
+    if D.totals.ndim > 2 or (matrix := _complement(D, _MOST_TERMS * n + _SMALL)) is None:
         return None
     totals = D.split(D.totals)[1][:, 0].astype(float)
-    regular = matrix + sparse.diags_array(np.where(totals == 0, 1, _RIDGE * totals))
-    diagonal = regular.diagonal()[:, None]
-    solve = _banded_solver(regular, _MOST_BAND * n + _SMALL) or (lambda table: table / diagonal)
+    solve = _banded_solver(matrix, totals, _MOST_BAND * n + _SMALL)
+    # For a level that no row links to another, the diagonal is only rounding error.
+    diagonal = np.where(totals == 0, 1, np.maximum(matrix.diagonal(), totals / 1024))[:, None]
 
     def like_its_input(function: Operator) -> Operator:
         return lambda table: np.asarray(function(table), table.dtype, order="F")
 
-    return like_its_input(matrix.__matmul__), like_its_input(solve)
+    operators = matrix.__matmul__, lambda table: table / diagonal, solve
+    return Complement(*(function and like_its_input(function) for function in operators))

@@ -1,0 +1,1 @@
+"""Absorbed effects and instruments on each array library, in batches and in a trial."""
