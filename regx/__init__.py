@@ -16,6 +16,7 @@ from ._model.ols import ols
 from ._model.rolling import rolling
 from ._model.stream import Accumulator, ols_stream
 from ._model.warnings import RegxWarning
+from ._report.combinations import Combinations
 from ._report.effects import FirstStage, FixedEffects
 from ._report.results import Anova, Influence, Prediction
 from ._select.results import BestSubsets, Selection
@@ -36,6 +37,7 @@ __all__ = [
     "Anova",
     "BestSubsets",
     "ChiSquareTest",
+    "Combinations",
     "FTest",
     "FirstStage",
     "Fit",

@@ -12,9 +12,10 @@ import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace
 from .._distributions import f_tail
-from .._solve.rank import aliased, breaches, coordinates, orthonormalise
-from .._solve.types import Solution, left_out, rounding
+from .._solve.rank import aliased, breaches, orthonormalise
+from .._solve.types import Solution, rounding
 from . import sums_of_squares
+from .combinations import included, span_of
 from .estimate import Estimate
 from .sums_of_squares import sigma
 from .uncertainty import f_reference, whiten
@@ -107,13 +108,8 @@ def _testable(L: Array, solution: Solution) -> Array:
 @kernel
 def _conditional(estimate: Estimate, L: Array, own: Array) -> Part:
     """What the `own` rows of Lβ = 0 cost, once the rows before them have been imposed."""
-    backend, solution = backend_of(L), estimate.solution
-    xp = backend.xp
-    if solution.shift.include is not None:
-        L = xp.where(left_out(solution.shift, intercept=solution.intercept)[..., None, :], 0.0, L)
-    L = _testable(L, solution)
-    sizes = backend.norm(xp.abs(L) @ xp.abs(solution.factor.R_inv))
-    vectors, _, independent = orthonormalise(coordinates(L, solution), sizes)
+    solution = estimate.solution
+    vectors, _, independent = span_of(_testable(included(L, solution), solution), solution)[0]
     return _part(estimate, vectors, independent, own)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._backend import Array, backend_of, is_numpy, kernel, namespace
 from .._distributions import t_tail
-from .._solve.rank import aliased
+from .._solve.rank import aliased, orthonormalise
 from .._solve.types import Solution, prepend
 from .estimate import Estimate
 from .sums_of_squares import overall_reference, sigma
@@ -34,7 +34,8 @@ def _scale(estimate: Estimate) -> Array:
     if estimate.sandwich is None:
         return s
     xp, solution = namespace(s), estimate.solution
-    ratios = variances(estimate, directions(solution), of_coefficients=True)
+    own = estimate.sandwich.far and backend_of(s).eye(solution.factor.R.shape[-1], s)
+    ratios = variances(estimate, directions(solution), own)
     return s * xp.sqrt(xp.where(solution.factor.absent, 1.0, ratios))
 
 
@@ -123,13 +124,29 @@ def surface_reference(estimate: Estimate) -> FReference:
     return f_reference(estimate, span, estimate.rank, sigma(estimate))
 
 
+def _reference_of(estimate: Estimate, chosen: Array, size: Array) -> FReference:
+    """`surface_reference` for some of the coefficients."""
+    if cluster_factors(estimate) is None:
+        return FReference(1.0, estimate.df_test)
+    vectors = namespace(chosen).take(directions(estimate.solution), chosen, axis=-2)
+    return f_reference(estimate, orthonormalise(vectors).vectors, size, sigma(estimate))
+
+
 @kernel
-def conf_int(estimate: Estimate, tail: Array, *, simultaneous: str | None = None) -> Array:
-    """b ± t s(b), for limits that miss with probability `tail`."""
-    centre, size = coef(estimate), estimate.real(estimate.rank)
-    if simultaneous == "scheffe":
-        width = scheffe_multiplier(tail, size, surface_reference(estimate))
+def conf_int(
+    estimate: Estimate, tail: Array, chosen: Array | None = None, *, simultaneous: str | None = None
+) -> Array:
+    """b ± t s(b), which misses with probability `tail`: at all positions, or at the `chosen`."""
+    backend, size = backend_of(estimate), estimate.rank
+    xp = backend.xp
+    if chosen is not None:
+        size = backend.count(~xp.take(estimate.solution.factor.absent, chosen, axis=-1))
+    if simultaneous != "scheffe":
+        width = t_multiplier(tail, df(estimate), estimate.real(size) if simultaneous else None)
+    elif chosen is None:
+        width = scheffe_multiplier(tail, estimate.real(size), surface_reference(estimate))
     else:
-        width = t_multiplier(tail, df(estimate), size if simultaneous else None)
-    margin = width * std_err(estimate)
-    return namespace(centre).stack([centre - margin, centre + margin], axis=-1)
+        width = scheffe_multiplier(tail, estimate.real(size), _reference_of(estimate, chosen, size))
+    centre, margin = coef(estimate), width * std_err(estimate)
+    limits = xp.stack([centre - margin, centre + margin], axis=-1)
+    return limits if chosen is None else xp.take(limits, chosen, axis=-2)

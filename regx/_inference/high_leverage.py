@@ -283,7 +283,7 @@ class _Whole(NamedTuple):
 
 
 @kernel
-def _margin(estimate: Estimate, *, margins: tuple[float, float]) -> tuple[Array, Array]:
+def margin_of(estimate: Estimate, *, margins: tuple[float, float]) -> tuple[Array, Array]:
     """The margin (..., 1), and which problems have residuals that are neither zero nor NaN."""
     backend, s, error = backend_of(estimate), sigma(estimate), leverage_error(estimate.solution)
     xp, single = backend.xp, epsilon(backend.xp, s.dtype) > 1e-10
@@ -298,7 +298,7 @@ def _attempt(
     statistic: LeaveOneOut[T], source: RowSource, estimate: Estimate
 ) -> tuple[T, Array, Array]:
     """The plain result, the margin, and the problems that need more care."""
-    margin, sound = _margin(estimate, margins=statistic.margins)
+    margin, sound = margin_of(estimate, margins=statistic.margins)
     result = statistic.plain(source, estimate, margin)
     return result, margin, statistic.failed(source, estimate, result) & sound
 

@@ -8,10 +8,11 @@ from typing import Any
 from .._backend import Array, backend_of, kernel, namespace, record, row_reduction
 from .._backend.rows import times_sqrt_w
 from .._distributions import f_tail
-from .._solve.rank import coordinates, estimable, lies_within, orthonormalise
+from .._solve.rank import coordinates, estimable, lies_within
 from .._solve.submodel import restrict
-from .._solve.types import Rows, Solution, epsilon, left_out, prepend, rounding
+from .._solve.types import Rows, Solution, epsilon, rounding
 from .._stored import stored
+from .combinations import departures, included, span_of
 from .estimate import Estimate
 from .prediction import residuals
 from .residuals import design_and_errors
@@ -70,18 +71,9 @@ def linear_test(estimate: Estimate, L: Array, value: Array) -> FTest:
     """Test L β = value, for `L` (..., q, p) and `value` (..., q). Redundant rows add no df."""
     backend = backend_of(L)
     xp, solution = backend.xp, estimate.solution
-    shift = solution.shift
-    if shift.include is not None:
-        L = xp.where(left_out(shift, intercept=solution.intercept)[..., None, :], 0.0, L)
-    # A row of L is a point at which to predict, so it moves with the origin as rows of X do.
-    D, target = L, value
-    if solution.intercept:
-        D = L - L[..., :1] * prepend(0.0, shift.x)[..., None, :]
-        target = value - L[..., 0] * shift.y[..., None]
-
-    sizes = backend.norm(xp.abs(D) @ xp.abs(solution.factor.R_inv))
-    vectors, recipe, independent = orthonormalise(coordinates(D, solution), sizes)
-    departure = backend.matvec(recipe, backend.matvec(D, solution.shifted) - target)
+    D, departure = departures(included(L, solution), value, solution)
+    (vectors, recipe, independent), sizes = span_of(D, solution)
+    departure = backend.matvec(recipe, departure)
     length = backend.norm(whiten(estimate, vectors, xp.where(independent, departure, 0.0)))
 
     # Rows that combine to zero contradict each other unless their values do so too.

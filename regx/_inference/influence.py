@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
-from .._backend import Array, backend_of, namespace, row_map, row_reduction
+from .._backend import Array, backend_of, namespace, row_map, row_reduction, to_device, tree_map
 from .._backend.rows import times_sqrt_w
 from .._solve.guards import GRAM_LOSS
 from .._solve.rank import coordinates
 from .._solve.types import Rows, epsilon
 from .coefficients import directions, unshifted_inverse
 from .estimate import Estimate
-from .high_leverage import HighLeverage, LeaveOneOut, analyse, evaluate, is_high, without
+from .high_leverage import HighLeverage, LeaveOneOut, analyse, evaluate, is_high, margin_of, without
 from .residuals import design_and_errors, leverage_error, leverage_of, remainder
 from .row_source import RowSource
 from .sums_of_squares import sigma
@@ -119,6 +119,30 @@ class _Deletion(LeaveOneOut[Measures]):
 def measures(rows: Rows, estimate: Estimate) -> Measures:
     """The deletion diagnostics. They are NaN for a row with no weight or with leverage 1."""
     return evaluate(_Deletion(), rows, estimate)
+
+
+def of_some_rows(rows: Rows, estimate: Estimate) -> tuple[Measures, Array]:
+    """The measures of only some of a fit's rows, and 1 where they need the others too, else 0."""
+    xp, (margin, sound) = namespace(rows), margin_of(estimate, margins=_Deletion().margins)
+    found = _measures(rows, estimate, margin, leverage_error(estimate.solution))
+    high = is_high(rows, estimate.solution, margin) & to_device(sound, rows.X)[..., None]
+    return found, xp.astype(high, rows.y.dtype)
+
+
+def of_last_row(rows: Rows, estimate: Estimate) -> Measures:
+    """The measures (...) of the last row that has weight."""
+    backend, found, n = backend_of(rows), measures(rows, estimate), rows.y.shape[-1]
+    xp, last = backend.xp, backend.xp.arange(n, device=backend.device(rows.y))
+    last = xp.max(last if rows.weights is None else xp.where(rows.weights != 0, last, 0), axis=-1)
+
+    def of_last(values: Array) -> Array:
+        index = xp.reshape(last, (*last.shape, *[1] * (values.ndim - last.ndim)))
+        index = xp.broadcast_to(
+            index, (*values.shape[: rows.axis], 1, *values.shape[rows.axis + 1 :])
+        )
+        return xp.squeeze(xp.take_along_axis(values, index, axis=rows.axis), axis=rows.axis)
+
+    return tree_map(of_last, found)
 
 
 @row_reduction

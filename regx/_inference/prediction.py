@@ -10,7 +10,7 @@ from .._solve.rank import aliased, coordinates, design_rows, estimable
 from .._solve.types import Rows, Shift, Solution
 from .coefficients import surface_reference
 from .estimate import Estimate
-from .residuals import hat_values
+from .residuals import hat_values, row_residuals
 from .sums_of_squares import sigma
 from .uncertainty import (
     FReference,
@@ -44,7 +44,7 @@ def _zero_if_exact(e: Array, weights: Array | None, inexact: Array) -> Array:
 
 def residuals(rows: Rows, solution: Solution) -> Array:
     """y - Xb, which is exactly zero in an exact fit."""
-    e = passes.row_forms(rows, solution.shift, solution.shifted, None)[0]
+    e = row_residuals(rows, solution)
     inexact = solution.projection.residual_norm != 0
     if not backend_of(inexact).surely_all(inexact):
         e = _zero_if_exact(e, rows.weights, inexact)

@@ -22,7 +22,7 @@ from . import sums_of_squares
 from .estimate import Estimate
 from .estimate import estimate as least_squares
 from .hypotheses import one_line
-from .residuals import closing_order, design_and_errors
+from .residuals import closing_order, errors
 
 
 @stored("ChiSquareTest")
@@ -52,10 +52,6 @@ def _test(statistic: Array, df: Array, estimate: Estimate) -> ChiSquareTest:
     return ChiSquareTest(statistic, estimate.for_each(df), chi2_tail(statistic, df))
 
 
-def _errors(rows: Rows, estimate: Estimate) -> Array:
-    return backend_of(rows).map_rows(lambda r: design_and_errors(r, estimate)[1], rows, rows.axis)
-
-
 def _deviations(values: Array, rows: Rows, estimate: Estimate) -> Array:
     """`values` (..., n) about their mean, with zeros in the rows that have no weight.
 
@@ -74,7 +70,7 @@ def _squares(rows: Rows, estimate: Estimate) -> Rows:
     """The unweighted regression of the squared residuals on the predictors."""
     xp, weights = namespace(rows), rows.weights
     return rows._replace(
-        y=_deviations(_errors(rows, estimate) ** 2, rows, estimate),
+        y=_deviations(errors(rows, estimate) ** 2, rows, estimate),
         weights=None if weights is None else xp.astype(weights != 0, weights.dtype),
     )
 
@@ -104,7 +100,7 @@ def breusch_pagan(rows: Rows, estimate: Estimate, *, studentize: bool) -> ChiSqu
 def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
     """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²."""
     backend = backend_of(rows)
-    xp, e = backend.xp, _errors(rows, estimate)
+    xp, e = backend.xp, errors(rows, estimate)
     if (order := closing_order(rows.weights)) is not None:
         e = xp.take_along_axis(*xp.broadcast_arrays(e, order), axis=-1)
     position = xp.arange(1, e.shape[-1], device=backend.device(e))
@@ -115,7 +111,7 @@ def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
 @row_reduction
 def _central_moments(rows: Rows, estimate: Estimate) -> tuple[Array, ...]:
     xp, n = namespace(rows), estimate.real(estimate.nobs)
-    d = _deviations(_errors(rows, estimate), rows, estimate)
+    d = _deviations(errors(rows, estimate), rows, estimate)
     squares = d * d
     return tuple(xp.sum(power, axis=-1) / n for power in (squares, squares * d, squares * squares))
 

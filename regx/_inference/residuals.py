@@ -25,6 +25,16 @@ def design_and_errors(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
     return only_weighted(D, rows.weights), times_sqrt_w(e, rows.weights) / error_unit(estimate)
 
 
+def row_residuals(rows: Rows, solution: Solution) -> Array:
+    """(..., n): y - Xb."""
+    return passes.row_forms(rows, solution.shift, solution.shifted, None)[0]
+
+
+def errors(rows: Rows, estimate: Estimate) -> Array:
+    """(..., n): the residuals of `design_and_errors`, without the design."""
+    return times_sqrt_w(row_residuals(rows, estimate.solution), rows.weights) / error_unit(estimate)
+
+
 def leverage_from(squares: Array, weights: Array | None) -> Array:
     """The leverage of rows with these squared lengths in the orthonormal basis."""
     if weights is None:

@@ -28,11 +28,11 @@ def _resolution(meat: Array) -> Array:
     return 16 * epsilon(backend.xp, meat.dtype) * size
 
 
-def variances(estimate: Estimate, vectors: Array, *, of_coefficients: bool = False) -> Array:
+def variances(estimate: Estimate, vectors: Array, shares: Array | None = None) -> Array:
     """(..., m): the variances of the effects along `vectors` (..., m, p).
 
     A robust variance that is zero or negative is NaN: the data cannot estimate it.
-    `of_coefficients` says that the vectors are the directions of the coefficients.
+    `shares` (..., m, p) may give the vectors as combinations of the coefficients' directions.
     """
     backend = backend_of(vectors)
     xp, classical = backend.xp, backend.sum_squares(vectors)
@@ -41,7 +41,7 @@ def variances(estimate: Estimate, vectors: Array, *, of_coefficients: bool = Fal
     meat = estimate.sandwich.meat
     robust = backend.dot(backend.matmul(vectors, meat), vectors)
     if (far := estimate.sandwich.far) is not None:
-        scores = far[1].mT if of_coefficients else backend.matmul(vectors, far[0].mT)
+        scores = vectors @ far[0].mT if shares is None else shares @ far[1].mT
         robust = robust + backend.sum_squares(scores)
     unknown = robust < _resolution(meat)[..., None] * classical
     if (undefined := estimate.sandwich.undefined) is not None:

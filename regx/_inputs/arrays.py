@@ -208,12 +208,12 @@ def arrange_new(new: Array, k: int, batch: tuple[int, ...]) -> Array:
 
 
 def arrange_hypothesis(
-    L: Array, value: Array, p: int, batch: tuple[int, ...]
+    L: Array, value: Array, p: int, batch: tuple[int, ...], what: str = "hypothesis"
 ) -> tuple[Array, Array]:
     """A hypothesis as L (..., q, p) and value (..., q)."""
     if L.shape[-1:] != (p,) or 0 in L.shape[-2:]:
         raise ValueError(
-            f"`hypothesis` must be text or a matrix of shape (q, {p}), with a column for each "
+            f"`{what}` must be text or a matrix of shape (q, {p}), with a column for each "
             f"coefficient, the intercept first if there is one; received shape {tuple(L.shape)}."
         )
     L, value = with_axes(L, 2), with_axes(value, 1)

@@ -75,12 +75,14 @@ def ways_of(cluster: Any, n: int | None = None, batch: tuple[int, ...] = ()) -> 
     return ways
 
 
-def _host_codes(labels: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray | None]:
+def _host_codes(
+    labels: Any, shape: tuple[int, ...], what: str
+) -> tuple[np.ndarray, np.ndarray | None]:
     """Numbers, text, dates or categories as codes below n, and where there are none, if at all."""
-    column = to_column(labels if len(shape) == 1 else np.ravel(labels), "`cluster`")
+    column = to_column(labels if len(shape) == 1 else np.ravel(labels), what)
     codes, gaps = column.values, column.gaps()
     if codes.dtype.kind not in "iu" or codes.min() < 0 or codes.max() >= shape[-1]:
-        codes = labels_of(column, "`cluster`").codes
+        codes = labels_of(column, what).codes
     codes = codes.astype(np.int64, copy=False).reshape(shape)
     if len(shape) > 1 and codes.max() >= shape[-1]:
         codes = ranks(codes)
@@ -98,7 +100,7 @@ def device_codes(labels: Array) -> Array:
     return backend.repair(xp.any((labels < 0) | (labels >= n)), ranks, labels, labels)
 
 
-def refuse_unlabelled(gaps: Array, weights: Array | None) -> Array | None:
+def refuse_unlabelled(gaps: Array, weights: Array | None, what: str = "`cluster`") -> Array | None:
     """Refuse gaps in the labels of rows that have weight. Under tracing, return where they are."""
     if weights is not None:
         backend = backend_of(weights)
@@ -109,7 +111,7 @@ def refuse_unlabelled(gaps: Array, weights: Array | None) -> Array | None:
     if backend.xp.any(gaps):
         row = int(backend.xp.nonzero(gaps)[-1][0])
         raise ValueError(
-            f"`cluster` has no label in row {row} of the fit. Give it one, or remove the row."
+            f"{what} has no label in row {row} of the fit. Give it one, or remove the row."
         )
     return None
 
@@ -122,36 +124,41 @@ def cluster_codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> list[Grou
     return [_codes(way, rows, batch) for way in ways_of(cluster, rows.y.shape[-1], batch)]
 
 
-def _codes(cluster: Any, rows: Rows, batch: tuple[int, ...]) -> Groups:
-    refuse_sparse(cluster, "cluster")
+def group_codes(labels: Ways, rows: Rows, batch: tuple[int, ...], what: str) -> Groups:
+    """`cluster_codes` with a group for each combination of the labels. `what` names them."""
+    return functools.reduce(intersect, (_codes(way, rows, batch, what) for way in labels))
+
+
+def _codes(cluster: Any, rows: Rows, batch: tuple[int, ...], what: str = "`cluster`") -> Groups:
+    refuse_sparse(cluster, argument := what.strip("`"))
     backend, n = backend_of(rows), rows.y.shape[-1]
     if isinstance(cluster, str):
         raise TypeError(
-            f"`cluster` can name a column only when regx.ols is given the frame; received "
-            f"{cluster!r}. Pass the labels themselves, as in cluster=data[{cluster!r}]."
+            f"{what} cannot name a column here, since there is no frame; received "
+            f"{cluster!r}. Pass the labels themselves, as in {argument}=data[{cluster!r}]."
         )
     shape = tuple(np.shape(cluster))
     if shape == (n, 1) and n > 1:
         cluster, shape = (cluster if hasattr(cluster, "shape") else np.array(cluster))[:, 0], (n,)
     if shape[-1:] != (n,) or not _fits_batch(shape, batch):
-        remedy = " To cluster in several ways, pass a list of its columns."
+        remedy = " For several columns of labels, pass a list of its columns."
         raise ValueError(
-            f"`cluster` must have a label for each row, in shape {(n,)}"
+            f"{what} must have a label for each row, in shape {(n,)}"
             f"{f' or {(*batch, n)}' if batch else ''}; received shape {shape}."
             f"{remedy if shape[:-1] == (n,) else ''}"
         )
     if is_numpy(rows.X) and is_array_api_obj(cluster):
         cluster = to_host(cluster)
     if isinstance(cluster, np.ndarray) or not is_array_api_obj(cluster):
-        codes, gaps = _host_codes(cluster, shape)
+        codes, gaps = _host_codes(cluster, shape, what)
     elif backend_of(cluster) is backend:
         may_lack = backend.xp.isdtype(cluster.dtype, "real floating")
         codes, gaps = device_codes(cluster), backend.xp.isnan(cluster) if may_lack else None
     else:
-        raise TypeError("`cluster` must be a list, a NumPy array or an array of the library of X.")
+        raise TypeError(f"{what} must be a list, a NumPy array or an array of the library of X.")
     xp, unlabelled = namespace(codes), None
     if gaps is not None:  # A row without weight adds nothing to the cluster that it is put in.
-        codes, unlabelled = xp.where(gaps, 0, codes), refuse_unlabelled(gaps, rows.weights)
+        codes, unlabelled = xp.where(gaps, 0, codes), refuse_unlabelled(gaps, rows.weights, what)
     count = count_of(codes)
     codes = backend.convert(codes, None, backend.device(rows.y))
     if unlabelled is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
+from .._backend import Array, backend_of
 from . import arrays
 from .conversion import beside
 from .layout import INTERCEPT
@@ -28,6 +29,7 @@ _BOUNDARY = re.compile(r"\s*(?:[-+*/=),;\n]|$)|\s")
 # What marks a term of a formula, as opposed to arithmetic on coefficients.
 _CODE = re.compile(r"\w\(|\)\[|[!:]")
 _DEEPEST = 50
+_LONGEST_LABEL = 60
 
 Token = str | int | float
 """A sign, the position of a coefficient, or a number."""
@@ -237,14 +239,44 @@ def _end_of(name: str, text: str, at: int) -> int | None:
 
 
 def restrictions(
-    hypothesis: Any, value: Any, names: tuple[str, ...], like: Array
+    hypothesis: Any, value: Any, names: tuple[str, ...], like: Array, what: str = "hypothesis"
 ) -> tuple[Array, Array]:
     """A hypothesis in text or as a matrix, as L (..., q, p) and its right side (..., q)."""
     texts = hypothesis if isinstance(hypothesis, list | tuple) else [hypothesis]
     written = None
     if texts and all(isinstance(text, str) for text in texts):
         hypothesis, written = parse("\n".join(texts), names)
-    L = beside(hypothesis, "hypothesis", like, constant=True)
+    L = beside(hypothesis, what, like, constant=True)
     value = beside(value, "value", like, constant=True)
-    L, value = arrays.arrange_hypothesis(L, value, len(names), like.shape)
+    L, value = arrays.arrange_hypothesis(L, value, len(names), like.shape, what)
     return L, value if written is None else value + beside(written, "value", like, constant=True)
+
+
+def _written(row: np.ndarray, constant: float, names: tuple[str, ...]) -> str:
+    """A linear form as text."""
+    parts = [
+        (row[j], f"{abs(row[j]):g} * ".removeprefix("1 * ") + names[j]) for j in row.nonzero()[0]
+    ]
+    parts += [(constant, f"{abs(constant):g}")] * bool(constant)
+    text = "".join(f" {'-' if factor < 0 else '+'} {part}" for factor, part in parts)
+    return ("-" + text[3:] if text.startswith(" -") else text[3:]) or "0"
+
+
+def labels_of_rows(given: Any, L: Array, names: tuple[str, ...]) -> tuple[str, ...]:
+    """A name for each row of the `restrictions`: its text as it was typed, or as it reads."""
+    backend, q = backend_of(L), L.shape[-2]
+    texts = list(given) if isinstance(given, list | tuple) else [given]
+    if all(isinstance(text, str) for text in texts):
+        if len(texts) == q and not any("=" in text for text in texts):
+            return tuple(text.strip() for text in texts)
+        rows, constants = parse("\n".join(texts), names)
+    elif backend.is_concrete(L) and math.prod(L.shape[:-2]) == 1:
+        rows, constants = backend.to_numpy(L).reshape(q, -1), np.zeros(q)
+    else:
+        return tuple(f"c{j + 1}" for j in range(q))
+    labels = (
+        _written(row, -constant, names) for row, constant in zip(rows, constants, strict=True)
+    )
+    return tuple(
+        text if len(text) <= _LONGEST_LABEL else f"c{j + 1}" for j, text in enumerate(labels)
+    )

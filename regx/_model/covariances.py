@@ -67,7 +67,7 @@ def with_covariance(fit: F, chosen: Covariance, labels: Any, source: Any) -> F:
     )
 
 
-def _of_kept_rows(fit: Fit, labels: Any, what: str) -> Ways:
+def of_kept_rows(fit: Fit, labels: Any, what: str) -> Ways:
     """Columns of labels, without the rows that a frame dropped."""
     ways = ways_of(labels, fit._source.n_rows + fit._n_removed, fit._estimate.batch)
     return Ways((fit._origin or AS_GIVEN).select(way, what) for way in ways)
@@ -79,9 +79,9 @@ def with_cov(fit: F, cov: Any, cluster: Any, lags: Any, time: Any) -> F:
     if time is not None:
         if isinstance(fit._source, Partitioned):
             raise ValueError(times.NOT_IN_DASK)
-        labels = times.periods(_of_kept_rows(fit, time, "`time`"), fit._source.n_rows)
+        labels = times.periods(of_kept_rows(fit, time, "`time`"), fit._source.n_rows)
     elif cluster is not None:
-        labels = _of_kept_rows(fit, cluster, "`cluster`")
+        labels = of_kept_rows(fit, cluster, "`cluster`")
     fit = with_covariance(fit, chosen, labels, fit._source)
     warn(negative_variances(fit))
     return fit

@@ -35,6 +35,7 @@ from .._inputs.layout import Layout
 from .._inputs.members import Members
 from .._inputs.placement import hand_back, to_host
 from .._report import summary
+from .._report.combinations import Combinations
 from .._report.effects import FirstStage, FixedEffects
 from .._report.results import Anova, Influence, Prediction
 from .._report.table import Table, Tables
@@ -44,7 +45,7 @@ from .._sources.absent import NoRows
 from .._sources.memory import InMemory, WeightSummary
 from .._sources.segmented import Segmented
 from .._stored import stored
-from . import covariances, effects, instruments, prepared
+from . import combinations, covariances, diagnostics, effects, instruments, prepared
 from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy
 from .predict import by_row, forecast, new_rows, predict
@@ -167,18 +168,20 @@ class Fit:
 
     @refuse_alpha
     def conf_int(
-        self, level: float = 0.95, *, simultaneous: Literal["bonferroni", "scheffe"] | None = None
+        self,
+        level: float = 0.95,
+        *,
+        simultaneous: Literal["bonferroni", "scheffe"] | None = None,
+        coefs: Any = None,
     ) -> Array:
         """``(..., p, 2)``: lower and upper confidence limits b ± t·s(b), as R's ``confint``.
 
-        With `simultaneous`, `level` is the probability that all of them cover: for
-        ``"scheffe"``, together with the limits of every linear combination.
+        `coefs` chooses some coefficients, by name, position or term. With `simultaneous`, `level`
+        is the probability that all the chosen limits cover. For ``"scheffe"``, so do those of
+        every linear combination of these coefficients.
         """
-        arrays.choice(simultaneous, "simultaneous", (None, "bonferroni", "scheffe"))
-        fit, (level,) = self._meet(level=level)
-        tail = arrays.tail_of(level, fit._like)
-        limits = coefficients.conf_int(fit._estimate, tail, simultaneous=simultaneous)
-        return logged(self, "conf_int", hand_back(limits, self._template))
+        limits = combinations.conf_int(self, level, simultaneous, coefs)
+        return logged(self, "conf_int", limits) if coefs is None else limits
 
     # Variation
 
@@ -466,7 +469,7 @@ class Fit:
         >>> print(fit.influence().cooks_distance.argmax())
         4
         """
-        measures = self._of_rows(influence.measures, "`influence`", by_row=True)
+        measures = diagnostics.measures(self)
         return Influence(*hand_back(measures, self._template), self._layout, self._origin)
 
     @lazy
@@ -498,6 +501,18 @@ class Fit:
         arrays.choice(studentize, "studentize", (True, False))
         test = functools.partial(residual_tests.breusch_pagan, studentize=bool(studentize))
         return hand_back(self._of_rows(test, "`breusch_pagan`"), self._template)
+
+    def brown_forsythe(self, groups: Any = None) -> FTest:
+        """Test that the errors have the same variance in each group, as car's ``leveneTest``.
+
+        `groups` has a label for each row. By default there are two groups: the rows whose fitted
+        value is above the median, and the others. With two groups, F is the square of t.
+        """
+        return diagnostics.brown_forsythe(self, groups)
+
+    def lack_of_fit(self) -> FTest:
+        """Test the model against the pure error of replicates: rows with the same predictors."""
+        return diagnostics.lack_of_fit(self)
 
     def jarque_bera(self) -> ChiSquareTest:
         """Test that the errors have the skewness and kurtosis of a normal distribution."""
@@ -554,6 +569,29 @@ class Fit:
         return instruments.sargan(self)
 
     # Tests and tables
+
+    @refuse_alpha
+    def estimate(
+        self,
+        combination: Any,
+        level: float = 0.95,
+        *,
+        simultaneous: Literal["bonferroni", "scheffe"] | None = None,
+    ) -> Combinations:
+        """Linear combinations of the coefficients, with standard errors, t tests and limits.
+
+        `combination` is text such as ``"a + 12 * b"``, a list of texts, or a matrix, as for
+        `test`. With `simultaneous`, `level` is the probability that all the limits cover.
+
+        Examples
+        --------
+        >>> import regx
+        >>> fit = regx.ols([1, 2, 3, 4, 5], [1.2, 1.9, 3.2, 3.8, 5.1])
+        >>> at_six = fit.estimate("Intercept + 6 * x1")
+        >>> at_six.estimate.round(2), at_six.std_err.round(3)
+        (array([5.95]), array([0.212]))
+        """
+        return combinations.estimate(self, combination, level, simultaneous)
 
     def test(self, hypothesis: Any, value: Any = 0) -> FTest:
         """The F test of Lβ = value, as ``linearHypothesis`` in R's car.

@@ -37,7 +37,8 @@ _WORDS = {
     "leverage": "hatvalues hat_matrix_diag",
     "with_cov(...)": "get_robustcov_results",
     'with_cov("HC3").std_err': "HC3_se",
-    "test(...)": "f_test t_test wald_test",
+    "test(...)": "f_test wald_test",
+    "estimate(...)": "t_test contrast lincom",
     "to_frame()": "tidy summary2",
 }
 _OURS = {theirs: ours for ours, words in _WORDS.items() for theirs in words.split()}

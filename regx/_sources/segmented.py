@@ -131,8 +131,9 @@ class Segmented:
         result = at_members(function, self.rows, estimate, self.grouping.codes())
         return take(result, self.grouping.inverse, self.rows.axis)
 
-    def _segments(self) -> Segments:
+    def _segments(self, chosen: np.ndarray | None = None) -> Segments:
         segments = self.grouping.segments()
+        segments = segments if chosen is None else segments.take(chosen)
         size = int(segments.sizes.sum()) * row_width(self.rows)
         if self.grouping.window is not None and size > MOST_REREAD:
             raise ValueError(
@@ -141,8 +142,14 @@ class Segmented:
             )
         return segments
 
-    def by_member(self, function: Callable[[Rows, Estimate], T], estimate: Estimate) -> T:
-        """An array, or a record of arrays, that `function` finds from each member's own rows."""
+    def by_member(
+        self,
+        function: Callable[[Rows, Estimate], T],
+        estimate: Estimate,
+        chosen: np.ndarray | None = None,
+    ) -> T:
+        """The arrays that `function` finds from the rows of each member, or of the `chosen`."""
+        estimate = estimate if chosen is None else take(estimate, chosen, self.rows.axis)
         kinds: set[Any] = set()
 
         def bucket(rows: Rows, members: np.ndarray) -> Any:
@@ -152,7 +159,7 @@ class Segmented:
             kinds.add(type(result))
             return tuple(getattr(result, field.name) for field in dataclasses.fields(result))
 
-        joined = by_segment(bucket, self.rows, self._segments())
+        joined = by_segment(bucket, self.rows, self._segments(chosen))
         return kinds.pop()(*joined) if kinds else joined
 
     def sandwich(self, chosen: Covariance, estimate: Estimate, cluster: Any) -> Sandwich | None:

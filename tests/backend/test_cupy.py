@@ -140,6 +140,10 @@ def test_every_result_comes_back_on_the_card_of_the_data(cupy, monkeypatch, rout
 CALLS = {
     "formula": lambda X, y, **where: regx.ols("y ~ a", {"a": X[:, 0], "y": y}, **where).p_value,
     "compare": lambda X, y: regx.compare(regx.ols(X[:, :1], y), regx.ols(X, y)).p_value,
+    "CR2": lambda X, y: regx.ols(X, y, cov="CR2", cluster=np.arange(len(y)) % 9).p_value,
+    "estimate": lambda X, y: regx.ols(X, y, cov="HC3").estimate("x1 + x2").p_value,
+    "brown_forsythe": lambda X, y: regx.ols(X, y).brown_forsythe().p_value,
+    "time": lambda X, y: regx.ols(X, y, time=np.arange(len(y)) * 3 // 2).std_err,
     "adjust": lambda X, y: regx.adjust(regx.ols(X, y).p_value, "BH"),
     "stream": lambda X, y: regx.ols_stream([(X[:20], y[:20]), (X[20:], y[20:])]).t_stat,
     "stepwise": lambda X, y: regx.stepwise(X, y).fit.t_stat,

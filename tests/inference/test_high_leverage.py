@@ -51,6 +51,7 @@ def exactly(X, y, w):
     return {
         **{cov: np.sqrt(e**2 / rest**power @ moves**2) for cov, power in powers.items()},
         "vcov": V.astype(float).diagonal(),
+        "sum": float(V[0, 0] + 4 * V[0, 1] + 4 * V[1, 1]) ** 0.5,
         "f_stat": float(wald),
         "press": w @ (e / rest) ** 2,
         "studentized": e * np.sqrt(w / rest / mse_without),
@@ -67,6 +68,7 @@ def statistics(X, y, w, kinds=("HC2", "HC3", "HC4", "HC5")):
     return {
         **{cov: each.std_err for cov, each in robust.items()},
         "vcov": regx._backend.backend_of(vcov).diagonal(vcov),
+        "sum": robust["HC3"].estimate("Intercept + 2 * x1").std_err[..., 0],
         "f_stat": robust["HC3"].f_stat,
         "press": fit.press,
         "studentized": influence.studentized,
@@ -176,6 +178,17 @@ def test_within_groups():
     close(fits.std_err, expected["HC3"])
     close(fits.press, expected["press"])
     close(fits.influence().cooks_distance, np.ravel(expected["cook"]), 1e-8)
+
+
+def test_in_moving_windows():
+    (X, y, w), expected = far_points(1, 9_999_999, np.float64, True)
+    X, y, w = (np.concatenate([part[3:9], part]) for part in (X, y, w))
+    fits = regx.rolling(X, y, N, weights=w, cov="HC3")
+    close(fits.std_err[-1], expected["HC3"])
+    close(fits.influence().dfbetas[-1], expected["dfbetas"][-1], atol=1e-9)
+    for end in range(N, N + 6):
+        own = exactly(*(part[end - N : end] for part in (X, y, w)))
+        close(fits.influence().studentized[end - 1], own["studentized"][-1], 1e-7)
 
 
 def test_on_dask():

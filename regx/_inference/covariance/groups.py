@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -73,6 +74,28 @@ def _factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     import pandas
 
     return pandas.factorize(values, use_na_sentinel=False)
+
+
+def equal_rows(X: Array) -> Groups:
+    """A group for each distinct row of X (..., n, k)."""
+    *batch, n, k = X.shape
+    if not is_numpy(X) or math.prod(batch) > 1:
+        codes = _ranks_of_rows(X)
+        return Groups(codes, count_of(codes))
+    groups = Groups(np.zeros(n, np.intp), 1)
+    for column in X.reshape(n, k).T:
+        if groups.n_groups < n:
+            codes, values = _factorize(column)
+            codes, values = _factorize(groups.codes * len(values) + codes)
+            groups = Groups(codes, len(values))
+    return groups._replace(codes=groups.codes.reshape(*batch, n))
+
+
+@kernel
+def _ranks_of_rows(X: Array) -> Array:
+    backend = backend_of(X)
+    start = 0 * ranks(backend.xp.sum(X[..., :0], axis=-1))
+    return backend.loop(X.shape[-1], lambda j, codes: ranks(codes, X[..., j]), start)
 
 
 def union(a: Groups, b: Groups) -> tuple[Groups, np.ndarray, np.ndarray]:
