@@ -276,7 +276,7 @@ class Backend(Blocking):
         return xp.triu(both[..., :p]), both[..., p:].mT
 
     def doubled_products(self, rows: Any, shift: Any, scales: Any, *, intercept: bool) -> Any:
-        """The Gram matrix of the scaled [D, y] as pairs (hi, lo) to be added, or None to decline."""
+        """The Gram matrix of the scaled [D, y] as pairs (hi, lo) to be added, or else None."""
         return None
 
     def sweep(self, products: Any, lengths: Array, tolerance: float) -> Any:

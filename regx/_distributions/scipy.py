@@ -127,7 +127,7 @@ def evaluate(
     if doubtful is False and x.dtype == values.dtype and (ndim or type(values) is np.float64):
         return values
     values = np.asarray(values)
-    doubtful = np.broadcast_to(doubtful, values.shape)
+    doubtful = np.broadcast_to(doubtful & ~np.isnan(x), values.shape)
     with np.errstate(all="ignore"):
         if doubtful.any():
             args = (np.broadcast_to(arg, values.shape)[doubtful] for arg in (x, *df))

@@ -119,6 +119,20 @@ def batch_of(rows: Rows, shift: Shift, coef: Array = None, basis: Array = None) 
     return Batch(designs, shape, count, total // count)
 
 
+def _rows(batch: Batch, rows: Rows, shift: Shift, coef: Array, basis: Array) -> tuple[Array, ...]:
+    """The first arguments of every kernel that reads tiles."""
+    dtype, none = rows.X.dtype, (batch.count, rows.X.shape[-2], 0)
+    return (
+        batch.by_design(rows.X, 2, dtype),
+        np.empty(none, dtype) if rows.y is None else batch.by_response(rows.y, dtype).mT,
+        batch.by_design(rows.weights, 1, dtype),
+        batch.by_design(rows.complete, 1, bool),
+        batch.by_design(shift.include, 1, bool),
+        batch.by_design(coef, 1, float),
+        batch.by_design(basis, 2, float),
+    )
+
+
 class Sums(NamedTuple):
     """What `sum_products` finds, in float64. Each starts with the axes (designs, segments)."""
 
@@ -149,7 +163,7 @@ def sum_products(
     `coef`, residuals stand in for y. With `basis`, D·basis stands in for D, and `rows.y` is None.
     Each row is multiplied by the root of its weight, or without `root` by the weight itself.
     """
-    count, dtype, (n, k) = batch.count, rows.X.dtype, rows.X.shape[-2:]
+    count, (n, k) = batch.count, rows.X.shape[-2:]
     p, r = k + intercept, 0 if rows.y is None else batch.responses
     bounds = np.array([0, n]) if bounds is None else np.asarray(bounds, np.intp)
     segments, together = len(bounds) - 1, min(r, max(_TOGETHER, 2 * p - 2 * p % LANES) + -p % LANES)
@@ -167,13 +181,7 @@ def sum_products(
     shapes = (square, square), (r, cross), (r,), (k + r,)
     sums = [np.zeros((count, segments, pieces, *shape), order=order) for shape in shapes]
     arrays = (
-        batch.by_design(rows.X, 2, dtype),
-        batch.by_response(rows.y, dtype).mT if r else np.empty((count, n, 0), dtype),
-        batch.by_design(rows.weights, 1, dtype),
-        batch.by_design(rows.complete, 1, bool),
-        batch.by_design(shift.include, 1, bool),
-        batch.by_design(coef, 1, float),
-        batch.by_design(basis, 2, float),
+        *_rows(batch, rows, shift, coef, basis),
         bounds,
         backend_of(rows.X).checksum_weights(0, checked * (CHECKSUM_PERIOD + tiles.ROWS), rows.X),
         at,
@@ -293,12 +301,7 @@ def row_forms(rows: Rows, shift: Shift, coef: Array | None, basis: Array | None)
         return None
     linear, quadratic = (np.empty((count, 0 if a is None else n), dtype) for a in (coef, basis))
     arrays = (
-        batch.by_design(rows.X, 2, dtype),
-        np.empty((count, n, 0), dtype) if rows.y is None else batch.by_response(rows.y, dtype).mT,
-        batch.by_design(rows.complete, 1, bool),
-        batch.by_design(shift.include, 1, bool),
-        batch.by_design(coef, 1, float),
-        batch.by_design(basis, 2, float),
+        *_rows(batch, rows, shift, coef, basis),
         batch.by_design(shift.x, 1, float),
         np.empty((count, 0)) if coef is None else batch.by_response(shift.y, float),
         linear,
@@ -347,6 +350,12 @@ def score_products(
     return backend.map_problems(problems, arrays) if rows.axis else problems(arrays)
 
 
+def _tables(problems: int, n: int, count: int, width: int) -> Array:
+    """Zeros (problems, pieces, count, width). A piece's table must cost less than its rows."""
+    pieces = max(min(_pieces(n * (width + 2), problems), n // (8 * max(count, 1)) * 2), 1)
+    return tiles.aligned(problems * pieces * count, width).reshape(problems, pieces, count, width)
+
+
 def group_sums(values: Array, factors: Array, codes: Array, count: int) -> Any:
     dtype, (n, p) = values.dtype, values.shape[-2:]
     shape = np.broadcast_shapes(values.shape[:-2], factors.shape[:-1], codes.shape[:-1])
@@ -358,16 +367,13 @@ def group_sums(values: Array, factors: Array, codes: Array, count: int) -> Any:
         _stretch(factors, (*shape, n), dtype).reshape(problems, n),
         _stretch(codes, (*shape, n), np.intp).reshape(problems, n),
     )
-    # Each piece has a table of its own, which must cost less than its rows.
-    pieces = max(min(_pieces(n * (p + 2), problems), n // (8 * max(count, 1)) * 2), 1)
-    sums = np.zeros((problems, pieces, count, p))
+    sums = _tables(problems, n, count, p)
     in_parallel(
         functools.partial(groups.group_sums, *arrays, sums),
-        problems * pieces,
+        problems * sums.shape[1],
         problems * n * (p + 2),
     )
-    total = sums[:, 0] if pieces == 1 else sums.sum(axis=1)
-    return total.reshape(*shape, count, p).astype(dtype, copy=False)
+    return _add_pieces(sums[:, None]).reshape(*shape, count, p).astype(dtype, copy=False)
 
 
 def cholesky(G: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from .tiles import COEF, ROWS, SHIFT, TRANSFORMED
 def row_forms(
     X: Array,
     Y: Array,
+    no_weights: Array,
     complete: Array,
     include: Array,
     coef: Array,

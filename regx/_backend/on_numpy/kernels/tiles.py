@@ -42,7 +42,7 @@ def aligned(height: int, width: int) -> Array:
     size = height * width
     memory = np.zeros(size + LANES)
     start = -memory.ctypes.data // memory.itemsize % LANES
-    return memory[start : start + size].reshape(-1, width)
+    return memory[start : start + size].reshape(height, width)
 
 
 @subroutine
