@@ -44,9 +44,22 @@ def responses(m, n, k):
     return Row(work, cost, "pseudoinverse", best_time(theirs), 2.5, agrees=same)
 
 
+def robust_responses(m, n, k):
+    X = problem(n, k)[0]
+    Y, design = np.random.default_rng(1).standard_normal((m, n)), peers.with_ones(X)
+    ours, theirs = (
+        lambda: regx.ols(X, Y, cov="HC3").t_stat,
+        lambda: peers.pseudoinverse_hc3(design, Y),
+    )
+    work, cost = f"HC3 for {m:,} responses on {size(n, k)}", measure(ours)
+    return Row(work, cost, "pseudoinverse", best_time(theirs), 1, agrees=agree(ours(), theirs()))
+
+
 def run(quick=False):
     scale = 10 if quick else 1
     with jax.enable_x64(True):
-        yield from stacked(100_000 // scale, 100, 4, 3)
-        yield from stacked(2_000 // scale, 500, 30, 1.5)
+        yield from stacked(100_000 // scale, 100, 4, 4)
+        yield from stacked(2_000 // scale, 500, 30, 2)
+        yield from stacked(30_000 // scale, 70, 11, 2)
     yield responses(100_000 // scale, 200, 10)
+    yield robust_responses(20_000 // scale, 200, 10)

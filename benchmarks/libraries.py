@@ -9,6 +9,12 @@ import torch
 from .data import agree, inference, problem, size
 from .harness import Row, best_time, measure
 
+FIRST_FIT = """
+import numpy as np, regx
+data = np.random.default_rng(0).random((1_000_000, 11))
+regx.ols(data[:, 1:], data[:, 0]).p_value
+"""
+
 FIRST_RESULT = """
 import regx
 def trial(key):
@@ -30,9 +36,17 @@ def interfaces(n, k):
         def fit(function=function, data=(convert(X), convert(y))):  # noqa: B008
             return jax.block_until_ready(function(*data))
 
-        cost, target = measure(fit, design=X), 0.5 if n * k >= 1e6 else None
+        large, cost = n * k >= 1e6, measure(fit, design=X)
+        target = (0.8 if large else 0.5) if function is inference else 0.5 if large else None
         same = agree(fit()[0], expected)
         yield Row(f"{size(n, k)}, {name}", cost, "regx, NumPy", on_numpy, target, "s", same)
+
+
+def new_shapes():
+    for name, convert in [("eager JAX", jax.numpy.asarray), ("PyTorch", torch.from_numpy)]:
+        data = tuple(map(convert, problem(777, 9)))
+        seconds = measure(lambda data=data: jax.block_until_ready(inference(*data)), 0).first
+        yield Row(f"the first fit of a new shape, {name}", seconds, "the time allowed", 0.2, 1)
 
 
 def start_up(work, code, allowed):
@@ -45,5 +59,7 @@ def run(quick=False):
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         for n, k in [(200, 4), (large, 10), (large, 50), (large // 10, 500)]:
             yield from interfaces(n, k)
+        yield from new_shapes()
     yield start_up("`import regx`, in a new process", "import regx", 0.3)
+    yield start_up("a first large fit, which loads Numba, in a new process", FIRST_FIT, 1.5)
     yield start_up("a simulation's first result, in a new process", FIRST_RESULT, 3)

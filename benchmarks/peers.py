@@ -77,3 +77,11 @@ def pseudoinverse(X, Y):
     residuals = Y - coef @ X.T
     mse = np.einsum("mn,mn->m", residuals, residuals) / (X.shape[0] - X.shape[1])
     return coef / np.sqrt(mse[:, None] * np.einsum("pn,pn->p", P, P))
+
+
+def pseudoinverse_hc3(X, Y):
+    """`pseudoinverse` with HC3 standard errors. It forms the variances alone, no covariances."""
+    P = np.linalg.pinv(X)
+    coef = Y @ P.T
+    scaled = (Y - coef @ X.T) / (1 - np.einsum("np,pn->n", X, P))
+    return coef / np.sqrt((scaled * scaled) @ (P * P).T)

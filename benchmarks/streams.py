@@ -47,7 +47,7 @@ def streams(n):
     peak = peak_bytes(lambda: stream(fresh)) / 1e6
     yield Row(f"{long.work}, peak memory", peak, "the limit", 500, 1, "MB")
 
-    yield beside_memory("", X, y, len(y), 10_000)
+    yield beside_memory("", X, y, len(y), 10_000, target=1)
     level = np.arange(len(y)) * 7 // len(y)
     X[:, 0], X[:, 1:7] = 1.7e9 + np.arange(len(y)), level[:, None] == np.arange(1, 7)
     yield beside_memory(", sorted by time and by a factor", X, y + level, len(y))

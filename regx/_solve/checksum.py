@@ -79,9 +79,9 @@ class PartitionChecksum(NamedTuple):
 
 
 @kernel
-def partition_checksum(totals: SufficientStats) -> PartitionChecksum:
+def partition_checksum(stats: SufficientStats) -> PartitionChecksum:
     """The total weight, and each column's mean, deviation and covariation with y."""
-    (xx, xy, yy), scales, (offset, spreads) = totals.rounded, totals.scales, offsets(totals)
+    (xx, xy, yy), scales, (offset, spreads) = stats.rounded, stats.scales, offsets(stats)
 
     def with_y(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         both = np.empty_like(xy)
@@ -89,7 +89,7 @@ def partition_checksum(totals: SufficientStats) -> PartitionChecksum:
         return both
 
     with_response = np.nan_to_num(xy[..., 1:] / np.sqrt(yy * xx[..., 0, 0])[..., None]) * scales.x
-    mean, deviation = with_y(*tree_map(np.add, totals.shift, offset)[:2]), with_y(*spreads[:2])
+    mean, deviation = with_y(*tree_map(np.add, stats.shift, offset)[:2]), with_y(*spreads[:2])
     weight = np.sqrt(xx[..., 0, 0]) * scales.weight
     # Data that is computed again may be rounded differently. Half the digits allow for that.
     slack = _HALF_DIGITS * deviation + _HALF_DIGITS**2 * 16 * abs(mean)
@@ -100,5 +100,5 @@ def partition_checksum(totals: SufficientStats) -> PartitionChecksum:
 
 
 def matches(a: PartitionChecksum, b: PartitionChecksum) -> bool:
-    """Whether two imprints are of the same rows."""
+    """Whether two checksums are of the same rows."""
     return a.values.shape == b.values.shape and bool((abs(a.values - b.values) <= b.slack).all())

@@ -24,12 +24,13 @@ from .types import (
     Shift,
     Solution,
     cast,
-    epsilon,
     factor_of,
+    fit_rounding,
     lengths_from_zero,
     prepend,
     rounding,
     with_first,
+    y_length_from_zero,
 )
 
 _BLOCK_ROWS = {24: 64, 53: 4096}
@@ -70,10 +71,10 @@ def find_scales(rows: Rows, shift: Shift) -> Scales:
     return Scales(*map(dd.power_of_two, (x, y, xp.sqrt(xp.max(rows.weights, axis=-1)))))
 
 
-def _block_moments(
+def _block_products(
     block: Rows, shift: Shift, scales: Scales, count: int, *, intercept: bool
 ) -> CrossProducts:
-    """The scaled moments of a block of rows as `Doubled`, in the dtype of `shift`."""
+    """The scaled products of a block of rows as `Doubled`, in the dtype of `shift`."""
     backend = backend_of(block)
     xp, wide = backend.xp, shift.x.dtype
     X, y = (xp.astype(part, wide, copy=False) for part in masked(block, shift))
@@ -103,7 +104,7 @@ def _block_moments(
 
 @row_reduction
 def exact_products(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool) -> CrossProducts:
-    """The moments of the scaled rows about a scaled `shift`, as `Doubled` in its dtype."""
+    """The products of the scaled rows about a scaled `shift`, as `Doubled` in its dtype."""
     # float64 products of float32 data have doubled precision as they are.
     count = dd.SLICES if shift.y.dtype == rows.y.dtype else 0
     backend = backend_of(rows)
@@ -117,7 +118,7 @@ def exact_products(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool)
         return CrossProducts(*map(dd.total, last))
 
     return backend.sum_runs(
-        lambda block: _block_moments(block, shift, scales, count, intercept=intercept),
+        lambda block: _block_products(block, shift, scales, count, intercept=intercept),
         rows,
         rows.axis,
         lambda a, b: CrossProducts(*map(dd.add, a, b)),
@@ -154,16 +155,14 @@ def solve_exactly(
 ) -> tuple[CholeskyFactor, Projection]:
     """Solve to the last digit, at any scale, and find the aliased columns."""
     xp, narrow, device = namespace(shift), shift.y.dtype, backend_of(rows)
-    scales, tolerance = find_scales(rows, shift), rounding(rows.y)
-    # Residuals are what a fit is for, so only the rounding of arithmetic is discarded from them.
-    fit_tolerance = min(tolerance, 2 * epsilon(xp, narrow))
+    scales, tolerances = find_scales(rows, shift), (rounding(rows.y), fit_rounding(rows.y))
 
     with device.widened(rows.y) as wide:
         wide = getattr(xp, f"float{device.xp.finfo(wide).bits}")
         scales, shift = cast((scales, shift), wide)
         shift = Shift(shift.x / scales.x, shift.y / scales.y, shift.include)
-        moments = exact_products(rows, shift, scales, intercept=intercept)
-        return cast(unscale(eliminate(moments, shift, tolerance, fit_tolerance), scales), narrow)
+        products = exact_products(rows, shift, scales, intercept=intercept)
+        return cast(unscale(eliminate(products, shift, *tolerances), scales), narrow)
 
 
 _PANEL = 16
@@ -171,14 +170,14 @@ _PANEL = 16
 
 
 class _Sweep(NamedTuple):
-    """The moments after the first j columns are swept out.
+    """The products after the first j columns are swept out.
 
     In each later row of `xx`, and in `xy`, the first j entries are regression coefficients on
-    those columns, and the rest are moments of the residuals. A row stays as it is after its turn.
+    those columns, and the rest are products of the residuals. A row stays as it is after its turn.
     `xx` may hold only a run of the rows.
     """
 
-    moments: CrossProducts
+    products: CrossProducts
     effects: Array
     aliased: Array
 
@@ -186,7 +185,7 @@ class _Sweep(NamedTuple):
 def _sweep(i: Any, state: _Sweep, start: int, lengths: Array, tolerance: float) -> _Sweep:
     """Sweep out column `start + i`, where the rows of `xx` begin at `start`."""
     backend = backend_of(lengths)
-    xp, (xx, xy, yy) = backend.xp, state.moments
+    xp, (xx, xy, yy) = backend.xp, state.products
     position = xp.arange(lengths.shape[-1], device=backend.device(lengths))
     j, held = start + i, slice(start, start + xx.hi.shape[-2])
     own = position == j
@@ -244,23 +243,23 @@ def _catch_up(done: Doubled, rest: Doubled, start: int, aliased: Array) -> Doubl
 
 def _sweep_all(state: _Sweep, start: int, lengths: Array, tolerance: float) -> _Sweep:
     """Give each row of `xx` its turn."""
-    backend, xx = backend_of(lengths), state.moments.xx
+    backend, xx = backend_of(lengths), state.products.xx
     count = xx.hi.shape[-2]
     # A compiler fuses a sweep into one pass, and would compile each panel apart.
     if count <= _PANEL or backend.compiles:
         return backend.loop(count, lambda i, s: _sweep(i, s, start, lengths, tolerance), state)
 
     def holding(rows: Doubled, state: _Sweep) -> _Sweep:
-        return state._replace(moments=state.moments._replace(xx=rows))
+        return state._replace(products=state.products._replace(xx=rows))
 
     half = count // 2
     top = tree_map(lambda part: part[..., :half, :], xx)
     bottom = tree_map(lambda part: part[..., half:, :], xx)
     state = _sweep_all(holding(top, state), start, lengths, tolerance)
-    top = state.moments.xx
+    top = state.products.xx
     bottom = _catch_up(top, bottom, start, state.aliased)
     state = _sweep_all(holding(bottom, state), start + half, lengths, tolerance)
-    both = tree_map(lambda *parts: backend.xp.concat(parts, axis=-2), top, state.moments.xx)
+    both = tree_map(lambda *parts: backend.xp.concat(parts, axis=-2), top, state.products.xx)
     return holding(both, state)
 
 
@@ -272,28 +271,27 @@ def _intercept(shifted: Doubled, shift: Shift) -> Array:
 
 
 def eliminate(
-    moments: CrossProducts, shift: Shift, tolerance: float, fit_tolerance: float
+    products: CrossProducts, shift: Shift, tolerance: float, fit_tolerance: float
 ) -> Solution:
-    """Solve from `Doubled` moments, passing over each column that those to its left explain.
+    """Solve from `Doubled` products, passing over each column that those to its left explain.
 
     A column is explained when what is left of it is at most `tolerance` times the summed lengths
     of the terms involved, and a fit is exact likewise by `fit_tolerance`. Those lengths are
-    measured from zero, not the origin, since that is where the data was rounded.
+    measured from zero, not from the shift, since that is where the data was rounded.
     """
-    backend = backend_of(moments)
-    xp, p = backend.xp, moments.xx.hi.shape[-1]
+    backend = backend_of(products)
+    xp, p = backend.xp, products.xx.hi.shape[-1]
     intercept = p > shift.x.shape[-1]
-    lengths, y_length = xp.sqrt(backend.diagonal(moments.xx.hi)), xp.sqrt(moments.yy.hi)
-    if intercept:
-        y_length = y_length + lengths[..., 0] * xp.abs(shift.y)
+    lengths, y_length = xp.sqrt(backend.diagonal(products.xx.hi)), xp.sqrt(products.yy.hi)
+    y_length = y_length_from_zero(y_length, lengths, shift)
     lengths = lengths_from_zero(lengths, shift)
 
-    yy = tree_map(lambda part: xp.broadcast_to(part, moments.xy.hi.shape[:-1]), moments.yy)
-    moments = moments._replace(yy=yy)
-    state = backend.sweep(moments, lengths, tolerance) if p else None
+    yy = tree_map(lambda part: xp.broadcast_to(part, products.xy.hi.shape[:-1]), products.yy)
+    products = products._replace(yy=yy)
+    state = backend.sweep(products, lengths, tolerance) if p else None
     if state is None:
         none = xp.zeros_like(lengths, dtype=xp.bool)
-        state = _Sweep(moments, xp.zeros_like(moments.xy.hi), none)
+        state = _Sweep(products, xp.zeros_like(products.xy.hi), none)
         state = _sweep_all(state, 0, lengths, tolerance) if p else state
     (swept, shifted, squares), (effects, aliased) = map(Doubled._make, state[0]), state[1:]
 

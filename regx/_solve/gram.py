@@ -13,19 +13,19 @@ def pad_absent(xx: Array, absent: Array) -> Array:
     return backend.xp.where(absent[..., None], backend.eye(xx.shape[-1], xx), xx)
 
 
-def solve_normal_equations(moments: CrossProducts, shift: Shift) -> Solution:
+def solve_normal_equations(products: CrossProducts, shift: Shift) -> Solution:
     """Solve the normal equations. The guards say whether the answer can be believed."""
-    backend = backend_of(moments)
+    backend = backend_of(products)
     xp = backend.xp
-    absent = xp.zeros(moments.xx.shape[:-1], dtype=xp.bool, device=backend.device(moments.yy))
+    absent = xp.zeros(products.xx.shape[:-1], dtype=xp.bool, device=backend.device(products.yy))
     if shift.include is None:
-        R, R_inv = backend.cholesky(moments.xx)
+        R, R_inv = backend.cholesky(products.xx)
     else:
         absent = absent | left_out(shift, intercept=absent.shape[-1] > shift.x.shape[-1])
-        both = backend.cholesky(pad_absent(moments.xx, absent))
+        both = backend.cholesky(pad_absent(products.xx, absent))
         R, R_inv = (xp.where(absent[..., None], 0.0, part) for part in both)
-    effects = backend.matvec(R_inv.mT, moments.xy)
-    squares = moments.yy - backend.sum_squares(effects)
+    effects = backend.matvec(R_inv.mT, products.xy)
+    squares = products.yy - backend.sum_squares(effects)
     return Solution(
         shift,
         factor_of(R, R_inv, absent, shift.x),

@@ -14,7 +14,7 @@ from .._backend import Array, backend_of
 from .types import Solution, epsilon, prepend, rounding, slopes, with_first
 
 GRAM_LOSS = 2.0**10
-"""The Gram tier errs by κ²ε in the variances and by (T/‖e‖)²ε in SSE. It may lose three digits."""
+"""The first tier errs by κ²ε in the variances and by (T/‖e‖)²ε in SSE. It may lose three digits."""
 
 _UNCENTRED_LOSS = 2.0**6
 """Without centring the products tend to share a sign, and their errors to add up."""
@@ -30,11 +30,11 @@ _SHARE_OF_STD_ERR = 0.005
 
 _SMALL_PROBLEM = 2**12
 _SMALL_LOSS = 2.0**7
-"""Up to n·p of the first the exact tier is cheap, so no single number may lose over the second."""
+"""While n·p is at most the first the third tier is cheap, so no number may lose over the second."""
 
 
 class Verdict(NamedTuple):
-    """Whether the Gram tier's factor, and its projection too, can be believed."""
+    """Whether the first tier's factor, and its projection too, can be believed."""
 
     inflation: Array
     factor: Array
@@ -69,14 +69,14 @@ def judge_gram(
     coef, limit = solution.projection.coef, _most_inflation(solution)
 
     # Two more hazards count as added length, and so fail the same tests: squares that underflow,
-    # and variation that is mere rounding beside the offset.
+    # and variation that is mere rounding beside the shift.
     floor = n * underflow(xp, squares.dtype)
     x_squares, y_size, scaled_norm = slopes(squares, intercept=intercept) + floor, y_squares, 0.0
     if intercept:
         weight = squares[..., 0]
-        offset = weight * (limit * _nearness(solution))
-        x_squares = x_squares + offset[..., None] * shift.x**2
-        y_size = y_size + offset * shift.y**2
+        noise = weight * (limit * _nearness(solution))
+        x_squares = x_squares + noise[..., None] * shift.x**2
+        y_size = y_size + noise * shift.y**2
         scaled_norm = weight * coef[..., 0] ** 2
     lengths = xp.sqrt(x_squares)
     inflation = 1 + backend.sum_squares(
@@ -98,13 +98,14 @@ def judge_gram(
 
 
 def _uncentred_lengths(solution: Solution, squares: Array) -> Array:
+    """The lengths that `lengths_from_zero` bounds, as they are if the shift is the mean."""
     if solution.intercept:
         squares = squares + squares[..., :1] * prepend(0.0, solution.shift.x) ** 2
     return backend_of(squares).xp.sqrt(squares)
 
 
 def factor_is_correctable(solution: Solution, squares: Array, inflation: Array, n: int) -> Array:
-    """Whether the second tier can bring the Gram tier's factor to full accuracy."""
+    """Whether the second tier can bring the first tier's factor to full accuracy."""
     backend = backend_of(squares)
     xp, unscaled_se = backend.xp, solution.factor.unscaled_se
     # CholeskyQR2 needs the first factor to have a couple of correct digits.

@@ -23,7 +23,6 @@ from .types import (
     epsilon,
     left_out,
     lengths_from_zero,
-    prepend,
     rounding,
 )
 
@@ -78,9 +77,7 @@ def breaches(D: Array, solution: Solution) -> tuple[Array, Array]:
     xp, (R, R_inv, _, _) = backend.xp, solution.factor
     Q, values = coordinates(D, solution), xp.abs(D)
     lengths = lengths_from_zero(backend.norm(R.mT), solution.shift)
-    if solution.intercept:  # The data was rounded before it was shifted.
-        offset = xp.abs(prepend(0.0, solution.shift.x))
-        values = values + values[..., :1] * offset[..., None, :]
+    values = lengths_from_zero(values, Shift(solution.shift.x[..., None, :], None))
     # An aliased column is Q R: these multiples of the columns before it.
     multiples = xp.abs(R_inv @ R)
     terms = (lengths + backend.matvec(multiples.mT, lengths))[..., None, :]
@@ -241,8 +238,8 @@ def locate_centre(
     xp = backend_of(solution).xp
     constant = project(_ones(rows), rows, solution, at_once=at_once)
     spanned = xp.zeros_like(constant.projection.residual_norm, dtype=xp.bool)
-    moments = _mean_and_deviation(rows, solution.shift)
-    return Centre(spanned, constant.projection.effects, *moments), constant
+    spread = _mean_and_deviation(rows, solution.shift)
+    return Centre(spanned, constant.projection.effects, *spread), constant
 
 
 @kernel
@@ -319,7 +316,7 @@ def find_suspects(gram: np.ndarray) -> np.ndarray:
 def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[Solution, Array]:
     """Put the columns of X at `index` (m,) back into a solution that left them out.
 
-    Also say whether each is a combination of earlier columns, by the exact tier's own rule.
+    Also say whether each is a combination of earlier columns, by the third tier's own rule.
     """
     backend = backend_of(rows)
     xp, lead = backend.xp, int(reduced.intercept)
@@ -333,8 +330,8 @@ def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[
     )
     within = tree_map(flat, reduced.shift._replace(y=None))
     design = Solution(within, factor, reduced.projection)
-    offsets = xp.take(flat(shift.x)[0, :], index)
-    columns = xp.take(X[0, ...].mT, index, axis=0) - offsets[:, None]
+    shifts = xp.take(flat(shift.x)[0, :], index)
+    columns = xp.take(X[0, ...].mT, index, axis=0) - shifts[:, None]
     as_responses = Rows(X, columns, weights, complete)
     first = project(as_responses.y, as_responses, design)
     fit = reproject(as_responses, first)
@@ -348,7 +345,7 @@ def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[
     )
     terms = term_lengths(backend.matvec(factor.R_inv, effects), design) + backend.norm(effects)
     if lead:
-        terms = terms + factor.R[:, 0, 0] * xp.abs(offsets)
+        terms = terms + factor.R[:, 0, 0] * xp.abs(shifts)
     zero_tol = rounding(left) * terms
     measurable = zero_tol**2 > rows.y.shape[-1] * underflow(xp, zero_tol.dtype)
     proven = xp.all((left <= zero_tol) & (measurable | xp.all(columns == 0, axis=-1)))

@@ -26,38 +26,38 @@ from .doubled import Doubled, entries
 from .extended import Scales, eliminate, exact_products, find_scales, unscale
 from .gram import pad_absent, solve_normal_equations
 from .guards import judge_gram
-from .types import Centre, Rows, Shift, Solution, cast, epsilon, prepend, rounding
+from .types import Centre, Rows, Shift, Solution, cast, fit_rounding, prepend, rounding
 
 _DRIFT = 4.0
-"""An origin this many standard deviations from the mean multiplies a sum of squares by 17."""
+"""A shift this many standard deviations from the mean multiplies a sum of squares by 17."""
 
 
 @stored("SufficientStats")
 class SufficientStats(NamedTuple):
-    """`Doubled` float64 moments of the data over `scales`, always with a column of ones."""
+    """`Doubled` float64 products of the data over `scales`, always with a column of ones."""
 
     shift: Shift
     """In the data's own units."""
     scales: Scales
     """Ones, unless squares would overflow or underflow."""
-    moments: CrossProducts
+    products: CrossProducts
 
     @property
     def rounded(self) -> CrossProducts:
-        """The moments in ordinary precision."""
-        return CrossProducts(*(part.hi for part in self.moments))
+        """The products in ordinary precision."""
+        return CrossProducts(*(part.hi for part in self.products))
 
     @property
     def unscaled(self) -> bool:
-        """Whether the moments are in the data's own units."""
+        """Whether the products are in the data's own units."""
         return all((scale == 1).all() for scale in self.scales)
 
 
-def move(totals: SufficientStats, shift: Shift) -> SufficientStats:
-    """The same totals about another origin."""
-    old, scales, (xx, xy, yy) = totals
+def move(stats: SufficientStats, shift: Shift) -> SufficientStats:
+    """The same statistics about another shift."""
+    old, scales, (xx, xy, yy) = stats
     if all(a is b or (a == b).all() for a, b in zip(old[:2], shift[:2], strict=True)):
-        return totals
+        return stats
     d = dd.two_sum(prepend(0.0, old.x / scales.x), prepend(0.0, -shift.x / scales.x))
     e = dd.two_sum(old.y / scales.y, -shift.y / scales.y)
     sums, y_sum, weight = entries(xx, 0, slice(None)), entries(xy, 0), entries(xx, 0, 0)
@@ -69,17 +69,17 @@ def move(totals: SufficientStats, shift: Shift) -> SufficientStats:
     new_sums, new_y_sum = plus(sums, entries(weight, None), d), plus(y_sum, weight, e)
     across = (None, slice(None))
     xx = plus(xx, entries(sums, None), entries(d, *across))
-    moments = CrossProducts(
+    products = CrossProducts(
         plus(xx, entries(d, None), entries(new_sums, *across)),
         plus(plus(xy, sums, entries(e, None)), d, entries(new_y_sum, None)),
         plus(plus(yy, y_sum, e), e, new_y_sum),
     )
-    return SufficientStats(shift, scales, moments)
+    return SufficientStats(shift, scales, products)
 
 
-def offsets(totals: SufficientStats) -> tuple[Shift, Shift]:
-    """The weighted means less the origin, and the standard deviations, in the data's units."""
-    (xx, xy, yy), scales = totals.rounded, totals.scales
+def offsets(stats: SufficientStats) -> tuple[Shift, Shift]:
+    """The weighted means less the shift, and the standard deviations, in the data's units."""
+    (xx, xy, yy), scales = stats.rounded, stats.scales
     weight = np.where(xx[..., 0, :1] == 0, 1.0, xx[..., 0, :1])
     x, y = xx[..., 0, 1:] / weight, xy[..., 0] / weight[..., 0]
     x_deviation = np.sqrt(np.maximum(xx.diagonal(0, -2, -1)[..., 1:] / weight - x**2, 0))
@@ -87,43 +87,43 @@ def offsets(totals: SufficientStats) -> tuple[Shift, Shift]:
     return Shift(x * scales.x, y * scales.y), Shift(x_deviation * scales.x, y_deviation * scales.y)
 
 
-def _recentre(totals: SufficientStats) -> SufficientStats:
-    """Follow data that has drifted from the origin."""
+def _recentre(stats: SufficientStats) -> SufficientStats:
+    """Follow data that has drifted from the shift."""
 
     def follow(shift: np.ndarray, offset: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         drifted = abs(offset) > _DRIFT * deviation
         if not drifted.any():
             return shift
-        # A round origin leaves dummies and counts with few digits, so their products sum exactly.
+        # A round shift leaves dummies and counts with few digits, so their products sum exactly.
         mean, grid = shift + offset, dd.power_of_two(np.asarray(deviation))
         rounded = np.where(deviation == 0, mean, np.round(mean / grid) * grid)
         return np.where(drifted, rounded, shift)
 
-    return move(totals, tree_map(follow, totals.shift, *offsets(totals)))
+    return move(stats, tree_map(follow, stats.shift, *offsets(stats)))
 
 
-def _rescale(totals: SufficientStats, scales: Scales) -> SufficientStats:
+def _rescale(stats: SufficientStats, scales: Scales) -> SufficientStats:
     # A ratio above 1 belongs to a column of zeros.
-    x, y, weight = (np.minimum(a / b, 1.0) for a, b in zip(totals.scales, scales, strict=True))
+    x, y, weight = (np.minimum(a / b, 1.0) for a, b in zip(stats.scales, scales, strict=True))
     x, y = prepend(1.0, x) * weight[..., None], y * weight
     factors = (x[..., None] * x[..., None, :], x * y[..., None], y * y)
-    parts = zip(totals.moments, factors, strict=True)
+    parts = zip(stats.products, factors, strict=True)
     return SufficientStats(
-        totals.shift, scales, CrossProducts(*(Doubled(a.hi * f, a.lo * f) for a, f in parts))
+        stats.shift, scales, CrossProducts(*(Doubled(a.hi * f, a.lo * f) for a, f in parts))
     )
 
 
-def _claims(totals: SufficientStats) -> Scales:
+def _claims(stats: SufficientStats) -> Scales:
     """The scales, but zero for what is all zeros and suits any scale."""
-    (xx, _, yy), shift = totals.rounded, totals.shift
+    (xx, _, yy), shift = stats.rounded, stats.shift
     squares = xx.diagonal(0, -2, -1)
     used = (squares[..., 1:] != 0) | (shift.x != 0), (yy != 0) | (shift.y != 0), squares[..., 0]
-    return Scales(*(np.where(u, s, 0.0) for u, s in zip(used, totals.scales, strict=True)))
+    return Scales(*(np.where(u, s, 0.0) for u, s in zip(used, stats.scales, strict=True)))
 
 
 @kernel
 def merge(a: SufficientStats, b: SufficientStats) -> SufficientStats:
-    """The totals of the rows of both."""
+    """The statistics of the rows of both."""
     if a.scales is not b.scales and not (a.unscaled and b.unscaled):
         larger = tree_map(np.maximum, _claims(a), _claims(b))
         scales = tree_map(lambda scale: np.where(scale == 0, 1.0, scale), larger)
@@ -135,7 +135,7 @@ def merge(a: SufficientStats, b: SufficientStats) -> SufficientStats:
             np.where(heavier, a.shift.y, b.shift.y),
         )
         a, b = move(a, shift), move(b, shift)
-    return _recentre(a._replace(moments=CrossProducts(*map(dd.add, a.moments, b.moments))))
+    return _recentre(a._replace(products=CrossProducts(*map(dd.add, a.products, b.products))))
 
 
 T = TypeVar("T")
@@ -158,7 +158,7 @@ _SAFE = 2.0**200
 """Within this factor of 1, no product of doubled numbers overflows or underflows."""
 
 _SIXTEENTHS, _LARGEST_COUNT = 16, 8
-"""Dummies and counts, less a round origin, are small whole numbers of sixteenths."""
+"""Dummies and counts, less a round shift, are small whole numbers of sixteenths."""
 
 _RIDGE = 2.0**-42
 """Above the rounding of a Cholesky factor, and far below 1 / `_SPLIT_LOSS`."""
@@ -206,22 +206,22 @@ def _weighted(block: Rows, shift: Shift) -> tuple[Array, Array]:
 
 @kernel
 def _plain(rows: Rows, shift: Shift) -> CrossProducts:
-    def products(block: Rows, _: Any) -> CrossProducts:
+    def of_block(block: Rows, _: Any) -> CrossProducts:
         return cross_products(cast(block, shift.y.dtype), shift, intercept=True)[0]
 
     if rows.y.dtype == shift.y.dtype:
         return cross_products(rows, shift, intercept=True)[0]
-    return backend_of(rows).sum_rows(products, rows, rows.axis)
+    return backend_of(rows).sum_rows(of_block, rows, rows.axis)
 
 
 @kernel
 def _split(
     rows: Rows, shift: Shift, rounders: tuple[Array, Array]
 ) -> tuple[CrossProducts, CrossProducts]:
-    """The exact moments of the leading digits, and the far smaller rest."""
+    """The exact products of the leading digits, and the far smaller rest."""
     backend = backend_of(rows)
 
-    def products(block: Rows, _: Any) -> tuple[CrossProducts, CrossProducts]:
+    def of_block(block: Rows, _: Any) -> tuple[CrossProducts, CrossProducts]:
         D, y = _weighted(block, shift)
         head, y_head = ((a + r) - r for a, r in zip((D, y), rounders, strict=True))
         tail, y_tail = D - head, y - y_head
@@ -235,7 +235,7 @@ def _split(
         )
         return CrossProducts(*exact), CrossProducts(*rest)
 
-    return backend.sum_rows(products, rows, rows.axis)
+    return backend.sum_rows(of_block, rows, rows.axis)
 
 
 @kernel
@@ -256,22 +256,22 @@ def _exact(rows: Rows, shift: Shift, scales: Scales) -> CrossProducts:
     return exact_products(rows, scaled, scales, intercept=True)
 
 
-def _in_range(moments: CrossProducts, shift: Shift) -> bool:
+def _in_range(products: CrossProducts, shift: Shift) -> bool:
     """Whether the squares are finite, and none of them has underflowed."""
-    xx, xy, yy = moments
+    xx, xy, yy = products
     squares = np.concatenate([xx.diagonal(0, -2, -1), yy, shift.x**2, shift.y**2], axis=None)
     values = np.concatenate([xx[..., 0, :], xy[..., 0], shift.x, shift.y], axis=None)
     large_enough = (squares > _SAFE**-2) | (squares == 0) & (values == 0)
     return bool((large_enough & (squares < _SAFE**2)).all())
 
 
-def _loss(moments: CrossProducts, exact: np.ndarray | None = None) -> float:
+def _loss(products: CrossProducts, exact: np.ndarray | None = None) -> float:
     """By how much rounding is magnified: the variance inflation factors of X and y, summed.
 
     Columns that are zero have none, and those that are `exact` may depend on each other. As in
     `guards`, a factor of 4 for each column is not counted, so that width alone is no loss.
     """
-    xx, xy, yy = moments
+    xx, xy, yy = products
     squares = counted = xx.diagonal(0, -2, -1)
     if exact is not None:
         xx = xx + np.eye(xx.shape[-1]) * (_RIDGE * squares * exact)[..., None]
@@ -285,11 +285,11 @@ def _loss(moments: CrossProducts, exact: np.ndarray | None = None) -> float:
     return math.inf if math.isnan(worst) else worst
 
 
-def _with_context(moments: CrossProducts, before: SufficientStats | None) -> CrossProducts:
-    """The moments plus a like share of the earlier rows, which may vary where these do not."""
+def _with_context(products: CrossProducts, before: SufficientStats | None) -> CrossProducts:
+    """The products plus a like share of the earlier rows, which may vary where these do not."""
     if before is None:
-        return moments
-    (xx, xy, yy), earlier = moments, before.rounded
+        return products
+    (xx, xy, yy), earlier = products, before.rounded
     # fmin passes over the NaN that comes of having no weight at all.
     share = np.fmin(xx[..., 0, 0] / (xx[..., 0, 0] + earlier.xx[..., 0, 0]), 1.0)
     return CrossProducts(
@@ -300,12 +300,12 @@ def _with_context(moments: CrossProducts, before: SufficientStats | None) -> Cro
 
 
 def _quickly(rows: Rows, before: SufficientStats | None) -> SufficientStats | None:
-    """The totals by ordinary or split products, or None if they need exact ones."""
+    """The statistics by ordinary or split products, or None if they need exact ones."""
     shift = _typical_point(rows) if before is None else before.shift
-    moments = _on_device(_plain, rows, shift)
-    if not _in_range(moments, shift):
+    products = _on_device(_plain, rows, shift)
+    if not _in_range(products, shift):
         return None
-    judged, squares = _with_context(moments, before), moments.xx.diagonal(0, -2, -1)
+    judged, squares = _with_context(products, before), products.xx.diagonal(0, -2, -1)
     if (loss := _loss(judged)) > _PLAIN_LOSS:
         small = squares <= _LARGEST_COUNT**2 * rows.y.shape[-1]
         whole = small & (squares * _SIXTEENTHS**2 % 1 == 0)
@@ -313,9 +313,9 @@ def _quickly(rows: Rows, before: SufficientStats | None) -> SufficientStats | No
             loss = _loss(judged, whole & (_on_device(_fractions, rows, shift) == 0))
 
     if loss <= _PLAIN_LOSS:
-        doubled = CrossProducts(*(dd.lift(np.array(part)) for part in moments))
+        doubled = CrossProducts(*(dd.lift(np.array(part)) for part in products))
     elif loss <= _SPLIT_LOSS:
-        lengths = np.sqrt(squares)[..., None, :], np.sqrt(moments.yy)[..., None, None]
+        lengths = np.sqrt(squares)[..., None, :], np.sqrt(products.yy)[..., None, None]
         rounders = tuple(dd.power_of_two(a) * (1.5 * 2.0 ** (52 - _HEAD_BITS)) for a in lengths)
         doubled = CrossProducts(*map(dd.two_sum, *_on_device(_split, rows, shift, rounders)))
     else:
@@ -337,7 +337,7 @@ def _exactly(rows: Rows) -> SufficientStats:
 def sufficient_stats(
     rows: Rows, before: SufficientStats | None = None, seen: int = 0
 ) -> SufficientStats:
-    """The totals of these rows alone, to be merged with those of the `seen` rows `before` them.
+    """The statistics of these rows alone, to be merged with those of the `seen` rows `before` them.
 
     Bad values make them NaN.
     """
@@ -356,17 +356,17 @@ _FEW_COLUMNS = 16
 """Up to here, elimination in doubled precision takes a millisecond or two."""
 
 
-def _solve(totals: SufficientStats, like: np.ndarray, n: int, fit_tolerance: float) -> Solution:
-    """The solution of moments with or without the ones, for data that was rounded `like` this."""
-    shift, scales, moments = totals
-    if moments.xx.hi.shape[-1] > _FEW_COLUMNS and totals.unscaled:
-        plain, point = tree_map(lambda a: a.astype(like.dtype), (totals.rounded, shift))
+def _solve(stats: SufficientStats, like: np.ndarray, n: int, fit_tolerance: float) -> Solution:
+    """The solution of products with or without the ones, for data that was rounded `like` this."""
+    shift, scales, products = stats
+    if products.xx.hi.shape[-1] > _FEW_COLUMNS and stats.unscaled:
+        plain, point = tree_map(lambda a: a.astype(like.dtype), (stats.rounded, shift))
         solution = solve_normal_equations(plain, point)
         if judge_gram(solution, plain.xx.diagonal(0, -2, -1), plain.yy, n).projection.all():
             return solution
     scaled = Shift(shift.x / scales.x, shift.y / scales.y)
     return Solution(
-        shift, *unscale(eliminate(moments, scaled, rounding(like), fit_tolerance), scales)
+        shift, *unscale(eliminate(products, scaled, rounding(like), fit_tolerance), scales)
     )
 
 
@@ -374,7 +374,7 @@ def _without_intercept(
     centred: SufficientStats, like: np.ndarray, n: int, tolerance: float
 ) -> Solution:
     zero, scales = tree_map(np.zeros_like, centred.shift), centred.scales
-    xx, xy, yy = move(centred, zero).moments
+    xx, xy, yy = move(centred, zero).products
     rest = slice(1, None)
     of_y = CrossProducts(entries(xx, rest, rest), entries(xy, rest), yy)
     solution = _solve(SufficientStats(zero, scales, of_y), like, n, tolerance)
@@ -382,10 +382,10 @@ def _without_intercept(
     of_ones = CrossProducts(of_y.xx, entries(xx, 0, rest), entries(xx, 0, 0))
     one = np.ones_like(of_ones.yy.hi)
     ones = SufficientStats(zero._replace(y=0 * one), Scales(scales.x, one, scales.weight), of_ones)
-    # The same allowance as `span.find_centre` makes on the rows.
+    # The same allowance as `rank.find_centre` makes on the rows.
     constant = _solve(ones, like, n, 4 * rounding(like)).projection
 
-    sums = centred.moments
+    sums = centred.products
     y_sum, weight = entries(sums.xy, 0), entries(sums.xx, 0, 0)
     offset = dd.divide(y_sum, weight)
     squares = dd.add(sums.yy, dd.negate(dd.multiply(offset, y_sum))).hi
@@ -399,13 +399,13 @@ def _without_intercept(
 
 
 @kernel
-def solve(totals: SufficientStats, like: np.ndarray, *, n: int, intercept: bool) -> Solution:
+def solve(stats: SufficientStats, like: np.ndarray, *, n: int, intercept: bool) -> Solution:
     """The solution of `n` rows, in the dtype of `like`, which is that of the data."""
     mean = tree_map(
         lambda shift, offset: np.asarray(shift + offset, like.dtype).astype(np.float64),
-        totals.shift,
-        offsets(totals)[0],
+        stats.shift,
+        offsets(stats)[0],
     )
-    centred, tolerance = move(totals, mean), min(rounding(like), 2 * epsilon(np, like.dtype))
+    centred, tolerance = move(stats, mean), fit_rounding(like)
     solution = (_solve if intercept else _without_intercept)(centred, like, n, tolerance)
     return tree_map(lambda a: np.asarray(a, None if a.dtype == bool else like.dtype), solution)

@@ -17,6 +17,7 @@ from .types import (
     prepend,
     projection_of,
     rounding,
+    y_length_from_zero,
 )
 
 
@@ -33,7 +34,7 @@ def _by_cholesky(vectors: Array) -> Basis:
 def refit(
     solution: Solution, shift: Shift, columns: Array, *, regular: bool, sizes: Array | None = None
 ) -> Solution:
-    """Regress the effects on `columns` (..., q, p) of the triangle, which have this `shift`.
+    """Regress the effects on `columns` (..., q, p) of R, which have this `shift`.
 
     Their rounding errors are relative to `sizes` (..., q), by default their lengths from zero.
     """
@@ -41,8 +42,7 @@ def refit(
     xp, old = backend.xp, solution.projection
     own, y_size = backend.norm(columns), xp.hypot(backend.norm(old.effects), old.residual_norm)
     lengths = own[..., None]
-    if solution.intercept:
-        y_size = y_size + own[..., 0] * xp.abs(shift.y)
+    y_size = y_length_from_zero(y_size, own, shift)
     sizes = lengths_from_zero(own, shift) if sizes is None else sizes
     if regular:
         vectors, recipe, independent = _by_cholesky(columns / lengths)
@@ -112,16 +112,16 @@ def profile(solution: Solution) -> Profile:
     """What a solution says of its data, on the host."""
     shift, factor, fit, _ = tree_map(backend_of(solution).to_numpy, solution)
     *batch, p = fit.effects.shape
-    triangle = np.zeros((*batch, p + 1, p + 1), fit.effects.dtype)
-    triangle[..., :p, :p], triangle[..., :p, p] = factor.R, fit.effects
-    triangle[..., p, p] = fit.residual_norm
-    mean = np.zeros_like(triangle[..., 0, int(solution.intercept) :])
+    R = np.zeros((*batch, p + 1, p + 1), fit.effects.dtype)
+    R[..., :p, :p], R[..., :p, p] = factor.R, fit.effects
+    R[..., p, p] = fit.residual_norm
+    mean = np.zeros_like(R[..., 0, int(solution.intercept) :])
     if solution.intercept:
-        triangle = triangle / triangle[..., :1, :1]
+        R = R / R[..., :1, :1]
         mean[..., :-1], mean[..., -1] = shift.x, shift.y
-        mean, triangle = mean + triangle[..., 0, 1:], triangle[..., 1:, 1:]
-    length = np.hypot.reduce(triangle, axis=-2)
-    units = np.nan_to_num(triangle / length[..., None, :])
+        mean, R = mean + R[..., 0, 1:], R[..., 1:, 1:]
+    length = np.hypot.reduce(R, axis=-2)
+    units = np.nan_to_num(R / length[..., None, :])
     return Profile(mean, length, units.mT @ units)
 
 

@@ -21,6 +21,7 @@ from .types import (
     lengths_from_zero,
     projection_of,
     rounding,
+    y_length_from_zero,
 )
 
 
@@ -53,8 +54,7 @@ def column_errors(joint: Solution) -> tuple[Array, Array]:
     backend, fit = backend_of(joint), joint.projection
     lengths = backend.norm(joint.factor.R.mT)
     y_length = backend.xp.hypot(backend.norm(fit.effects), fit.residual_norm)
-    if joint.intercept:
-        y_length = y_length + lengths[..., 0] * backend.xp.abs(joint.shift.y)
+    y_length = y_length_from_zero(y_length, lengths, joint.shift)
     share = 4 * rounding(lengths)
     return share * lengths_from_zero(lengths, joint.shift), share * y_length
 

@@ -76,7 +76,7 @@ class Solution(NamedTuple):
 
     @property
     def shifted(self) -> Array:
-        """(..., p): the coefficients of y, less its origin, on D."""
+        """(..., p): the coefficients of y, less its shift, on D."""
         return with_first(self.projection.level, self.projection.coef, intercept=self.intercept)
 
 
@@ -100,6 +100,11 @@ def cast(arrays: T, dtype: Any) -> T:
     """Nested tuples of arrays, with all but the booleans in this dtype."""
     xp = namespace(arrays)
     return tree_map(lambda a: a if a.dtype in (dtype, xp.bool) else xp.astype(a, dtype), arrays)
+
+
+def fit_rounding(like: Array) -> float:
+    """`rounding` for residuals. They are what a fit is for, so only arithmetic's is discarded."""
+    return min(rounding(like), 2 * epsilon(namespace(like), like.dtype))
 
 
 def left_out(shift: Shift, *, intercept: bool) -> Array:
@@ -162,3 +167,10 @@ def lengths_from_zero(lengths: Array, shift: Shift) -> Array:
     if lengths.shape[-1] == shift.x.shape[-1]:
         return lengths
     return lengths + lengths[..., :1] * namespace(lengths).abs(prepend(0.0, shift.x))
+
+
+def y_length_from_zero(y_length: Array, lengths: Array, shift: Shift) -> Array:
+    """(...): the same bound for y, given the `lengths` of D's columns."""
+    if lengths.shape[-1] == shift.x.shape[-1]:
+        return y_length
+    return y_length + lengths[..., 0] * namespace(lengths).abs(shift.y)

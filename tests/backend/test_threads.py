@@ -1,6 +1,7 @@
 """Sharing NumPy's work among threads, and leaving BLAS's own limit as it was."""
 
 import concurrent.futures
+import gc
 import itertools
 import operator
 import subprocess
@@ -57,11 +58,14 @@ def test_an_interrupt_at_any_call_leaves_blas_as_it_was():
                 raise KeyboardInterrupt
 
         try:
+            gc.disable()  # An error in the collector's callbacks would be lost.
             sys.setprofile(interrupt)
             threads.with_cores(int)
             sys.setprofile(None)
         except KeyboardInterrupt as error:
             return error  # As a notebook does, this keeps the frames alive.
+        finally:
+            gc.enable()
 
     controller = threadpoolctl.ThreadpoolController().select(user_api="blas")
     threads.with_cores(int)

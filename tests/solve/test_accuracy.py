@@ -75,7 +75,7 @@ def test_any_condition(xp, noise):
         xp.assert_close(fit.std_err[1:], expected.std_err[1:])
 
 
-def test_many_columns_in_the_exact_tier(eager):
+def test_many_columns_in_the_third_tier(eager):
     """Enough to be eliminated in panels, with an aliased column in each half."""
     if eager.name == "jax":
         pytest.skip("compiled code has one panel")

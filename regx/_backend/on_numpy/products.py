@@ -1,4 +1,4 @@
-"""NumPy's passes over a block of rows, whose speed depends on the order of elements in memory.
+"""Shifting and multiplying a block of rows in NumPy, for work too small to load the kernels.
 
 A NumPy operation is fast when its innermost loop is long, so narrow blocks are stored column by
 column, and batches of small matrices with the batch varying fastest.
@@ -68,7 +68,7 @@ def _by_pairs(parts: Parts, checksum_weights: Array, lead: int, width: int) -> t
 
 
 def shifted_gram(parts: Parts, checksum_weights: Array, lead: int) -> tuple[Array, Array]:
-    """Unweighted `Backend.shifted_gram`. The probe rides in the last tile's padding, if any."""
+    """Unweighted `Backend.shifted_gram`. The checksum's weights fill up the last tile."""
     first = parts[0][0]
     used = lead + sum([values.shape[-1] for values, _ in parts])
     if used - lead <= _FEW_COLUMNS and first.ndim > 2 and len(first) >= 32:
