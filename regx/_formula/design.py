@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -122,7 +123,8 @@ def read(
         formula, scope = parse_with_scope(given, X, {} if context is None else context, allow)
         offsets = formula.offsets + named_offset
         formula = formula._replace(intercept=formula.intercept and intercept, offsets=offsets)
-        return _distinct(_learn(given, formula, scope, missing, chunked))
+        data = _read_sum(given, formula) or _learn(given, formula, scope, missing, chunked)
+        return _distinct(data)
     labels = frame.names if names is None else checked_names(names, len(frame.names))
     data = None if named_offset else _read_numbers(given, labels, intercept)
     if data is None:
@@ -344,13 +346,53 @@ def _doubts(encoding: Encoding, frame: ModelFrame) -> tuple[str, ...]:
     return tuple(message for v in texts for message in doubts(v.name, levels[v]))
 
 
+def _lack_nothing(columns: Iterable[Column]) -> bool:
+    """Whether columns are surely complete and finite, and are NumPy's."""
+    return all(
+        type(c.values) is np.ndarray
+        and (not (c.values < 0).any() if c.is_coded else surely_finite(c.values))
+        for c in columns
+    )
+
+
+def _read_sum(given: Arguments, formula: Formula) -> FrameData | None:
+    """The short way for a formula such as `y ~ a + b`, on columns of finite numbers."""
+    if (names := _summed_columns(formula)) is None or not given.frame.rows:
+        return None
+    response, *predictors = columns = list(map(given.frame.column, names))
+    if not all(column.kind == "number" and column.values.ndim == 1 for column in columns):
+        return None
+    if not _lack_nothing([*columns, *given.beside.values()]):
+        return None
+    dtype = _dtype(given, dict(zip(names, columns, strict=True)))
+    design = np.array([column.values for column in predictors], dtype).T
+    layout = _sum_layout(formula, dtype)
+    return _result(given, layout, design, [(names[0], response)], [], EVERY_ROW, dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _summed_columns(formula: Formula) -> tuple[str, ...] | None:
+    """The response and the predictors, if the formula only adds columns."""
+    variables = [*formula.responses, *(variable for term in formula.terms for variable in term)]
+    is_sum = len(variables) == 1 + len(formula.terms) > 1 and not any(v.source for v in variables)
+    has_more = formula.offsets or formula.effects or formula.n_endog
+    return tuple(v.name for v in variables) if is_sum and not has_more else None
+
+
+@functools.lru_cache(maxsize=64)
+def _sum_layout(formula: Formula, dtype: np.dtype) -> Layout:
+    names, (response,) = tuple(term[0].name for term in formula.terms), formula.responses
+    plain = numeric_encoding(names, names, dtype)
+    originals = {**plain.originals, response.name: ColumnType("number")}
+    encoding = dataclasses.replace(plain, responses=(Expression(response),), originals=originals)
+    terms = describe(plain.blocks, plain.codings)[1]
+    return Layout(names, formula.intercept, terms, (response.name,), formula.text, encoding)
+
+
 def _read_numbers(given: Arguments, names: tuple[str, ...], intercept: bool) -> FrameData | None:
     """The short way for a frame of finite numbers, which is the design as it stands."""
-    for column in given.beside.values():
-        if type(column.values) is not np.ndarray:
-            return None
-        if (column.values < 0).any() if column.is_coded else not surely_finite(column.values):
-            return None
+    if not _lack_nothing(given.beside.values()):
+        return None
     if (design := given.frame.finite_matrix()) is None:
         return None
     dtype = _dtype(given, {"X": Column("number", design)})

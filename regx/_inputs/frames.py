@@ -18,6 +18,8 @@ from .columns import Column, frame_library, to_column
 from .spelling import find, listing, suggestion
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_SMALL = 2**12
+"""So few cells that copying them costs next to nothing."""
 _PIECE = 2**19
 """The numbers that one thread checks at a time."""
 
@@ -175,10 +177,7 @@ class Frame:
         if self._library == "polars":
             data = _polars_matrix(data)
         elif self._library == "pandas":
-            dtypes = set(data.dtypes.values)
-            if not all(isinstance(d, np.dtype) and d.kind in "fiu" for d in dtypes):
-                return None
-            data = data.to_numpy(float_type(dtypes))
+            data = _pandas_matrix(data, self.rows * len(self.names))
         is_floats = type(data) is np.ndarray and data.dtype in (_SINGLE, _DOUBLE)
         return data if is_floats and surely_finite(data) else None
 
@@ -198,6 +197,16 @@ def _sum_of_squares(flat: np.ndarray) -> float:
         return part.dot(part)
 
     return backend_of(flat).reduce(operator.add, piece, flat.size // _PIECE + 1, flat)
+
+
+def _pandas_matrix(data: Any, size: int) -> np.ndarray | None:
+    # A view shows that the frame is one NumPy array, and takes a tenth of the time of `dtypes`.
+    is_floats = size <= _SMALL and (view := data.to_numpy()).dtype in (_SINGLE, _DOUBLE)
+    if is_floats and np.may_share_memory(view, data.to_numpy()):
+        return view
+    dtypes = set(data.dtypes.values)
+    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes)
+    return data.to_numpy(float_type(dtypes)) if is_plain else None
 
 
 def _polars_matrix(data: Any) -> np.ndarray | None:

@@ -56,6 +56,12 @@ def test_the_short_way_for_plain_numbers_gives_what_a_formula_gives(data, conver
         regx.ols(X, columns["y"], weights=-columns["w"])
 
 
+def test_categories_that_are_numbers_are_not_taken_for_numbers():
+    X = pd.DataFrame({"dose": pd.Categorical([0.5, 1.5, 2.5, 0.5]), "x": [1.0, 2, 4, 8]})
+    for columns in (["dose"], ["dose", "x"]):
+        assert read(X[columns], [1, 2, 3, 4]).layout.names[:2] == ("dose[T.1.5]", "dose[T.2.5]")
+
+
 def test_huge_numbers_are_not_taken_for_infinity(frame):
     assert_array_equal(read(frame({"x": [1e300, -1e300]}), [1e200, 0.0]).X, [[1e300], [-1e300]])
 
