@@ -1,5 +1,7 @@
 """From a frame to a fit with full inference, with a formula and without."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -45,6 +47,26 @@ def with_formula(n, target):
         yield Row(work, cost, "statsmodels", seconds, target, "s", same, note)
 
 
+def with_lag(n):
+    """A shuffled panel. The peer sorts it, and does not look for gaps in time."""
+    import statsmodels.formula.api as smf
+
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.arange(n) // 20, "year": np.arange(n) % 20})
+    data = data.assign(x=rng.standard_normal(n), y=rng.standard_normal(n)).sample(frac=1)
+
+    def theirs():
+        lagged = data.assign(lag=data.sort_values("year").groupby("firm").y.shift())
+        return smf.ols("y ~ x + lag", lagged).fit().tvalues
+
+    def ours():
+        with warnings.catch_warnings(action="ignore"):
+            return inference("y ~ x + lag(y, by=firm, time=year)", data)
+
+    same, work = agree(ours()[0], theirs()), f"formula with a lag in a panel, {n:,} rows"
+    yield Row(work, measure(ours), "statsmodels", best_time(theirs), 2, "s", same)
+
+
 def without_formula(n, k, target):
     X, y = problem(n, k)
     theirs = peers.polars_ds(X, y)
@@ -64,5 +86,6 @@ def run(quick=False):
     large = 100_000 if quick else 1_000_000
     yield from with_formula(100, 1)
     yield from with_formula(large, 3)
+    yield from with_lag(large)
     yield from without_formula(200, 4, 1)
     yield from without_formula(large, 10, 2)

@@ -19,9 +19,10 @@ from .._solve.types import Rows
 from .._stored import stored
 from .arguments import gather
 from .contrasts import LevelError
-from .design import FrameData, parse_with_scope, read, read_chunk
+from .design import parse_with_scope, read, read_chunk
 from .encoding import Encoding, same
 from .evaluate import Expression
+from .frame_data import FrameData
 from .model_frame import NoCompleteRows, for_fitting, read_columns
 from .parse import Variable, variables_of
 from .scope import mentioned

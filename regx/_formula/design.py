@@ -2,40 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._backend import Array, backend_of
+from .._backend import Array
 from .._inputs.arrays import checked_names
 from .._inputs.columns import (
-    EVERY_ROW,
     Column,
-    RowIndex,
-    first_device_array,
-    floats_like,
-    frame_library,
-    size_of,
-    take,
 )
-from .._inputs.frames import Frame, float_type, is_frame, is_labelled, surely_finite
-from .._inputs.labels import Labels, combined, labels_of
+from .._inputs.frames import float_type, is_labelled
 from .._inputs.layout import INTERCEPT, Layout
 from .._inputs.text import doubts
-from .._solve.types import Rows
-from .arguments import Arguments, Labelling, Named, gather, name_of
+from .arguments import Arguments, Named, gather
 from .contrasts import FactorCoding
-from .encoding import ColumnType, Effect, Encoding, numeric_encoding, sum_offsets
+from .encoding import ColumnType, Effect, Encoding, numeric_encoding
 from .evaluate import Expression
+from .frame_data import FrameData, frame_data, kept_labels, model_dtype, response_names
 from .methods import NEIGHBOURS
 from .model_frame import ModelFrame, for_fitting, read_columns
 from .model_matrix import describe, fill, learn_codings
-from .operators import to_numbers
 from .parse import Formula, Variable, parse, variables_of
+from .plain import read_numbers, read_sum
 from .scope import adopt_vectors, capture
 from .values import Reach
 
@@ -47,31 +37,6 @@ _REFUSALS = {
     ),
     "instruments": "The formula has instruments, in square brackets. Fit it with regx.iv.",
 }
-
-
-class FrameData(NamedTuple):
-    """The complete rows of labelled data, as arrays of one floating dtype.
-
-    They are NumPy's, unless a column was an array of another library.
-    """
-
-    X: Array
-    """(n, k), without an intercept. It may be a view of the caller's frame, as may the vectors."""
-    y: Array
-    """(n,), or (m, n) for several responses. With missing="drop", those may hold NaN."""
-    weights: Array | None
-    extra: dict[str, tuple[Labels, ...]]
-    layout: Layout
-    kept: np.ndarray | None
-    """A mask over the input rows, or None if all were kept."""
-    n_dropped: int
-    offset: Array | None = None
-    """(n,): the sum of all offsets. It has not been subtracted from y."""
-    effects: tuple[Labels, ...] = ()
-    instruments: Array | None = None
-    """(n, q): the excluded instruments."""
-    messages: tuple[str, ...] = ()
-    """Warnings about text that may be dirty."""
 
 
 def read(
@@ -123,10 +88,11 @@ def read(
         formula, scope = parse_with_scope(given, X, {} if context is None else context, allow)
         offsets = formula.offsets + named_offset
         formula = formula._replace(intercept=formula.intercept and intercept, offsets=offsets)
-        data = _read_sum(given, formula) or _learn(given, formula, scope, missing, chunked)
-        return _distinct(data)
+        return _distinct(
+            read_sum(given, formula) or _learn(given, formula, scope, missing, chunked)
+        )
     labels = frame.names if names is None else checked_names(names, len(frame.names))
-    data = None if named_offset else _read_numbers(given, labels, intercept)
+    data = None if named_offset else read_numbers(given, labels, intercept)
     if data is None:
         terms = tuple((Variable(a, (b,)),) for a, b in zip(labels, frame.names, strict=True))
         data = _learn(
@@ -135,46 +101,6 @@ def read(
     if not is_labelled(X):  # An array has no names by which new rows could be matched.
         data = data._replace(layout=data.layout._replace(encode=None))
     return _distinct(data)
-
-
-def read_plain(
-    X: Any, y: Any, weights: Any, cluster: Any, intercept: bool
-) -> tuple[Rows, Any, Layout] | None:
-    """The rows, clusters and layout of a frame and series that need no work, or else None.
-
-    This is the commonest call, and a small fit takes no longer than the steps that it skips.
-    """
-    if frame_library(X) is None or not hasattr(type(X), "shape") or not is_frame(X):
-        return None
-    frame, vectors = Frame(X, "X"), {}
-    for what, series in (("y", y), ("weights", weights), ("cluster", cluster)):
-        if series is None and what != "y":
-            continue
-        if frame_library(series) is None or is_frame(series):
-            return None
-        column = frame.beside(series, what)
-        if column.kind != "number" or not surely_finite(column.values):
-            return None
-        vectors[what] = column.values
-    response, weights, cluster = vectors["y"], vectors.get("weights"), vectors.get("cluster")
-    if (cluster is not None and cluster.dtype.kind != "i") or (
-        matrix := frame.finite_matrix()
-    ) is None:
-        return None
-    if matrix.dtype != response.dtype:
-        matrix, response = matrix.astype(float, copy=False), response.astype(float, copy=False)
-    if weights is not None and (weights := weights.astype(matrix.dtype)).min() < 0:
-        return None
-    layout = _plain_layout(frame.names, name_of(y), intercept, matrix.dtype)
-    return None if layout is None else (Rows(matrix, response, weights), cluster, layout)
-
-
-@functools.lru_cache(maxsize=64)
-def _plain_layout(
-    names: tuple[str, ...], response: str, intercept: bool, dtype: np.dtype
-) -> Layout | None:
-    responses, encoding = (response,) if response else (), numeric_encoding(names, names, dtype)
-    return None if INTERCEPT in names else Layout(names, intercept, None, responses, None, encoding)
 
 
 def parse_with_scope(
@@ -210,14 +136,20 @@ def read_chunk(
     if isinstance(offset, str) and offset not in (e.variable.name for e in encoding.offsets):
         given = given._replace(offset=given.frame.column(offset))
     columns = read_columns(given.frame, encoding.expressions)
-    dtype = float_type((encoding.dtype, _dtype(given, columns)))
+    dtype = float_type((encoding.dtype, model_dtype(given, columns)))
     columns = encoding.as_fitted(columns)
     frame = _model_frame(given, encoding.expressions, encoding.responses, columns, missing, False)
     responses = _responses(given, encoding, frame)
-    if layout.responses and (named := _names(responses)) != layout.responses and len(named) > 1:
+    if (
+        layout.responses
+        and (named := response_names(responses)) != layout.responses
+        and len(named) > 1
+    ):
         raise ValueError(f"y has the columns {named}, but had {layout.responses} at first.")
     design = encoding.design(frame, frame.rows, dtype)
-    return _result(given, layout, design, responses, _offsets(encoding, frame), frame.rows, dtype)
+    return frame_data(
+        given, layout, design, responses, _offsets(encoding, frame), frame.rows, dtype
+    )
 
 
 def _model_frame(
@@ -251,7 +183,7 @@ def _learn(
     columns = read_columns(given.frame, [*found.values()])
     responses = expressions(formula.responses)
     frame = _model_frame(given, [*found.values()], responses, columns, missing, True)
-    dtype = _dtype(given, {name: columns[name] for v in numeric for name in v.columns})
+    dtype = model_dtype(given, {name: columns[name] for v in numeric for name in v.columns})
     if "by" in given.extra:
         _refuse_across_groups(found.values())
     # Absorbed effects take the place of the intercept.
@@ -260,7 +192,8 @@ def _learn(
         formula.terms, constant, frame, dtype, keep_levels=chunked, plain=plain
     )
     effects = tuple(
-        _labels([(v.name, frame.values[v]) for v in parts], frame.rows) for parts in formula.effects
+        kept_labels([(v.name, frame.values[v]) for v in parts], frame.rows)
+        for parts in formula.effects
     )
     encoding = Encoding(
         expressions(variables_of(formula.terms)),
@@ -281,7 +214,7 @@ def _learn(
         names,
         formula.intercept and not effects,
         terms,
-        _names(named),
+        response_names(named),
         formula.text,
         encoding,
         effects=tuple(effect.name for effect in effects),
@@ -290,7 +223,7 @@ def _learn(
     )
     design = encoding.design(frame, frame.rows, dtype)
     offsets = _offsets(encoding, frame)
-    data = _result(given, layout, design, named, offsets, frame.rows, dtype, instruments)
+    data = frame_data(given, layout, design, named, offsets, frame.rows, dtype, instruments)
     return data._replace(effects=effects, messages=data.messages + _doubts(encoding, frame))
 
 
@@ -346,118 +279,6 @@ def _doubts(encoding: Encoding, frame: ModelFrame) -> tuple[str, ...]:
     return tuple(message for v in texts for message in doubts(v.name, levels[v]))
 
 
-def _lack_nothing(columns: Iterable[Column]) -> bool:
-    """Whether columns are surely complete and finite, and are NumPy's."""
-    return all(
-        type(c.values) is np.ndarray
-        and (not (c.values < 0).any() if c.is_coded else surely_finite(c.values))
-        for c in columns
-    )
-
-
-def _read_sum(given: Arguments, formula: Formula) -> FrameData | None:
-    """The short way for a formula such as `y ~ a + b`, on columns of finite numbers."""
-    if (names := _summed_columns(formula)) is None or not given.frame.rows:
-        return None
-    response, *predictors = columns = list(map(given.frame.column, names))
-    if not all(column.kind == "number" and column.values.ndim == 1 for column in columns):
-        return None
-    if not _lack_nothing([*columns, *given.beside.values()]):
-        return None
-    dtype = _dtype(given, dict(zip(names, columns, strict=True)))
-    design = np.array([column.values for column in predictors], dtype).T
-    layout = _sum_layout(formula, dtype)
-    return _result(given, layout, design, [(names[0], response)], [], EVERY_ROW, dtype)
-
-
-@functools.lru_cache(maxsize=64)
-def _summed_columns(formula: Formula) -> tuple[str, ...] | None:
-    """The response and the predictors, if the formula only adds columns."""
-    variables = [*formula.responses, *(variable for term in formula.terms for variable in term)]
-    is_sum = len(variables) == 1 + len(formula.terms) > 1 and not any(v.source for v in variables)
-    has_more = formula.offsets or formula.effects or formula.n_endog
-    return tuple(v.name for v in variables) if is_sum and not has_more else None
-
-
-@functools.lru_cache(maxsize=64)
-def _sum_layout(formula: Formula, dtype: np.dtype) -> Layout:
-    names, (response,) = tuple(term[0].name for term in formula.terms), formula.responses
-    plain = numeric_encoding(names, names, dtype)
-    originals = {**plain.originals, response.name: ColumnType("number")}
-    encoding = dataclasses.replace(plain, responses=(Expression(response),), originals=originals)
-    terms = describe(plain.blocks, plain.codings)[1]
-    return Layout(names, formula.intercept, terms, (response.name,), formula.text, encoding)
-
-
-def _read_numbers(given: Arguments, names: tuple[str, ...], intercept: bool) -> FrameData | None:
-    """The short way for a frame of finite numbers, which is the design as it stands."""
-    if not _lack_nothing(given.beside.values()):
-        return None
-    if (design := given.frame.finite_matrix()) is None:
-        return None
-    dtype = _dtype(given, {"X": Column("number", design)})
-    encoding = numeric_encoding(names, given.frame.names, dtype)
-    layout = Layout(names, intercept, None, _names(given.responses), None, encoding)
-    return _result(given, layout, design, given.responses, [], EVERY_ROW, dtype)
-
-
-def _result(
-    given: Arguments,
-    layout: Layout,
-    design: Array,
-    responses: list[Named],
-    offsets: list[Named],
-    rows: RowIndex,
-    dtype: np.dtype,
-    instruments: Array | None = None,
-) -> FrameData:
-    """All the arrays for the chosen rows, in one library."""
-    if given.offset is not None:
-        offsets = [*offsets, ("offset", given.offset)]
-    ys = [take(to_numbers(column, name or "y"), rows) for name, column in responses]
-    offset = take(sum_offsets(offsets).values, rows) if offsets else None
-    weights = None if given.weights is None else _weights(given.weights, rows)
-    like = first_device_array([design, *ys, weights, offset, instruments])
-    design, weights, offset, instruments, *ys = (
-        None if array is None else floats_like(array, like, dtype)
-        for array in (design, weights, offset, instruments, *ys)
-    )
-    extra, messages = {}, []
-    for key, labellings in given.extra.items():
-        extra[key] = tuple(_labels(labelling, rows) for labelling in labellings)
-        for name, column in (part for labelling in labellings for part in labelling):
-            messages += doubts(name, column.levels) if column.kind == "text" else []
-    return FrameData(
-        X=design,
-        y=backend_of(ys[0]).xp.stack(ys) if given.stacked or len(ys) > 1 else ys[0],
-        weights=weights,
-        extra=extra,
-        layout=layout,
-        kept=rows if isinstance(rows, np.ndarray) else None,
-        n_dropped=given.frame.rows - size_of(rows, given.frame.rows),
-        offset=offset,
-        instruments=instruments,
-        messages=tuple(messages),
-    )
-
-
-def _weights(column: Column, rows: RowIndex) -> Array:
-    weights = take(to_numbers(column, "weights"), rows)
-    if weights.ndim > 1:
-        raise ValueError("weights must have one number in each row.")
-    if not column.is_traced and (negative := take(column.on_host().values, rows) < 0).any():
-        row = np.arange(column.values.shape[0])[rows][np.argmax(negative)]
-        raise ValueError(
-            f"weights must not be negative; received {column.on_host().values[row]} in row {row}."
-        )
-    return weights
-
-
-def _labels(labelling: Labelling, rows: RowIndex) -> Labels:
-    parts = [labels_of(column, name, rows) for name, column in labelling]
-    return combined(parts, "^".join(part.name for part in parts))
-
-
 def _distinct(data: FrameData) -> FrameData:
     """The data, provided that tables and hypotheses can tell its coefficients apart."""
     names = data.layout.coefficients
@@ -466,12 +287,6 @@ def _distinct(data: FrameData) -> FrameData:
         remedy = "Drop that column, or pass intercept=False" if twice == INTERCEPT else "Rename one"
         raise ValueError(f"Two coefficients would be named {twice!r}. {remedy}.")
     return data
-
-
-def _dtype(given: Arguments, columns: Mapping[str, Column]) -> np.dtype:
-    used = [*columns.values(), *(column for _, column in given.responses)]
-    used += [] if given.offset is None else [given.offset]
-    return float_type(c.values.dtype for c in used if c.kind in ("number", "time"))
 
 
 def _responses(given: Arguments, encoding: Encoding, frame: ModelFrame) -> list[Named]:
@@ -484,8 +299,3 @@ def _responses(given: Arguments, encoding: Encoding, frame: ModelFrame) -> list[
 
 def _offsets(encoding: Encoding, frame: ModelFrame) -> list[Named]:
     return [(e.variable.name, frame.values[e.variable]) for e in encoding.offsets]
-
-
-def _names(responses: list[Named]) -> tuple[str, ...]:
-    names = tuple(name for name, _ in responses)
-    return names if any(names) else ()

@@ -38,11 +38,11 @@ _SCATTERED = 32
 """Enough rows that a function which looks at other rows will hardly agree on them by chance."""
 
 
-def call_unknown(function: Function, values: list[Any], index: Any) -> Any:
-    """Call a function that regx knows nothing about."""
+def call_unknown(function: Function, values: list[Any], index: Any, *, copy: bool = True) -> Any:
+    """Call a function that regx knows nothing about. It gets a `copy`, which it may change."""
     size, gaps = len(index), gaps_in(values, len(index))
     try:
-        result = call(function, _copies(values, size), size)
+        result = call(function, _copies(values, size) if copy else values, size)
     except Exception:
         if gaps is None:
             with contextlib.suppress(Exception):  # JAX's functions refuse a series.
@@ -148,7 +148,7 @@ def is_row_wise(function: Function, values: list[Any], result: Any, index: Any) 
         return pd.RangeIndex(len(rows)) if index.dtype.kind in "iu" else index[rows]
 
     def run(given: list[Any], labels: Any) -> list[np.ndarray]:
-        return _comparable(call_unknown(function, given, labels), len(labels))
+        return _comparable(call_unknown(function, given, labels, copy=False), len(labels))
 
     special = _special_rows(vectors, size)
     rows = np.union1d(special, np.arange(0, size, 1 + size // _SCATTERED))

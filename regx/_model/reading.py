@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, on_own_device
 from .._formula import design
+from .._formula.plain import read_plain
 from .._inference.covariance import Covariance
 from .._inputs import arrays
 from .._inputs.columns import is_known
@@ -77,7 +78,7 @@ def read(
         return Reading(rows, layout, cluster, None, 0, missing == "raise", template=template)
     index = index_of(y) if (own := index_of(X)) is None else own
     if all(v is None for v in (offset, names, xp, device, *(extra or {}).values())) and (
-        plain := design.read_plain(X, y, weights, cluster, bool(intercept))
+        plain := read_plain(X, y, weights, cluster, bool(intercept))
     ):
         return Reading(plain[0], plain[2], plain[1], RowOrigin(index, None), 0, True)
     data = design.read(

@@ -158,6 +158,7 @@ def test_many_levels(count):
     ("values", "message"),
     [
         (["130", "?", "95", "88"], r"'v' holds numbers as text, because of '\?'"),
+        (["<0.5", "0.7", "1.2", "3.4"], "numbers as text, because of '<0.5'"),
         (["0", "1", "NA", "1"], "numbers as text, because of 'NA'"),
         (["1,5", "2,25", "3", "1,5"], "numbers as text, because of '1,5'"),
         (["1.234,5", "1 200", "1'000", "7"], "numbers as text"),
@@ -213,6 +214,8 @@ def test_text_that_is_meant_as_a_factor_is_one():
     assert read("y ~ v", {"y": Y, "v": pd.Categorical(["1", "2"] * 2)}).X.shape == (4, 1)
     assert read("y ~ v", {"y": Y, "v": ["5 mg", "10 mg"] * 2}).X.shape == (4, 1)
     assert read("y ~ v", {"y": Y, "v": ["18-24", "25-34", "35-64", "65+"]}).X.shape == (4, 3)
+    assert read("y ~ v", {"y": Y, "v": ["<65", ">=65"] * 2}).X.shape == (4, 1)
+    assert read("y ~ v", {"y": Y, "v": ["<40", "40-64", "65+", "<40"]}).X.shape == (4, 2)
     assert read("y ~ v", {"y": Y, "v": ["A", "A+", "A-", "None"]}).X.shape == (4, 3)
     assert read("y ~ C(v)", {"y": Y, "v": ["AA", "Aa", "aa", "NA"]}).X.shape == (4, 3)
 
