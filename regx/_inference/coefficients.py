@@ -7,9 +7,9 @@ import numpy as np
 from .._backend import Array, backend_of, is_numpy, kernel, namespace
 from .._distributions import t_tail
 from .._solve.rank import aliased, orthonormalise
-from .._solve.types import Solution, prepend
+from .._solve.types import Solution, slopes
 from .estimate import Estimate
-from .sums_of_squares import overall_reference, sigma
+from .sums_of_squares import overall_reference, root_mse, sigma
 from .uncertainty import (
     FReference,
     cluster_factors,
@@ -30,7 +30,7 @@ def coef(estimate: Estimate) -> Array:
 
 def _scale(estimate: Estimate) -> Array:
     """(..., p) or (..., 1): s(b) over the roots of the diagonal of (X'WX)⁻¹."""
-    s = sigma(estimate)[..., None]
+    s = root_mse(estimate)[..., None]
     if estimate.sandwich is None:
         return s
     xp, solution = namespace(s), estimate.solution
@@ -87,9 +87,11 @@ def unshifted_inverse(solution: Solution) -> Array:
     if not solution.intercept:
         return R_inv
     backend = backend_of(R_inv)
-    at_zero = backend.matvec(R_inv.mT, prepend(1.0, -solution.shift.x))
-    first = backend.eye(R_inv.shape[-1], R_inv)[:, :1] == 1
-    return backend.xp.where(first, at_zero[..., None, :], R_inv)
+    others = slopes(R_inv.mT, intercept=True)
+    at_zero = R_inv[..., 0, :] - backend.matvec(others, solution.shift.x)
+    if at_zero.shape != R_inv.shape[:-1]:
+        others = backend.xp.broadcast_to(others, (*at_zero.shape, others.shape[-1]))
+    return backend.xp.concat([at_zero[..., None, :], others.mT], axis=-2)
 
 
 def directions(solution: Solution) -> Array:

@@ -32,11 +32,13 @@ from .._solve.types import Rows, Shift, Solution, epsilon, prepend, rounding, sl
 from .estimate import Estimate
 from .residuals import design_and_errors, hat_values, leverage_error, reordered
 from .row_source import RowSource
-from .sums_of_squares import sigma
+from .sums_of_squares import root_mse, sigma
 
 T = TypeVar("T")
 
 _LARGEST_MARGIN = 2.0**-4
+_FEW_ROWS = 4096
+"""Up to here, finding the margin costs much of a pass. So the largest is tried first."""
 _RESIDUAL_LOSS = 2.0**14, 2.0**9
 """The relative error that a residual may have, in units of ε, in float64 and in float32."""
 
@@ -285,7 +287,7 @@ class _Whole(NamedTuple):
 @kernel
 def margin_of(estimate: Estimate, *, margins: tuple[float, float]) -> tuple[Array, Array]:
     """The margin (..., 1), and which problems have residuals that are neither zero nor NaN."""
-    backend, s, error = backend_of(estimate), sigma(estimate), leverage_error(estimate.solution)
+    backend, s, error = backend_of(estimate), root_mse(estimate), leverage_error(estimate.solution)
     xp, single = backend.xp, epsilon(backend.xp, s.dtype) > 1e-10
     # The residual is about s√(1 - h), and errs by ε times the fitted value, whose length is this.
     signal = backend.norm(estimate.solution.projection.effects) / s
@@ -349,6 +351,12 @@ def evaluate(statistic: LeaveOneOut[T], source: RowSource | Rows, estimate: Esti
     assumptions = backend.assumptions() if tracked else None
     if tracked and assumptions is None:
         return _transformable(rows, estimate, statistic=statistic)
+    if not tracked and not estimate.batch and rows is not None and rows.y.shape[-1] <= _FEW_ROWS:
+        result = statistic.plain(
+            parts, estimate, backend.asarray([_LARGEST_MARGIN], estimate.solution.shift.y)
+        )
+        if not statistic.failed(parts, estimate, result):
+            return result
     result, margin, needed = _attempt(statistic, parts, estimate)
     if assumptions is not None:
         assumptions.append(~needed)

@@ -16,7 +16,7 @@ from .combinations import departures, included, span_of
 from .estimate import Estimate
 from .prediction import residuals
 from .residuals import design_and_errors
-from .sums_of_squares import sigma
+from .sums_of_squares import root_mse, sigma
 from .uncertainty import f_reference, whiten
 
 
@@ -60,9 +60,9 @@ def f_test(
     """The test against the residuals of a part of y with this length, along these vectors."""
     xp, zero_tol = namespace(length), estimate.solution.projection.zero_tol
     scale, df_den = f_reference(estimate, vectors, df_num, length)
-    f = (xp.where(length < zero_tol, 0.0, length) / sigma(estimate)) ** 2 / estimate.real(df_num)
+    f = (xp.where(length < zero_tol, 0.0, length) / root_mse(estimate)) ** 2 / estimate.real(df_num)
     f = xp.where(valid & (df_num > 0), f * scale, xp.nan)
-    num, den = (xp.broadcast_to(count, f.shape) for count in (df_num, df_den))
+    num, den = (v if v.shape == f.shape else xp.broadcast_to(v, f.shape) for v in (df_num, df_den))
     return FTest(f, num, den, f_tail(f, df_num, df_den))
 
 

@@ -95,9 +95,9 @@ def _with_high_leverage(
 
 @row_reduction
 def _any_undefined(rows: Rows, estimate: Estimate, values: Array) -> Array:
-    xp = namespace(values)
-    undefined = xp.isnan(values)
-    return xp.any(undefined if rows.weights is None else undefined & (rows.weights != 0), axis=-1)
+    backend = backend_of(values)
+    undefined = backend.xp.isnan(values)
+    return backend.count(undefined if rows.weights is None else undefined & (rows.weights != 0)) > 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ from .._backend import (
     backend_of,
     kernel,
     namespace,
+    passes,
     record,
     row_map,
     row_reduction,
@@ -76,24 +77,48 @@ def _squares(rows: Rows, estimate: Estimate) -> Rows:
 
 
 @kernel
-def _score_test(estimate: Estimate, auxiliary: Estimate, *, studentize: bool) -> ChiSquareTest:
+def _score_test(
+    estimate: Estimate, explained: Array, total: Array, df: Array, *, studentize: bool
+) -> ChiSquareTest:
+    """The test, from the roots of SSR and SSTO in the regression of the squared residuals."""
     n = estimate.real(estimate.nobs)
     if studentize:
-        statistic = n * sums_of_squares.r2(auxiliary)
-    else:
-        statistic = (
-            sums_of_squares.explained(auxiliary) * n / estimate.real(estimate.df_resid)
-        ) ** 2 / 2
-    return _test(statistic, sums_of_squares.df_model(auxiliary), estimate)
+        return _test(n * (explained / total) ** 2, df, estimate)
+    return _test((explained * n / estimate.real(estimate.df_resid)) ** 2 / 2, df, estimate)
+
+
+@row_reduction
+def _on_own_design(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
+    """Those roots, if the fit has an intercept and no weights, and so the same triangle."""
+    backend, solution = backend_of(rows), estimate.solution
+    squares = _deviations(errors(rows, estimate) ** 2, rows, estimate)
+    from_zero = solution.shift._replace(y=backend.xp.zeros_like(solution.shift.y))
+    none = backend.xp.zeros_like(solution.projection.coef)
+    products, total = passes.residual_products(rows._replace(y=squares), from_zero, none)
+    return backend.norm(backend.matvec(solution.factor.R_inv.mT, products)), backend.xp.sqrt(total)
+
+
+@kernel
+def _lengths(auxiliary: Estimate) -> tuple[Array, Array, Array]:
+    explained, residual = (
+        sums_of_squares.explained(auxiliary),
+        auxiliary.solution.projection.residual_norm,
+    )
+    return (
+        explained,
+        namespace(explained).hypot(explained, residual),
+        sums_of_squares.df_model(auxiliary),
+    )
 
 
 def breusch_pagan(rows: Rows, estimate: Estimate, *, studentize: bool) -> ChiSquareTest:
     """The score test of a variance that depends on the predictors."""
-    include = estimate.solution.shift.include
-    auxiliary, _ = least_squares(
-        _squares(rows, estimate), to_device(include, rows.X), intercept=True
-    )
-    return _score_test(estimate, auxiliary, studentize=studentize)
+    if rows.weights is None and estimate.solution.intercept:
+        lengths = (*_on_own_design(rows, estimate), estimate.rank - 1)
+    else:
+        include = to_device(estimate.solution.shift.include, rows.X)
+        lengths = _lengths(least_squares(_squares(rows, estimate), include, intercept=True)[0])
+    return _score_test(estimate, *lengths, studentize=studentize)
 
 
 @row_reduction
@@ -101,10 +126,12 @@ def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
     """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²."""
     backend = backend_of(rows)
     xp, e = backend.xp, errors(rows, estimate)
-    if (order := closing_order(rows.weights)) is not None:
+    if (order := closing_order(rows.weights)) is None:
+        steps = e[..., 1:] - e[..., :-1] if e.shape[-1] > 1 else 0 * e
+    else:
         e = xp.take_along_axis(*xp.broadcast_arrays(e, order), axis=-1)
-    position = xp.arange(1, e.shape[-1], device=backend.device(e))
-    steps = xp.where(position < estimate.nobs[..., None], xp.diff(e, axis=-1), 0.0)
+        position = xp.arange(1, e.shape[-1], device=backend.device(e))
+        steps = xp.where(position < estimate.nobs[..., None], xp.diff(e, axis=-1), 0.0)
     return backend.sum_squares(steps) / backend.sum_squares(e)
 
 

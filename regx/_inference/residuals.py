@@ -9,13 +9,16 @@ from .._backend.rows import design_and_residuals, only_weighted, times_sqrt_w
 from .._solve.guards import GRAM_LOSS
 from .._solve.types import Rows, Solution, epsilon
 from .estimate import Estimate
-from .sums_of_squares import sigma
+from .sums_of_squares import root_mse, sigma
+from .uncertainty import squared_norm
 
 
 def error_unit(estimate: Estimate) -> Array:
     """(..., 1): s, by which residuals are divided; or infinity, to make an exact fit's zero."""
-    xp, exact = namespace(estimate), estimate.solution.projection.residual_norm == 0
-    return xp.where(exact, xp.inf, sigma(estimate))[..., None]
+    backend, inexact = backend_of(estimate), estimate.solution.projection.residual_norm != 0
+    if backend.surely_all(inexact & (estimate.df_resid > 0)):
+        return root_mse(estimate)[..., None]
+    return backend.xp.where(inexact, sigma(estimate), backend.xp.inf)[..., None]
 
 
 def design_and_errors(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
@@ -62,7 +65,7 @@ def leverage_error(solution: Solution) -> Array:
     backend = backend_of(solution)
     xp, (R, R_inv, _, _) = backend.xp, solution.factor
     skeel = backend.matmul(xp.abs(R), xp.abs(R_inv))
-    inflation = xp.sum(backend.sum_squares(skeel), axis=-1)
+    inflation = squared_norm(skeel)
     limit = GRAM_LOSS + 4 * R.shape[-1]
     growth = xp.where(inflation < limit, inflation, limit) + xp.sqrt(inflation)
     return 8 * epsilon(xp, R.dtype) * growth[..., None]
@@ -78,7 +81,7 @@ def undefined_along(gram: Array, estimate: Estimate) -> Array:
     """`Sandwich.undefined`, from the Gram matrix of unit vectors that have leverage 1."""
     backend, solution = backend_of(gram), estimate.solution
     xp, inexact = backend.xp, solution.projection.residual_norm != 0
-    size = xp.sqrt(1 + xp.sum(backend.sum_squares(gram), axis=-1))
+    size = xp.sqrt(1 + squared_norm(gram))
     noise = 16 * epsilon(xp, gram.dtype) * size + leverage_error(solution)[..., 0] ** 2
     return xp.where(inexact[..., None, None], gram / noise[..., None, None], 0.0)
 

@@ -45,11 +45,13 @@ def df_model(estimate: Estimate) -> Array:
     return rank - backend_of(rank).cast((rank > 0) & estimate.has_constant, rank.dtype)
 
 
-@kernel
-def sigma(estimate: Estimate) -> Array:
-    """√MSE."""
+def root_mse(estimate: Estimate) -> Array:
+    """√MSE, for use within a kernel."""
     residual_norm = estimate.solution.projection.residual_norm
     return residual_norm / namespace(residual_norm).sqrt(estimate.real(estimate.df_resid))
+
+
+sigma = kernel(root_mse)
 
 
 class SumsOfSquares(NamedTuple):

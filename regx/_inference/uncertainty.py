@@ -17,6 +17,14 @@ from .estimate import Estimate
 from .satterthwaite import ClusterFactors, joint_df, single_df
 
 
+def squared_norm(A: Array) -> Array:
+    """(...): the sum of the squared entries of matrices."""
+    backend = backend_of(A)
+    if A.ndim == 2:
+        return backend.sum_squares(backend.xp.reshape(A, (-1,)))
+    return backend.xp.sum(backend.sum_squares(A), axis=-1)
+
+
 def _resolution(meat: Array) -> Array:
     """(...): the variance below which that of a unit vector may be rounding error alone.
 
@@ -24,7 +32,7 @@ def _resolution(meat: Array) -> Array:
     may be nothing but error, as when the predictors only mark the clusters.
     """
     backend = backend_of(meat)
-    size = backend.xp.sqrt(1 + backend.xp.sum(backend.sum_squares(meat), axis=-1))
+    size = backend.xp.sqrt(1 + squared_norm(meat))
     return 16 * epsilon(backend.xp, meat.dtype) * size
 
 
@@ -80,7 +88,7 @@ def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
     # The identity fills the directions that the vectors leave out, where the parts are zero.
     unused = backend.eye(vectors.shape[-2], vectors) - vectors @ vectors.mT
     R_inv = backend.cholesky(vectors @ meat @ vectors.mT + unused)[1]
-    regular = xp.sum(backend.sum_squares(R_inv), axis=-1) * _resolution(meat) < 1
+    regular = squared_norm(R_inv) * _resolution(meat) < 1
     if (undefined := estimate.sandwich.undefined) is not None:
         regular = regular & xp.all(backend.dot(vectors @ undefined, vectors) <= 1, axis=-1)
     parts = backend.matvec(R_inv.mT, parts)

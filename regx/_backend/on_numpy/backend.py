@@ -247,6 +247,13 @@ class NumPyBackend(Backend):
             return np.int64(np.count_nonzero(flags))
         return np.add.reduce(flags, axis=-1, dtype=np.int64)
 
+    def all(self, flags: Array) -> bool:
+        return bool(flags) if not flags.ndim else np.count_nonzero(flags) == flags.size
+
+    def dot(self, u: Array, v: Array) -> Array:
+        alike = u.shape[-1] == v.shape[-1] and u.size < 256 > v.size
+        return np.vecdot(u, v) if alike else super().dot(u, v)
+
     def mean(self, v: Array) -> Array:
         return v @ _shares(v.shape[-1], v.dtype)
 
@@ -260,6 +267,8 @@ class NumPyBackend(Backend):
     def norm(self, v: Array) -> Array:
         if v.ndim == 1 and v.size < _WIDE:
             return v.dtype.type(math.hypot(*v.tolist()))
+        if v.size < 256:
+            return np.hypot.reduce(v, axis=-1, initial=0)
         return super().norm(v)
 
     def checksum_weights(self, start: int, count: int, like: Array) -> Array:

@@ -16,7 +16,7 @@ from ..._solve.types import Rows
 from ..._stored import stored
 from ..estimate import Estimate, Sandwich
 from ..residuals import error_unit
-from .base import Robust
+from .base import Robust, sandwich_of
 from .groups import Groups, intersections, union
 
 
@@ -112,7 +112,7 @@ class Clustered(Robust):
     needs_clusters = True
 
     def with_ways(self, ways: int) -> Clustered:
-        return dataclasses.replace(self, ways=ways)
+        return self if ways == self.ways else dataclasses.replace(self, ways=ways)
 
     def partial(self, estimate: Estimate, rows: Rows, *groups: Groups) -> Any:
         return [
@@ -136,16 +136,12 @@ class Clustered(Robust):
         each = (df_between(table.sizes) for table in sums[: self.ways])
         return functools.reduce(namespace(estimate).minimum, each)
 
-    def finish(self, sums: Any, estimate: Estimate) -> Array:
-        tables, signs = zip(*((table.scores, table.sign) for table in sums), strict=True)
-        return _meat(estimate, tables, self.df(sums, estimate), signs=signs)
-
     def from_sums(self, sums: Any, estimate: Estimate) -> Sandwich:
         codes = tuple(table.groups.codes for table in sums[: self.ways])
-        sandwich = super().from_sums(sums, estimate)
-        return sandwich._replace(
-            codes=codes[0] if self.ways == 1 else codes, sizes=sums[0].sizes[..., 0]
-        )
+        tables, signs = zip(*((table.scores, table.sign) for table in sums), strict=True)
+        df = self.df(sums, estimate)
+        meat = sandwich_of(_meat(estimate, tables, df, signs=signs), df, estimate).meat
+        return Sandwich(meat, df, codes[0] if self.ways == 1 else codes)
 
     def label(self, df: int | None) -> str:
         ways = "" if self.ways == 1 else f" in {self.ways} ways"

@@ -66,8 +66,8 @@ def _windows(rows: Rows, estimate: Estimate, *, lags: int) -> Windows:
     def block(rows: Rows, _: Any) -> Windows:
         running = xp.cumulative_sum(_scores(rows, estimate), axis=-2)
         *batch, n, p = running.shape
-        total = xp.broadcast_to(running[..., -1:, :], (*batch, lags, p))
-        zeros = xp.broadcast_to(xp.zeros_like(running[..., :1, :]), (*batch, lags + 1, p))
+        zeros = xp.zeros((*batch, lags + 1, p), dtype=running.dtype, device=backend.device(running))
+        total = running[..., -1:, :] + zeros[..., :lags, :]
         padded = xp.concat([zeros, running, total], axis=-2)
         sums = padded[..., lags + 1 :, :] - padded[..., : n + lags, :]
         size, tail = estimate.nobs[..., None] * 0 + n, sums[..., n:, :] if lags else total

@@ -89,17 +89,19 @@ class HC(Robust, LeaveOneOut[Meat]):
 
     def divisor(self, h: Array, rest: Array, mean_leverage: Array, largest: Array | None) -> Array:
         """`deflation`, given 1 - h."""
-        xp, four = namespace(h), 4 + 0 * mean_leverage
+        xp = namespace(h)
         match self.name:
             case "HC2":
                 return xp.sqrt(rest)
             case "HC3":
                 return rest
             case "HC4":
-                return xp.exp(xp.log(rest) * xp.minimum(h / mean_leverage, four) / 2)
+                return xp.exp(
+                    xp.log(rest) * xp.minimum(h / mean_leverage, 4 + 0 * mean_leverage) / 2
+                )
             case "HC5":  # Cribari-Neto, Souza and Vasconcellos (2007), with their k = 0.7.
                 largest = xp.max(h, axis=-1, keepdims=True) if largest is None else largest
-                most = xp.maximum(0.7 * largest / mean_leverage, four)
+                most = xp.maximum(0.7 * largest / mean_leverage, 4 + 0 * mean_leverage)
                 return xp.exp(xp.log(rest) * xp.minimum(h / mean_leverage, most) / 4)
         raise NotImplementedError(self.name)
 
