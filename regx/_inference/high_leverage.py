@@ -360,8 +360,8 @@ def evaluate(statistic: LeaveOneOut[T], source: RowSource | Rows, estimate: Esti
     result, margin, needed = _attempt(statistic, parts, estimate)
     if assumptions is not None:
         assumptions.append(~needed)
-    if assumptions is not None or backend.all(~needed):
+    if assumptions is not None or backend.surely_all(~needed):
         return result
-    if rows is not None and rows.axis and not backend.all(needed):
+    if rows is not None and rows.axis and not backend.surely_all(needed):
         return _repaired(statistic, rows, estimate, result, margin, needed)
     return statistic.careful(parts, estimate, margin, None)

@@ -151,6 +151,15 @@ CALLS = {
     "wide batch": lambda X, y: (
         regx.stepwise(X[None, :4], y[None, :4], direction="forward").fit.coef
     ),
+    "groups": lambda X, y: regx.ols(X, y, by=np.arange(len(y)) % 5 < 2).t_stat,
+    "robust groups": lambda X, y: regx.ols(X, y, by=np.arange(len(y)) % 5 < 2, cov="HC3").t_stat,
+    "residuals of groups": lambda X, y: regx.ols(X, y, by=np.arange(len(y)) % 5 < 2).residuals,
+    "windows": lambda X, y: regx.rolling(X, y, window=12).t_stat[11:],
+    "effects": lambda X, y: regx.ols(X, y, absorb=[np.arange(len(y)) % m for m in (4, 7)]).t_stat,
+    "instruments": lambda X, y: regx.iv(X[:, :1], y, endog=X[:, 1], instruments=X[:, 2]).t_stat,
+    "first stage": lambda X, y: (
+        regx.iv(X[:, :1], y, endog=X[:, 1], instruments=X[:, 2]).first_stage.f_stat
+    ),
     "best subsets": lambda X, y: regx.best_subsets(X, y).select().fit.t_stat,
 }
 

@@ -115,6 +115,10 @@ class TorchBackend(GpuBackend):
     def from_host(self, array: np.ndarray, like: Array) -> Array:
         return torch.from_numpy(np.array(array, order="C")).to(like.device)
 
+    def while_any(self, live: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+        # The meta device has no values, and one step gives the shapes.
+        return step(state) if first_leaf(state).is_meta else super().while_any(live, step, state)
+
     def is_tracked(self, arrays: Any) -> bool:
         return is_transforming() or any(map(is_differentiated, leaves(arrays)))
 
@@ -145,6 +149,9 @@ class TorchBackend(GpuBackend):
 
     def on_host(self, array: Array) -> bool:
         return array.is_cpu and not is_transforming()
+
+    def count(self, flags: Array) -> Array:
+        return flags.sum(-1)  # In PyTorch 2.8, `vmap` has no rule for `count_nonzero`.
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         if self.is_short_batch(G):
