@@ -3,6 +3,8 @@ import gc
 import jax
 import pytest
 
+from regx.mc.engine import compilation
+
 
 @pytest.fixture(scope="module", autouse=True)
 def _small_heap():
@@ -10,6 +12,12 @@ def _small_heap():
     gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """Studies compile sooner and run slower, for tests with much code and few replicates."""
+    monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture

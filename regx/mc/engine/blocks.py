@@ -97,9 +97,9 @@ class Engine:
         key = job, call.code.jaxpr if call.code.hidden else None
         if key not in self._compiled:
             if self._compilers:
-                self._compiled[key] = self._compilers.submit(compiled, job)
+                self._compiled[key] = self._compilers.submit(compiled, job, False)
             else:
-                block = compiled(job)
+                block = compiled(job, True)
                 self._compiled[key] = futures.Future()
                 self._compiled[key].set_result(block)
         self._show_compiling()

@@ -27,7 +27,6 @@ from .tracing import KEY_WORDS, settings
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0}
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
-    "xla_cpu_parallel_codegen_split_count": 1,
     "xla_cpu_prefer_vector_width": 512,
 }
 if jax.__version_info__ < (0, 11):  # The quicker code generator has since been removed.
@@ -48,13 +47,15 @@ class CompiledBlock(NamedTuple):
     lapack: bool
 
 
-def compiled(job: Job) -> CompiledBlock:
-    """The compiled block of a job. Any thread may call this."""
-    return _compile(job) if job.code.hidden else _reused(job)
+def compiled(job: Job, alone: bool) -> CompiledBlock:
+    """The compiled block of a job. Any thread may call this; if `alone`, it may use all cores."""
+    return _compile(job, alone) if job.code.hidden else _reused(job, alone)
 
 
-def _compile(job: Job) -> CompiledBlock:
-    options = {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(job.devices[0].platform)
+def _compile(job: Job, alone: bool) -> CompiledBlock:
+    options = {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(job.devices[0].platform, {})
+    if job.on_cpu and not alone:  # Dividing the work among threads would add a fifth to it.
+        options = options | {"xla_cpu_parallel_codegen_split_count": 1}
     with settings(job.code.double):
         plan = schedule(job, job_limits(job))
         executable = lowered(plan).compile(options)
@@ -62,16 +63,16 @@ def _compile(job: Job) -> CompiledBlock:
 
 
 @functools.lru_cache(maxsize=32)
-def _reused(job: Job) -> CompiledBlock:
+def _reused(job: Job, alone: bool) -> CompiledBlock:
     # Processes that work together must all compile, or none.
     if jax.process_count() > 1 or not (folder := disk_cache.folder()):
-        return _compile(job)
+        return _compile(job, alone)
     file = folder / f"{_identity(job)}.regx"
     # The cache only saves time, so nothing that goes wrong in it may stop a study.
     if contents := disk_cache.read(file):
         with contextlib.suppress(Exception):
             return _deserialized(contents, job)
-    block = _compile(job)
+    block = _compile(job, alone)
     with contextlib.suppress(Exception):
         contents = pickle.dumps((serialize_executable.serialize(block.run), *block[1:]))
         disk_cache.write(file, contents)

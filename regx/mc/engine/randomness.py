@@ -157,7 +157,9 @@ class OtherGenerators:
         # Python's generators refer to their class, and NumPy's to None, for an unused interface.
         found = gc.get_referrers(None, *kinds)
         kinds |= _subclasses(np.random.BitGenerator)
-        self._generators = [item for item in found if type(item) in kinds]
+        self._generators = list(
+            itertools.compress(found, map(kinds.__contains__, map(type, found)))
+        )
         # A RandomState keeps a spare normal, outside its bit generator.
         shared = cast(Any, np.random).get_bit_generator()
         if own := [g for g in self._generators if type(g) is np.random.MT19937 and g is not shared]:

@@ -177,12 +177,12 @@ def run(
             with contextlib.closing(
                 _in_turn([_advance(setup, engine, *job) for job in jobs])
             ) as turns:
-                for i, outcome in turns:
-                    if outcome is None:
+                for i, advanced in turns:
+                    if advanced is None:
                         bar.total -= max(0, goals[i] - state[i].reps)
                         continue
-                    bar.update(outcome.reps - state[i].reps)
-                    state[i] = outcome  # One assignment: an interrupt finds a consistent state.
+                    bar.update(advanced.reps - state[i].reps)
+                    state[i] = advanced  # In one step, so an interrupt finds a consistent state.
                     if file:
                         file.save(state, if_due=True)
         finally:

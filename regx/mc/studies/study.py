@@ -171,7 +171,7 @@ class Study:
     def _trial(self) -> Callable[..., Any]:
         if self.trial is None:
             raise ValueError(
-                "a saved study does not contain its trial; give the trial with mc.load(path, trial=trial)"
+                "a saved study does not contain its trial; use mc.load(path, trial=trial)"
             )
         return self.trial
 
@@ -225,7 +225,7 @@ def simulate(
         All combinations of the listed values, or the listed scenarios. Floats and arrays of
         floats share one compilation. Each other value is compiled apart, and can set a shape.
     common_random_numbers : bool
-        Give replicate i the same key in every scenario, so their differences are more precise.
+        Give replicate i the same key in every scenario, for more precise differences.
     keep : bool
         Keep every draw. If false, only moments are accumulated, in constant memory.
     precision : float or dict, optional

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from regx import mc
 from regx._backend.on_jax.assumptions import open_assumptions
+from regx.mc.engine import compilation
 from regx.mc.studies import storage
 from tests.mc.trials import run
 
@@ -34,6 +35,7 @@ def slowly(*args, write=storage.write):
 
 
 def main(folder, address=None, rank="0"):
+    compilation._CPU_OPTIONS["xla_backend_optimization_level"] = 0  # There are few replicates.
     if address:
         storage.write = slowly  # The process that does not write must still wait for it.
         jax.distributed.initialize(

@@ -23,7 +23,7 @@ def holds(trial):
     return bool(jax.jit(traced.code.evaluate)(np.zeros(2, np.uint32), traced.inputs)[1])
 
 
-def test_rare_hard_replicates_are_right():
+def test_rare_hard_replicates_are_right(unoptimised):
     traces = []
 
     def trial(key, share):

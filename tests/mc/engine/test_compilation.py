@@ -71,9 +71,9 @@ def test_own_functions_are_known_by_name_and_keep_few_shapes(monkeypatch):
 def test_scenarios_compile_on_other_threads_and_once_each(monkeypatch):
     threads = []
 
-    def compiled(job):
+    def compiled(*args):
         threads.append(threading.current_thread())
-        return compilation.compiled(job)
+        return compilation.compiled(*args)
 
     monkeypatch.setattr(blocks, "compiled", compiled)
     mc.simulate(lambda key, n, x: mc.uniform(key) * n * x, 1, grid={"n": [1, 2], "x": [0.5, 1.5]})

@@ -10,6 +10,7 @@ import regx
 from regx import mc
 from regx._distributions import portable
 from regx._inference import coefficients, hypotheses
+from regx.mc.engine import tracing
 from regx.mc.verification import checks, replicates, theory
 
 REPS = 100_000
@@ -77,7 +78,9 @@ def test_a_row_of_leverage_one_has_no_residual_to_check():
     assert sorted(theory.theory(X, None, 1.0, REPS).rows["e"]) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
 
 
-def test_p_values_are_valid_with_one_residual_df_and_few_replicates():
+def test_p_values_are_valid_with_one_residual_df_and_few_replicates(monkeypatch, unoptimised):
+    # Some of these fits are nearly exact, so compile all the tiers at once.
+    monkeypatch.setattr(tracing, "safe_if_false", lambda jaxpr: False)
     assert mc.verify(3, 1, reps=REPS).passed
     reports = [mc.verify(3, 1, reps=1 + seed % 3, seed=seed) for seed in range(200)]
     p = np.array([[row.p_value for row in report.checks] for report in reports])
