@@ -12,7 +12,7 @@ import numpy as np
 from .._inputs.columns import Column, TracedColumn
 from .._inputs.frames import is_default_index
 from .._inputs.tokens import DOT
-from . import transforms
+from . import lags, transforms
 from .operators import elementwise, ifelse, is_na, is_numeric
 from .values import Reach, RowSet, Step, has_rows
 
@@ -45,8 +45,8 @@ _OWN: dict[str, Callable[..., Step]] = {
     "fillna": lambda x, value: Step(ifelse(is_na(x), value, x), fills=True),
     "where": lambda x, cond, other=None: Step(ifelse(cond, x, other)),
     "mask": lambda x, cond, other=None: Step(ifelse(cond, other, x)),
-    "shift": lambda x, periods=1: Step(transforms.lag(x, periods, state={}), Reach.WINDOW),
-    "diff": lambda x, periods=1: Step(transforms.diff(x, periods), Reach.WINDOW),
+    "shift": lambda x, periods=1: Step(lags.lag(x, periods, state={}), Reach.WINDOW),
+    "diff": lambda x, periods=1: Step(lags.diff(x, periods), Reach.WINDOW),
     "cumsum": lambda x: Step(transforms.cumsum(x), Reach.ALL),
 }
 """The methods of numbers that regx computes itself, in any array library."""

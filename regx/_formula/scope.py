@@ -19,7 +19,7 @@ from .._inputs.frames import Frame, index_of, is_frame, is_labelled
 from .._inputs.spelling import suggestion
 from .._inputs.tokens import COLONS, DOT, R_CONTRASTS, reveal, words
 from .._stored import stored
-from . import contrasts, operators, transforms
+from . import contrasts, lags, operators, transforms
 from .contrasts import Contrasts
 
 
@@ -57,13 +57,14 @@ def _splines(name: str) -> Builtin:
 
 
 _UFUNCS = "sqrt exp expm1 log1p log2 log10 sin cos tan floor trunc sign pi"
-_TRANSFORMS = "log mean median sd var quantile center scale standardize poly bs ns lag"
+_TRANSFORMS = "log mean median sd var quantile center scale standardize poly bs ns"
 
 BUILTINS: dict[str, Any] = {
     **{name: getattr(np, name) for name in _UFUNCS.split()},
     **{name: Builtin(getattr(transforms, name)) for name in _TRANSFORMS.split()},
     **{name: _splines(name) for name in ("cr", "cc")},
     **dict.fromkeys(("I", "offset"), Builtin(_identity)),
+    "lag": Builtin(lags.lag),
     "C": Builtin(contrasts.coded),
     "factor": Builtin(contrasts.factor),
     "dummy": Builtin(contrasts.dummy),

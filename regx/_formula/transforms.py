@@ -15,7 +15,6 @@ import numpy as np
 
 from .._backend import Array, backend_of
 from .._inputs.columns import Column, is_device_array, is_known, take, to_float, union
-from .._inputs.labels import combined, labels_of, time_steps
 from .operators import elementwise, host_floats, ifelse, is_na, to_numbers, together
 
 State = dict[str, Any]
@@ -307,85 +306,6 @@ def cubic_splines(x: Array, name: str, *args: Any, state: State, **options: Any)
 
     basis = TRANSFORMS[name](host_floats(x), *args, _state=state, **options)
     return np.column_stack(list(basis.values()))
-
-
-def lag(
-    x: Column,
-    k: int = 1,
-    *,
-    by: Any = None,
-    time: Column | None = None,
-    default: Any = None,
-    n: int | None = None,
-    offset: int | None = None,
-    index: Any = None,
-    state: State,
-) -> Column:
-    """The value k periods of `time` earlier or, without that, k rows earlier, in the same unit.
-
-    `n` and `offset` are dplyr's and formulaic's names for k.
-    """
-    k, size = next(v for v in (n, offset, k) if v is not None), x.values.shape[0]
-    if not isinstance(k, int | np.integer):
-        raise ValueError("the lag must be one whole number; name the unit with by=")
-    units = [] if by is None else [by] if isinstance(by, Column) else list(by)
-    if not all(isinstance(v, Column) for v in (*units, *([] if time is None else [time]))):
-        raise ValueError("`by` and `time` must be columns, written without quotes")
-    labels = [labels_of(unit.on_host(), "`by`") for unit in units]
-    when = None if time is None else labels_of(time.on_host(), "`time`")
-    usable = np.ones(size, bool)
-    for part in (*labels, *([when] if when else [])):
-        usable &= part.codes >= 0
-    rows = np.flatnonzero(usable)
-    unit = np.zeros(len(rows), np.intp)
-    if labels:
-        unit = combined([part._replace(codes=part.codes[rows]) for part in labels], "by").codes
-    if when is None:
-        order = np.argsort(unit, kind="stable")
-        _refuse_unsorted(index, rows[order], unit[order], bool(labels))
-        periods = np.arange(len(rows))
-    else:
-        steps, step = time_steps(when, state.get("step"))
-        state["step"] = step
-        order = np.argsort(unit * len(steps) + when.codes[rows], kind="stable")
-        periods = steps[when.codes[rows[order]]]
-    rows, unit, positions = rows[order], unit[order], np.full(size, -1)
-    if when is None:
-        found = np.clip(periods - k, 0, max(len(rows) - 1, 0))
-    else:
-        keys = unit * len(steps) + when.codes[rows]
-        if (repeated := np.diff(keys) == 0).any():
-            raise ValueError(
-                f"the time {when.levels[when.codes[rows[np.argmax(repeated)]]]} occurs twice"
-                + (" in one unit" if labels else "; name the unit with by=")
-            )
-        earlier = np.searchsorted(steps, steps - k)[when.codes[rows]]
-        found = np.minimum(np.searchsorted(keys, unit * len(steps) + earlier), len(rows) - 1)
-    exists = (unit[found] == unit) & (periods[found] == periods - k)
-    positions[rows[exists]] = rows[found[exists]]
-    lagged = x.gather(positions)
-    if default is None:
-        return lagged
-    return ifelse(Column("boolean", positions < 0), default, lagged)
-
-
-def _refuse_unsorted(index: Any, rows: np.ndarray, units: np.ndarray, is_panel: bool) -> None:
-    """Raise if a pandas index holds times, and shows that earlier rows are not earlier times."""
-    if index is None:
-        return
-    times = index.get_level_values(-1)
-    is_time = times.dtype.kind == "M" or str(times.dtype).startswith("period")
-    if is_time or (is_panel and index.nlevels > 1 and times.dtype.kind == "i"):
-        times = times[rows]
-        if ((times[1:] < times[:-1]) & (units[1:] == units[:-1])).any():
-            raise ValueError(
-                "the index shows that the rows are not in order of time; sort them, or name the "
-                "columns, as in lag(x, by=firm, time=year)"
-            )
-
-
-def diff(x: Column, periods: int = 1) -> Column:
-    return elementwise(np.subtract, x, lag(x, periods, state={}))
 
 
 def cumsum(x: Column) -> Column:

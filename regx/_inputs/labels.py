@@ -167,7 +167,8 @@ def time_steps(
         unit = calendar, float(ticks[-1] / steps.sum())
     counts = np.rint(ticks / unit[1])
     # A twelfth of a year that is written with three decimals is off by up to 1% of itself.
-    if calendar != unit[0] or (abs(ticks / unit[1] - counts) > 0.02).any():
+    is_off = (abs(ticks / unit[1] - counts) > 0.02).any() or not np.diff(counts).all()
+    if calendar != unit[0] or is_off:
         raise ValueError(
             f"The times in {times.name} are not whole periods apart. Give each row the number of "
             "its period."

@@ -144,6 +144,20 @@ def test_a_lag_in_time_respects_units_gaps_and_any_order(times):
     assert_array_equal(lagged("lag(x)", data, extra={"by": "firm", "time": "year"}), LAGGED[order])
 
 
+@pytest.mark.parametrize("periods", [12, 500])
+@pytest.mark.parametrize("k", [1, 2, -1])
+def test_lags_in_random_panels_are_those_of_a_join(periods, k):
+    rng = np.random.default_rng(periods)
+    firm = rng.integers(0, 30, 300)
+    data = pd.DataFrame({"firm": firm, "year": firm * (periods // 30) + rng.integers(0, 12, 300)})
+    data = data.drop_duplicates().assign(x=lambda d: rng.normal(size=len(d)), y=0)
+    data = data.assign(firm=data.firm.mask(data.index % 17 == 0))
+    moved = data.dropna().assign(year=data.year + k)
+    expected = data[["firm", "year"]].merge(moved, how="left").x
+    assert_array_equal(lagged(f"lag(x, {k}, by=firm, time=year)", data), expected)
+    assert_array_equal(lagged(f"lag(x, {k}, by=firm)", data), data.groupby("firm").x.shift(k))
+
+
 def test_longer_lags_and_leads():
     assert_array_equal(
         lagged("lag(x, 2, by=firm, time=year)", PANEL), [NAN, NAN, 1, 3, NAN, NAN, 5]
