@@ -14,6 +14,8 @@ from ._model.fit import Fit
 from ._model.iv import iv
 from ._model.ols import ols
 from ._model.rolling import rolling
+from ._model.scan import scan
+from ._model.scan_result import Scan
 from ._model.stream import Accumulator, ols_stream
 from ._model.warnings import RegxWarning
 from ._report.combinations import Combinations
@@ -46,6 +48,7 @@ __all__ = [
     "Prediction",
     "RegressionTable",
     "RegxWarning",
+    "Scan",
     "Selection",
     "Status",
     "adjust",
@@ -56,6 +59,7 @@ __all__ = [
     "ols",
     "ols_stream",
     "rolling",
+    "scan",
     "stepwise",
     "table",
 ]

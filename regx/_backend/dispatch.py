@@ -41,8 +41,8 @@ def backend_for(xp: Any) -> Backend:
     if library not in _LIBRARIES:
         return Backend(xp)
     name, module = _LIBRARIES[library]
-    if xp.__name__ != module:
-        return backend_for(importlib.import_module(module))
+    if xp is not (standard := importlib.import_module(module)):
+        return backend_for(standard)
     return getattr(importlib.import_module(f"{__package__}.on_{library}"), name)(xp)
 
 

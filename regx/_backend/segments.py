@@ -16,6 +16,7 @@ import numpy as np
 
 from .._stored import stored
 from . import passes
+from .blocking import CACHE
 from .dispatch import backend_of, is_numpy, row_map, to_device
 from .passes import CrossProducts, named_pass
 from .records import Array, first_leaf, leaves, tree_map
@@ -91,6 +92,16 @@ def put(whole: T, places: np.ndarray, part: T, axis: int) -> T:
     return take(tree_map(append, whole, part), index, axis)
 
 
+def _store(zeros: np.ndarray, index: tuple[Any, ...], new: np.ndarray) -> None:
+    """Set `zeros[index]`, but leave the zeros of triangles alone: they then take up no memory."""
+    if new.ndim != len(index) + 2 or new.strides[-1] == new.itemsize:
+        zeros[index] = new
+        return
+    for i in range(new.shape[-2]):
+        start = 0 if new[..., i, :i].any() else i
+        zeros[..., i, start:][index] = new[..., i, start:]
+
+
 def collect(
     function: Callable[[J], tuple[Places, T]], jobs: Sequence[J], count: int, axis: int, rows: Any
 ) -> T:
@@ -114,7 +125,8 @@ def collect(
 
     def allocate(like: Array) -> Array:
         shape = (*like.shape[:axis], count, *like.shape[axis + 1 :])
-        return np.empty_like(like, shape=shape)
+        order = np.argsort([-abs(stride) for stride in like.strides], kind="stable")
+        return np.zeros([shape[i] for i in order], like.dtype).transpose(np.argsort(order))
 
     def store(i: int) -> None:
         places, part = function(jobs[i])
@@ -122,10 +134,33 @@ def collect(
             if not result:
                 result.append(tree_map(allocate, part))
         for whole, new in zip(leaves(result[0]), leaves(part), strict=True):
-            whole[(*[slice(None)] * axis, places)] = new
+            _store(whole, (*[slice(None)] * axis, places), new)
 
     backend.reduce(lambda a, b: None, store, len(jobs), rows)
     return result[0]
+
+
+def in_chunks(function: Callable[..., T], arrays: tuple[Any, ...], axis: int) -> T:
+    """`function(*arrays)`, which treats each segment on its own, with few temporary arrays."""
+    like = first_leaf(arrays)
+    if not is_numpy(like):
+        return function(*arrays)
+    count = like.shape[axis]
+    size = max(CACHE.chunk * count // sum(array.size for array in leaves(arrays)), 1)
+
+    def job(first: int) -> tuple[Places, T]:
+        some = slice(first, min(first + size, count))
+        return some, function(*take(arrays, some, axis))
+
+    return collect(job, range(0, count, size), count, axis, arrays)
+
+
+def flagged(flags: Array) -> np.ndarray:
+    """The segments that have a true flag (..., segments) in any problem."""
+    backend = backend_of(flags)
+    if flags.ndim > 1:
+        flags = backend.xp.any(flags, axis=tuple(range(flags.ndim - 1)))
+    return np.flatnonzero(backend.to_numpy(flags))
 
 
 def row_width(rows: Rows) -> int:

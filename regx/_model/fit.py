@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar
 from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, is_numpy, methods_on_own_device, record, static
+from .._backend.segments import in_chunks
 from .._inference import (
     coefficients,
     collinearity,
@@ -101,6 +102,12 @@ class Fit:
             return (source.by_row if by_row else source.by_member)(statistic, self._estimate)
         return statistic(self._rows(what) if what else source.in_memory(), self._estimate)
 
+    def _in_chunks(self, statistic: Callable[..., Array], *more: Array) -> Array:
+        """A statistic of the estimate. A million windows leave no room for whole temporaries."""
+        if self._members is None or self._members.windows is None:
+            return statistic(self._estimate, *more)
+        return in_chunks(statistic, (self._estimate, *more), self._like.ndim - 1)
+
     def _row_count(self) -> int:
         source = self._source
         return source.n_rows if isinstance(source, Segmented) else source.in_memory().y.shape[-1]
@@ -144,22 +151,22 @@ class Fit:
     @lazy
     def coef(self) -> Array:
         """``(..., p)``: the estimates b, with NaN for an aliased column."""
-        return coefficients.coef(self._estimate)
+        return self._in_chunks(coefficients.coef)
 
     @lazy
     def std_err(self) -> Array:
         """``(..., p)``: the standard errors s(b)."""
-        return coefficients.std_err(self._estimate)
+        return self._in_chunks(coefficients.std_err)
 
     @lazy
     def t_stat(self) -> Array:
         """``(..., p)``: b / s(b)."""
-        return coefficients.t_stat(self._estimate)
+        return self._in_chunks(coefficients.t_stat)
 
     @lazy
     def p_value(self) -> Array:
         """``(..., p)``: the two-sided p-values of `t_stat`."""
-        return coefficients.p_value(self._estimate, Fit.t_stat.computed(self))
+        return self._in_chunks(coefficients.p_value, Fit.t_stat.computed(self))
 
     @lazy
     def vcov(self) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, tree_map
 from .._backend.passes import CrossProducts
-from .._backend.segments import Segments, by_segment, put, segment_products
+from .._backend.segments import Segments, by_segment, flagged, put, segment_products
 from . import guards
 from .tiers import judge, solve
 from .types import Centre, Rows, Shift, Solution, epsilon, slopes
@@ -71,14 +71,6 @@ def first_tier(
         solution, factor, sound = _through_zero(shift, products, n)
     x_is_nan = xp.isnan(xp.sum(backend.diagonal(products.xx), axis=-1))
     return solution, sound, ~sound & ~x_is_nan & ~(xp.isnan(products.yy) & factor)
-
-
-def flagged(flags: Array) -> np.ndarray:
-    """The segments that have a true flag (..., segments) in any problem."""
-    backend = backend_of(flags)
-    if flags.ndim > 1:
-        flags = backend.xp.any(flags, axis=tuple(range(flags.ndim - 1)))
-    return np.flatnonzero(backend.to_numpy(flags))
 
 
 def solve_own_rows(rows: Rows, segments: Segments, *, intercept: bool) -> tuple[Solution, Array]:

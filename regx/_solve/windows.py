@@ -13,13 +13,13 @@ import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, select, tree_map
 from .._backend.passes import CrossProducts
-from .._backend.segments import Places, Segments, collect, most_rows, put, row_width, take
+from .._backend.segments import Places, Segments, collect, flagged, most_rows, put, row_width, take
 from .._backend.windows import Blocks, by_block, merge_sides, running_sum, window_products
 from . import doubled as dd
 from .doubled import Doubled
 from .extended import Scales, eliminate, unscale
 from .guards import underflow
-from .segments import first_tier, flagged, solve_own_rows
+from .segments import first_tier, solve_own_rows
 from .types import Centre, Rows, Shift, Solution, epsilon, prepend, rounding, slopes
 
 _DOUBLED_COST = 32

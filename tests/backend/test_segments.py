@@ -1,4 +1,4 @@
-"""What every version of the passes over groups and windows must compute.
+"""What every version of the passes over groups, windows and columns must compute.
 
 To test another version, subclass one of the conformance classes as `test_passes` describes.
 """
@@ -6,11 +6,19 @@ To test another version, subclass one of the conformance classes as `test_passes
 import numpy as np
 import pytest
 
-from regx._backend import backend_of, segments, tree_map, windows
+from regx._backend import backend_of, columns, segments, tree_map, windows
 from regx._backend.on_numpy import by_segment
 from regx._backend.rows import Shift
 from tests import libraries
-from tests.backend.test_passes import Runner, assert_near, length, outer, problem_named
+from tests.backend.test_passes import (
+    WIDE,
+    Runner,
+    assert_near,
+    laid_out,
+    length,
+    outer,
+    problem_named,
+)
 
 CASES = [
     "plain",
@@ -81,10 +89,32 @@ class WindowConformance:
         check(problem, found, blocks.windows(), range(n - 1, -1, -(n // 25 + 1)))
 
 
-class TestPortable(SegmentConformance, WindowConformance):
+class ColumnConformance:
+    @pytest.mark.parametrize(
+        ("shape", "dtype", "layout", "weighted"),
+        [
+            ((70, 300), "float64", "rows", False),
+            ((2100, 3), "float64", "reversed", True),
+            ((150, 59), "int8", "columns", True),
+            ((1, 1), "int8", "rows", False),
+        ],
+    )
+    def test_column_products(self, runner, shape, dtype, layout, weighted):
+        rng, (n, m) = np.random.default_rng(0), shape
+        G = laid_out(rng.normal(100, 5, shape).astype(dtype), layout)
+        shift, vectors = rng.normal(100, 1, m), rng.standard_normal((11, n))
+        w = rng.uniform(0, 2, (1, n)) if weighted else None
+        cross, squares = runner("column_products", G, shift, vectors, w)
+        g = G.astype(WIDE) - shift
+        assert_near(cross, vectors @ g, length(vectors, 1)[:, None] * length(g, 1, axis=0))
+        expected = length(g, w.T if weighted else 1, axis=0)[None] ** 2
+        assert_near(squares, expected, expected)
+
+
+class TestPortable(SegmentConformance, WindowConformance, ColumnConformance):
     class Defined(Runner):
         def call(self, name, *args):
-            return getattr(segments if name == "segment_products" else windows, name)(*args)
+            return (vars(segments) | vars(windows) | vars(columns))[name](*args)
 
     @pytest.fixture(params=["numpy", "torch", *["cupy"] * libraries.ON_GPU])
     def runner(self, request, monkeypatch):
@@ -94,7 +124,7 @@ class TestPortable(SegmentConformance, WindowConformance):
         return self.Defined(library)
 
 
-class TestNumba(SegmentConformance, WindowConformance):
+class TestNumba(SegmentConformance, WindowConformance, ColumnConformance):
     class Compiled(Runner):
         def call(self, name, *args):
             return by_segment.PASSES[name](*args)

@@ -90,6 +90,17 @@ def test_robust_covariances_stay_within_each_group(cov):
         assert_member(fit, g, one, ["std_err", "df_test"])
 
 
+@pytest.mark.parametrize("cov", ["HC2", "HC3"])
+def test_rows_of_high_leverage_within_a_group(cov):
+    X, y, labels, _ = table(0, [30, 2500, 25, 20], shuffle=False)
+    X[0, 1], X[-20:, 1] = 1e12, np.arange(20) == 3
+    fit = regx.ols(X, y, by=labels, cov=cov)
+    assert np.isfinite(fit.std_err[:3]).all()
+    for g in range(4):
+        one = alone(X, y, None, labels == g, cov=cov)
+        np.testing.assert_allclose(fit.std_err[g], one.std_err[0], 1e-8)
+
+
 def test_many_responses_share_the_groups(route):
     X, y, labels, _ = table(2, [30, 9, 50])
     Y = np.stack([y, 2 * X[:, 0], y[::-1]])

@@ -1,4 +1,4 @@
-"""The passes over groups and windows by compiled kernels. See `fused` for the conventions."""
+"""The passes over groups, windows and columns by compiled kernels, arranged as in `fused`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,14 @@ from ..records import Array
 from ..rows import Rows, Shift
 from ..windows import Blocks
 from .fused import Batch, batch_of, sum_products
-from .kernels import tiles, windows
+from .kernels import columns, tiles, windows
+from .kernels.vectors import LANES
+
+_COLUMN_TYPES = np.float64, np.float32, np.int8, np.uint8
+"""Each dtype costs a compilation, so the rare ones are left to NumPy."""
+
+_MOST_VECTORS = 64
+"""With more, BLAS is faster and the converted copy costs little beside it."""
 
 
 def _by_design(batch: Batch, sums: Array) -> Array:
@@ -43,11 +50,11 @@ def window_products(rows: Rows, blocks: Blocks) -> Any:
     if (batch := batch_of(rows, Shift(None, None))) is None:
         return None
     dtype, p, count = rows.X.dtype, rows.X.shape[-1] + 1, int(blocks.sizes.sum())
-    columns = p + batch.responses
+    width = p + batch.responses
     # The algebra on many small problems is fastest with the windows varying fastest in memory.
-    shift = np.zeros((batch.count, columns - 1, count), dtype).mT
-    sums = np.zeros((batch.count, p + 1, columns, count)).swapaxes(1, 3)
-    carried, work = np.empty((2, columns, p + 1)), np.empty((columns, tiles.ROWS))
+    shift = np.zeros((batch.count, width - 1, count), dtype).mT
+    sums = np.zeros((batch.count, p + 1, width, count)).swapaxes(1, 3)
+    carried, work = np.empty((2, width, p + 1)), np.empty((width, tiles.ROWS))
     for *design, own_shift, own_sums in zip(
         batch.by_design(rows.X, 2, dtype),
         batch.by_response(rows.y, dtype).mT,
@@ -64,4 +71,24 @@ def window_products(rows: Rows, blocks: Blocks) -> Any:
     return _arranged(batch, dtype, shift[..., : p - 1], shift[..., p - 1 :], *products)
 
 
-PASSES = {function.__name__: function for function in (segment_products, window_products)}
+def column_products(G: Array, shift: Array, vectors: Array, weights: Array | None) -> Any:
+    if G.dtype not in _COLUMN_TYPES or len(vectors) > _MOST_VECTORS:
+        return None
+    if weights is not None and len(weights) > 1:
+        return None
+    lead, out = -(-len(vectors) // LANES) * LANES, np.zeros((len(vectors) + 1, G.shape[1]))
+    strip = 256 if abs(G.strides[0]) > abs(G.strides[1]) else 48
+    # With an odd number of cache lines in a row, a column of the tile fills the cache evenly.
+    width = ((lead + strip) // LANES | 1) * LANES
+    size = (tiles.ROWS + lead + 2) * width
+    memory = np.zeros(size + LANES)
+    work = memory[-memory.ctypes.data // memory.itemsize % LANES :][:size].reshape(-1, width)
+    others = shift, vectors, np.empty(0) if weights is None else weights[0]
+    columns.column_products(G, *(np.asarray(a, float) for a in others), out, work, lead)
+    out = out.astype(shift.dtype, copy=False)
+    return out[:-1], out[-1:]
+
+
+PASSES = {
+    function.__name__: function for function in (segment_products, window_products, column_products)
+}
