@@ -9,6 +9,7 @@ nav:
       - inference.md
       - selection.md
       - tables.md
+      - many.md
       - large-data.md
       - translation.md
   - Monte Carlo:

@@ -10,6 +10,7 @@ import regx
 
 from .data import agree, problem
 from .harness import Row, best_time, measure
+from .peers import scan_by_hand
 
 NAMES = [f"x{j + 1}" for j in range(5)]
 FORMULA = "y ~ " + " + ".join(NAMES)
@@ -80,14 +81,6 @@ def window_rows(n):
     longer = best_time(lambda: in_windows(frame, 40 * WINDOW), least=2)
     work = f"windows of {40 * WINDOW:,} over {n:,} × 5"
     yield Row(work, longer, f"regx, windows of {WINDOW}", cost.seconds, 1 / SLACK)
-
-
-def scan_by_hand(G, y, C, xp=np):
-    """t statistics and their df, from the residuals of G and y on the covariates."""
-    Q = xp.linalg.qr(xp.concatenate([xp.ones((len(y), 1)), C], axis=1))[0]
-    G, e, df = G - Q @ (Q.T @ G), y - Q @ (Q.T @ y), len(y) - Q.shape[1] - 1
-    squares, cross = xp.einsum("ij,ij->j", G, G), e @ G
-    return cross / xp.sqrt(squares * (e @ e - cross**2 / squares) / df), df
 
 
 def genotypes(m, dtype, n=1000):

@@ -85,3 +85,11 @@ def pseudoinverse_hc3(X, Y):
     coef = Y @ P.T
     scaled = (Y - coef @ X.T) / (1 - np.einsum("np,pn->n", X, P))
     return coef / np.sqrt((scaled * scaled) @ (P * P).T)
+
+
+def scan_by_hand(G, y, C, xp=np):
+    """t statistics and their df, from the residuals of G and y on the covariates."""
+    Q = xp.linalg.qr(xp.concatenate([xp.ones((len(y), 1)), C], axis=1))[0]
+    G, e, df = G - Q @ (Q.T @ G), y - Q @ (Q.T @ y), len(y) - Q.shape[1] - 1
+    squares, cross = xp.einsum("ij,ij->j", G, G), e @ G
+    return cross / xp.sqrt(squares * (e @ e - cross**2 / squares) / df), df

@@ -16,6 +16,7 @@ from scipy.special import ndtri
 from ._backend.rows import times_sqrt_w
 from ._inference.influence import unexplained_column
 from ._inputs.conversion import beside
+from ._inputs.members import Members
 from ._inputs.placement import to_host
 from ._model.fit import Fit
 from ._model.slices import position, slice_along, used_rows
@@ -34,10 +35,12 @@ __all__ = [
     "residuals",
     "residuals_vs_fitted",
     "residuals_vs_leverage",
+    "rolling",
     "scale_location",
 ]
 
 _MOST_PANELS = 36
+_MOST_LINES = 10
 
 
 def _check(fit: Fit) -> None:
@@ -157,6 +160,63 @@ def coefficients(
     ax.set_ylim(len(chosen) - 0.5, -0.5)
     kind = "" if fit.cov == "classical" else f" ({fit.cov})"
     return drawing.caption(ax, f"Estimate and {100 * level:g}% limits{kind}", "", "Coefficients")
+
+
+def rolling(
+    fit: Fit,
+    name: str | None = None,
+    *,
+    group: Any = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """One coefficient of `regx.rolling` against the end of its window, with confidence limits.
+
+    Parameters
+    ----------
+    name
+        The coefficient. By default, the first that is not the intercept.
+    group
+        For a fit with `by`: the label of the group to draw. By default, up to ten are all drawn.
+    level
+        The probability that the limits cover in one window.
+    """
+    members = fit._members if isinstance(fit, Fit) else None
+    if members is None or members.windows is None or on_host(fit.sigma).ndim > 1:
+        raise ValueError("`fit` must be a result of regx.rolling, with one response.")
+    j = _columns(fit, name)[0]
+    b, limits = on_host(fit.coef)[:, j], on_host(fit.conf_int(level=level))[:, j]
+    times = members.windows
+    if times.nlevels > 1:  # The time is the last level that does not name the group.
+        by = () if members.groups is None else members.groups.names
+        others = [i for i, level_name in enumerate(times.names) if level_name not in by]
+        times = times.get_level_values(others[-1] if others else -1)
+    x = np.asarray(times.to_timestamp() if hasattr(times, "to_timestamp") else times)
+    lines, ax = _window_rows(members, group), drawing.axes(ax)
+    for label, rows in lines.items():
+        (line,) = ax.plot(x[rows], b[rows], label=label)
+        ax.fill_between(x[rows], *limits[rows].T, color=line.get_color(), alpha=0.25, linewidth=0)
+    if members.groups is not None:
+        for text in ax.legend(loc="upper left", frameon=False).get_texts():
+            text.set(**drawing.PLAIN)
+    title = f"Estimate and {100 * level:g}% limits"
+    return drawing.caption(ax, str(times.name or "End of the window"), fit.names[j], title)
+
+
+def _window_rows(members: Members, group: Any) -> dict[str, Any]:
+    """The windows of each group that is to be drawn."""
+    groups = members.groups
+    if groups is None:
+        if group is not None:
+            raise ValueError("`group` goes with a fit that has `by`.")
+        return {"": slice(None)}
+    labels = groups.tolist()
+    if group is None and len(labels) > _MOST_LINES:
+        raise ValueError(f"The fit has {len(labels):,} groups. Choose one with `group`.")
+    if group is not None and group not in groups:
+        raise ValueError(f"`group` must be one of `fit.groups`; received {group!r}.")
+    chosen = range(len(labels)) if group is None else np.arange(len(labels))[groups.get_loc(group)]
+    return {str(labels[g]): members.codes == g for g in np.atleast_1d(chosen)}
 
 
 def _response(fit: Fit) -> str:

@@ -94,3 +94,19 @@ def test_a_missing_matplotlib_says_how_to_get_it(monkeypatch):
     for draw in (lambda: regx.plot.residuals(fit), regx.stepwise(fit).plot):
         with pytest.raises(ImportError, match=r"\.\[plot\]"):
             draw()
+
+
+def test_a_rolling_coefficient_with_its_limits():
+    labels = np.arange(len(Y)) % 2
+    fit = regx.rolling(X[:, 0], Y, 8, by=labels)
+    ax = regx.plot.rolling(fit, "x1", group=1, level=0.9)
+    (line,), rows = ax.lines, np.flatnonzero(labels)
+    np.testing.assert_array_equal(line.get_xydata(), np.column_stack([rows, fit.coef[rows, 1]]))
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == fit.conf_int(0.9)[rows[7:], 1, 1].max()
+    assert len(regx.plot.rolling(fit).lines) == 2
+    ax.figure.canvas.draw()
+    with pytest.raises(ValueError, match="must be one of"):
+        regx.plot.rolling(fit, group=2)
+    with pytest.raises(ValueError, match="with one response"):
+        regx.plot.rolling(regx.ols(X, Y))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 from array_api_compat import is_array_api_obj
 
 from .._inference.covariance import Covariance, parse
@@ -33,6 +34,7 @@ def refuse_unsorted(fit: Fit, what: str) -> None:
         return
     elif isinstance(source, Segmented):
         groups = source.grouping.codes()[source.grouping.inverse]
+        groups[groups < 0] = -1 - np.flatnonzero(groups < 0)  # These rows are in no group.
         unsorted = times.is_unsorted(origin.index, groups)
     else:
         unsorted = times.is_unsorted(origin.labels(source.n_rows))

@@ -19,6 +19,7 @@ from .._solve.types import Rows
 from .._solve.windows import solve_windows
 from .._sources.graphs import is_dask
 from .._sources.segmented import Segmented
+from .covariances import refuse_unsorted
 from .fit import Fit
 from .members import all_rows, finish, sort_rows, used_rows
 from .reading import Reading, read, second_argument
@@ -87,6 +88,13 @@ def _fit_windows(
         length=window,
     )
     fit, messages = finish(data, Segmented(rows, grouping), members, solved, nobs, covariance)
+    refuse_unsorted(fit, "regx.rolling")
+    times = isinstance(index, pandas.DatetimeIndex | pandas.PeriodIndex)
+    if times and index.is_monotonic_decreasing and not index.is_monotonic_increasing:  # type: ignore[union-attr]
+        messages.append(
+            "The index runs backward in time, so each window holds the rows after its own. "
+            "Call `.sort_index()` on the data if that is not meant."
+        )
     if backend.surely_all(~wanted):
         messages.append("No window has enough rows, so all results are NaN. See `min_rows`.")
     return fit, messages

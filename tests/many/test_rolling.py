@@ -165,6 +165,15 @@ def test_labels_follow_the_frame():
     assert "40 least-squares fits in windows of 6 rows, by firm" in str(fit.without_rows())
 
 
+def test_an_index_of_times_must_be_in_order():
+    X, y = series(n=20)
+    frame = pd.DataFrame({"y": y, "x": X[:, 0]}, pd.date_range("2024-01-01", periods=20))
+    with pytest.raises(ValueError, match="not sorted"):
+        regx.rolling("y ~ x", frame.sort_values("x"), 5)
+    with pytest.warns(regx.RegxWarning, match="backward in time"):
+        regx.rolling("y ~ x", frame[::-1], 5)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_on_every_library(xp, dtype, monkeypatch):
     if xp.name == "jit" and dtype == "float32":

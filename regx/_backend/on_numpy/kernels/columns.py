@@ -41,12 +41,12 @@ def column_products(
                         work[i, u] = vectors[u, np.uintp(start + i)]
                 for i in range(count if by_rows else 0):
                     for j in range(0, width, line):
-                        prefetch(G, start + i + 4 - ROWS, first + j)
+                        prefetch(G, start + i, first + j, 4 * G.strides[0])
                     for j in range(width):
                         work[i, np.uintp(lead + j)] = G[np.uintp(start + i), np.uintp(first + j)]
                 for j in range(0 if by_rows else width):
                     for i in range(0, count, line):
-                        prefetch(G, start + i, first + j)
+                        prefetch(G, start + i, first + j, ROWS * G.strides[0])
                     for i in range(count):
                         work[i, np.uintp(lead + j)] = G[np.uintp(start + i), np.uintp(first + j)]
 
