@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from .._backend import Array, backend_of, kernel, namespace, record, row_reduction
+from .._backend import Array, backend_of, is_numpy, kernel, namespace, record, row_reduction
 from .._backend.rows import times_sqrt_w
 from .._distributions import f_tail
 from .._solve.rank import coordinates, estimable, lies_within
@@ -18,6 +18,8 @@ from .prediction import residuals
 from .residuals import design_and_errors
 from .sums_of_squares import root_mse, sigma
 from .uncertainty import f_reference, whiten
+
+_MOST_COMPARED = 2**16
 
 
 def one_line(result: Any) -> str:
@@ -143,9 +145,22 @@ def _distance(both: tuple[Rows, Rows], large: Solution, small: Solution) -> Arra
     return backend_of(change).norm(times_sqrt_w(change, both[0].weights))
 
 
+def _has_every_column(large: Solution, small: Solution, both: tuple[Rows, Rows]) -> bool:
+    """A quick proof of nesting for small data: each column of the smaller fit is in the larger."""
+    backend, X, others = backend_of(both), both[0].X, both[1].X
+    if not is_numpy(X) or X.ndim > 2 or X.size * others.shape[-1] > _MOST_COMPARED:
+        return False
+    if large.shift.include is not None or small.intercept > large.intercept:
+        return False
+    return backend.all((others.T[:, None, :] == X.T).all(axis=-1).any(axis=-1))
+
+
 @kernel
 def _within(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> tuple[FTest, Array]:
-    nested = lies_within(both[1], small.solution, both[0], large.solution)
+    if _has_every_column(large.solution, small.solution, both):
+        nested = large.rank >= small.rank
+    else:
+        nested = lies_within(both[1], small.solution, both[0], large.solution)
     if large.sandwich is None:
         length, space = _distance(both, large.solution, small.solution), None
     else:

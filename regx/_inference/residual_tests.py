@@ -137,10 +137,10 @@ def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
 
 @row_reduction
 def _central_moments(rows: Rows, estimate: Estimate) -> tuple[Array, ...]:
-    xp, n = namespace(rows), estimate.real(estimate.nobs)
+    backend, n = backend_of(rows), estimate.real(estimate.nobs)
     d = _deviations(errors(rows, estimate), rows, estimate)
     squares = d * d
-    return tuple(xp.sum(power, axis=-1) / n for power in (squares, squares * d, squares * squares))
+    return backend.sum_squares(d) / n, backend.dot(squares, d) / n, backend.sum_squares(squares) / n
 
 
 @kernel

@@ -83,7 +83,7 @@ def _host_codes(
     codes, gaps = column.values, column.gaps()
     if codes.dtype.kind not in "iu" or codes.min() < 0 or codes.max() >= shape[-1]:
         codes = labels_of(column, what).codes
-    codes = codes.astype(np.int64, copy=False).reshape(shape)
+    codes = codes.astype(np.int64, copy=codes is column.values).reshape(shape)
     if len(shape) > 1 and codes.max() >= shape[-1]:
         codes = ranks(codes)
     return codes, None if gaps is None else gaps.reshape(shape)
@@ -130,8 +130,12 @@ def group_codes(labels: Ways, rows: Rows, batch: tuple[int, ...], what: str) -> 
 
 
 def _codes(cluster: Any, rows: Rows, batch: tuple[int, ...], what: str = "`cluster`") -> Groups:
-    refuse_sparse(cluster, argument := what.strip("`"))
     backend, n = backend_of(rows), rows.y.shape[-1]
+    plain = type(cluster) is np.ndarray and cluster.shape == (n,) and cluster.dtype == np.int64
+    # Such labels are often codes already. As unsigned numbers, negative ones are large.
+    if plain and is_numpy(rows.X) and (largest := int(cluster.view(np.uint64).max())) < n:
+        return Groups(with_axes(cluster.copy(), rows.axis + 1), largest + 1)
+    refuse_sparse(cluster, argument := what.strip("`"))
     if isinstance(cluster, str):
         raise TypeError(
             f"{what} cannot name a column here, since there is no frame; received "

@@ -122,6 +122,16 @@ def test_far_points(dtype, far, on_the_line, tolerance):
         assert_near(found, expected, tolerance)
 
 
+@pytest.mark.parametrize("kind", "23")
+def test_clusters_of_one_row_lose_only_the_digits_of_the_eigenvalue(kind):
+    """1 - h is about 2e-9, so it has 7 digits. The residual has fewer unless it is refined."""
+    for seed in range(0, 12, 2):
+        (X, y, w), _ = far_points(seed, 99_999, np.float64, False)
+        y = X @ [2, -1] + 1e-4 * y
+        fit = regx.ols(X, y, cov=f"CR{kind}", cluster=np.arange(N))
+        close(fit.std_err, exactly(X, y, w)[f"HC{kind}"], 1e-5)
+
+
 def test_one_row_of_great_weight():
     for seed in range(6):
         (X, y, w), _ = far_points(seed, 1, np.float64)

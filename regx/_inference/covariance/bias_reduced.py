@@ -138,6 +138,18 @@ def _coupling(stacks: tuple[Stack, ...], p: int) -> Array:
     return xp.concat([top, bottom], axis=-2)
 
 
+def _refined(stack: Stack, missed: Array) -> Array:
+    """The scores, once the residuals have lost their part `missed` (..., p) along the design.
+
+    That part is rounding error. Dividing by an eigenvalue near 0 would magnify it.
+    """
+    backend, (matrices, scores), p = backend_of(missed), stack, missed.shape[-1]
+    change = backend.dot(matrices[..., :p], missed[..., None, None, :])
+    if matrices.shape[-2] < matrices.shape[-1]:
+        change = backend.dot(matrices.mT, change[..., None, :])
+    return scores - change
+
+
 def _root(grams: Array) -> Array:
     """F, for Gram matrices that may be singular, and whose columns differ in scale."""
     backend = backend_of(grams)
@@ -167,8 +179,9 @@ def _corrected(
     backend, p = backend_of(estimate), estimate.solution.factor.R.shape[-1]
     xp, coupling, factors = backend.xp, _coupling(stacks, p), []
     error, meat, singular = leverage_error(estimate.solution)[..., None], 0.0, 0.0
-    for matrices, scores in stacks:
-        F, values = _diagonalise(matrices, coupling, p)
+    missed = sum(xp.sum(stack.scores[..., -p:], axis=-2) for stack in stacks)
+    for stack in stacks:
+        scores, (F, values) = _refined(stack, missed), _diagonalise(stack.matrices, coupling, p)
         # The residuals have no part along an eigenvector whose eigenvalue is 0.
         null = values <= error * xp.clip(xp.max(values, axis=-1, keepdims=True), min=1)
         root = xp.sqrt(xp.where(null, 1.0, values))
