@@ -249,6 +249,10 @@ class Backend(Blocking):
         """The product of matrices that may be small."""
         return A @ B
 
+    def quadratic_forms(self, vectors: Array, A: Array) -> Array:
+        """(..., m): v'Av for each of the `vectors` (..., m, p)."""
+        return self.dot(self.matmul(vectors, A), vectors)
+
     def matvec(self, A: Array, v: Array) -> Array:
         """The product of matrices `(..., r, c)` and vectors `(..., c)`."""
         if A.ndim > v.ndim + 1:

@@ -93,6 +93,10 @@ class Blocking:
         """The blocking for work on `like` that makes at most two copies of each piece."""
         return self
 
+    def tight(self, like: Array) -> Blocking:
+        """The blocking for work on `like` that makes many copies of each piece."""
+        return self
+
     def block_rows(self, arrays: Any, axis: int, most: int | None) -> tuple[int, int]:
         """The number of rows, and how many go in a block."""
         n = first_leaf(arrays).shape[axis]

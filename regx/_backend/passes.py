@@ -210,8 +210,14 @@ def _scaled_gram(Q: Array, u: Array) -> Array:
     backend, (n, p) = backend_of(Q), Q.shape[-2:]
     if math.prod(Q.shape[:-2]) > 1 or not 0 < p <= min(math.prod(u.shape[:-1]), _MOST_PAIRED):
         return backend.gram(Q * u[..., None])
-    pairs = backend.xp.reshape(Q[..., None] * Q[..., None, :], (n, p * p))
-    return backend.xp.reshape((u * u) @ pairs, (*u.shape[:-1], p, p))
+    xp, Q, upper = backend.xp, backend.xp.reshape(Q, (n, p)), np.triu_indices(p)
+    place = np.zeros((p, p), int)
+    place[upper] = place.T[upper] = range(len(upper[0]))
+    left, right, place = (backend.from_host(index.ravel(), Q) for index in (*upper, place))
+    pairs = xp.take(Q, left, axis=1) * xp.take(Q, right, axis=1)
+    # With the batch varying fastest, each entry is copied to its mirror image in one run.
+    sums = xp.take(pairs.mT @ xp.reshape(u * u, (-1, n)).mT, place, axis=0)
+    return xp.reshape(sums.mT, (*u.shape[:-1], p, p))
 
 
 @named_pass
@@ -247,7 +253,7 @@ def score_products(
     arrays = rows, shift, coef, basis, operands
     # Compiled code fuses the batch, and a loop over its chunks would hinder derivatives.
     whole = rows.axis == 0 or backend.compiles
-    return problems(arrays) if whole else backend.map_problems(problems, arrays)
+    return problems(arrays) if whole else backend.tight(rows.X).map_problems(problems, arrays)
 
 
 @named_pass

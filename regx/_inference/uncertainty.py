@@ -47,7 +47,7 @@ def variances(estimate: Estimate, vectors: Array, shares: Array | None = None) -
     if estimate.sandwich is None:
         return classical
     meat = estimate.sandwich.meat
-    robust = backend.dot(backend.matmul(vectors, meat), vectors)
+    robust = backend.quadratic_forms(vectors, meat)
     if (far := estimate.sandwich.far) is not None:
         scores = vectors @ far[0].mT if shares is None else shares @ far[1].mT
         robust = robust + backend.sum_squares(scores)

@@ -141,7 +141,7 @@ def test_products_of_any_shape_and_order(seed):
         dropped=weights and rng.random() < 0.5,
         include=rng.random() < 0.3,
         designs=(1,),
-        responses=(int(rng.integers(2, 100)) if many else 1,),
+        responses=(int(rng.integers(2, 250)) if many else 1,),
     )
     problem = Problem(case, seed)
     with np.errstate(all="ignore"):

@@ -55,7 +55,7 @@ CASES = {
         40, weights=True, dropped=True, include=True, designs=(3,), responses=(3,)
     ),
     "one response": Case(n=23, designs=(5,), responses=(1,)),
-    "one design": Case(n=150, designs=(1,), responses=(37,)),
+    "one design": Case(n=150, designs=(1,), responses=(107,)),
     "one design, by columns": Case(150, 4, "columns", "float32", designs=(1,), responses=(6,)),
     "one weighted design": Case(40, weights=True, dropped=True, designs=(1,), responses=(5,)),
     "some designs": Case(n=23, designs=(2, 1), responses=(2, 3)),

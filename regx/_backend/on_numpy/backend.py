@@ -112,6 +112,9 @@ class NumPyBackend(Backend):
     def sizes(self, like: Array) -> Sizes:
         return CACHE
 
+    def tight(self, like: Array) -> Backend:
+        return _Tight(self.xp)
+
     def reduce(
         self, combine: Callable[[T, T], T], item: Callable[[int], T], count: int, arrays: Any
     ) -> T:
@@ -188,6 +191,18 @@ class NumPyBackend(Backend):
 
     def gram(self, A: Array) -> Array:
         return A.mT @ A
+
+    def quadratic_forms(self, vectors: Array, A: Array) -> Array:
+        if vectors.ndim == A.ndim == 2:
+            return np.vecdot(vectors @ A, vectors)
+        (m, p), count = vectors.shape[-2:], math.prod(A.shape[:-2])
+        if vectors.ndim > A.ndim or vectors.size != m * p or count < max(m, 32):
+            return super().quadratic_forms(vectors, A)
+        # Many matrices meet the same vectors in one product, whichever axis varies fastest in A.
+        pairs = (vectors[..., None] * vectors[..., None, :]).reshape(m, p * p)
+        order: Any = "C" if A.flags.c_contiguous else "F"
+        forms = with_cores(lambda: pairs @ A.reshape(count, p * p, order=order).T)
+        return forms.T.reshape(*A.shape[:-2], m, order=order)
 
     def matvec(self, A: Array, v: Array) -> Array:
         if v.ndim == 1:
@@ -278,3 +293,8 @@ class NumPyBackend(Backend):
     @functools.cache  # noqa: B019 (there is one instance)
     def _checksum_weights(self, dtype: np.dtype) -> Array:
         return super().checksum_weights(0, CHECKSUM_PERIOD + CACHE.most_rows, np.empty(0, dtype))
+
+
+class _Tight(NumPyBackend):
+    def sizes(self, like: Array) -> Sizes:
+        return CACHE._replace(chunk=CACHE.block)

@@ -32,7 +32,7 @@ _SHARE = 2**18
 _MOST_PIECES = 64
 """The rows of one problem are summed in up to this many pieces, however many cores there are."""
 
-_TOGETHER = 32
+_TOGETHER = 96
 """The least number of responses that share a tile with their design."""
 
 _SCORED = 2**17

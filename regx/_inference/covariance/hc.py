@@ -191,6 +191,8 @@ class HC(Robust, LeaveOneOut[Meat]):
         return n / df_resid if self.name == "HC1" else 1.0
 
     def finish(self, sums: Array, estimate: Estimate) -> Array:
+        if self.name != "HC1":
+            return sums
         n, df = (estimate.real(v)[..., None, None] for v in (estimate.nobs, estimate.df_resid))
         return sums * self.small_sample_factor(n, df)
 

@@ -11,7 +11,7 @@ from ...passes import SAMPLED_ROWS
 from ...records import Array
 from . import tiles
 from .compiling import compiled
-from .tiles import BASIS, CHECKSUM, COEF, ROWS, SHIFT, TRANSFORMED
+from .tiles import BASIS, CHECKSUM, COEF, ROWS, SHIFT, SQUARES, TRANSFORMED
 from .vectors import LANES, add_gram, load, multiply_add, repeat, store
 
 _RUN = 32 * ROWS
@@ -90,7 +90,8 @@ def segment_products(
         for run in range(low + size * piece // pieces, end, _RUN):
             for j in range(0, width, LANES):
                 store(work, CHECKSUM, j, zero)
-                for u in range(j + LANES):
+                store(work, SQUARES, j, zero)
+                for u in range(min(j, p - p % LANES) + LANES):
                     store(work, sums + u, j, zero)
 
             for start in range(run, min(run + _RUN, end), ROWS):
@@ -112,9 +113,14 @@ def segment_products(
                 if tile:
                     tiles.transform(work, m, p, triangular)
                 for j in range(0 if with_xx else p - p % LANES, columns, LANES):
-                    for i in range(0, j + 1, LANES):
-                        if i < p or i == j:
-                            add_gram(work, sums, tile, i, j, m)
+                    for i in range(0, min(j + 1, p), LANES):
+                        add_gram(work, sums, tile, i, j, m)
+                    if j >= p:  # These columns are all responses, and need only their squares.
+                        one = two = three = zero
+                        for i in range(m):
+                            value = load(work, i, j)
+                            one, two, three = two, three, multiply_add(value, value, one)
+                        store(work, SQUARES, j, load(work, SQUARES, j) + (one + two + three))
 
             for u in range(p if with_xx else 0):
                 for v in range(p):
@@ -122,6 +128,7 @@ def segment_products(
             for j in range(y_count):
                 for u in range(xy.shape[4]):
                     xy[b, s, piece, y_first + j, u] += work[sums + u, p + j]
-                yy[b, s, piece, y_first + j] += work[sums + p + j, p + j]
+                row = SQUARES if j >= -p % LANES else sums + p + j
+                yy[b, s, piece, y_first + j] += work[row, p + j]
             for j in range(k if y_first else 0, k + y_count if len(checksum_weights) else 0):
                 checksum[b, s, piece, j if j < k else j + y_first] += work[CHECKSUM, lead + j]

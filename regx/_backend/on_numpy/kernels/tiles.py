@@ -21,10 +21,10 @@ ROWS = 64
 TRANSFORMED = ROWS
 """The first row of a second tile, for D·basis."""
 
-SHIFT, USED, COEF, CHECKSUM = range(2 * ROWS, 2 * ROWS + 4)
+SHIFT, USED, COEF, CHECKSUM, SQUARES = range(2 * ROWS, 2 * ROWS + 5)
 """Rows with a number for each column. The column of ones is zeros less a shift of -1."""
 
-BASIS = CHECKSUM + 1
+BASIS = SQUARES + 1
 """The first row of a square matrix."""
 
 _AHEAD = 256
