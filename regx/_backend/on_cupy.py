@@ -60,7 +60,7 @@ class CuPyBackend(GpuBackend):
 
     def run(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         with first_leaf(args).device:  # CuPy computes on the current GPU, not the array's.
-            return function(*args, **options)
+            return super().run(function, args, options)
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return array.get()

@@ -159,6 +159,11 @@ class ndarray:
         counts["wait"] += 1
         return self.host.copy()
 
+    def __dlpack__(self, *, dl_device=None, **options):
+        if dl_device is None:
+            raise BufferError("Unsupported device in DLTensor.")
+        return self.get().__dlpack__(**options)
+
     def _index(self, index):
         parts = index if isinstance(index, tuple) else (index,)
         parts = tuple(asarray(p) if isinstance(p, (np.ndarray, list)) else p for p in parts)
@@ -252,8 +257,11 @@ def _build():
     module.get_default_memory_pool = lambda: pool
     module.linalg = _module(
         "cupy.linalg",
-        **dict.fromkeys(["qr", "svd", "solve", "eigh", "pinv", "lstsq"], forbidden),
-        **{name: on_device(name, getattr(np.linalg, name)) for name in ("inv", "norm", "eigvalsh")},
+        **dict.fromkeys(["qr", "svd", "solve", "pinv", "lstsq"], forbidden),
+        **{
+            name: on_device(name, getattr(np.linalg, name))
+            for name in ("inv", "norm", "eigh", "eigvalsh")
+        },
         cholesky=on_device("cholesky", garbage_cholesky),
     )
     module.fft = _module("cupy.fft")

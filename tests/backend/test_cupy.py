@@ -215,6 +215,11 @@ def test_the_p_values_of_a_batch_take_few_launches_and_one_wait(current, size, m
     np.testing.assert_allclose(p.get()[0], float(exact.t_tail(2, 95)), rtol=1e-12)
 
 
+def test_work_on_the_host_for_a_batch_raises_no_warning_of_numpy(current):
+    p = current.call(t_tail, np.full((20_000, 2), 2.0), np.array([0, 3])).get()
+    np.testing.assert_allclose(p[0], [np.nan, float(exact.t_tail(2, 3))], rtol=1e-12)
+
+
 def test_clip_does_not_wait_as_that_of_array_api_compat_does(current):
     values = np.float32([-1, 0.5, np.nan, 3])
     theirs, slow = counted(lambda x: current.module.clip(x, 0, 2), current, values)

@@ -84,7 +84,7 @@ class TorchBackend(GpuBackend):
 
     def run(self, function: Callable[..., T], args: tuple[Any, ...], options: dict[str, Any]) -> T:
         with full_precision(first_leaf(args).device.type):
-            return function(*args, **options)
+            return super().run(function, args, options)
 
     def sizes(self, like: Array) -> Sizes:
         return _CPU if like.is_cpu else ACCELERATOR
