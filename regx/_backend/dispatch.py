@@ -116,7 +116,7 @@ def on_own_device(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def methods_on_own_device(cls: type[T]) -> type[T]:
-    """Apply `on_own_device` to each public method and property of a class that has a `_template`."""
+    """Apply `on_own_device` to each public method and property of a class with a `_template`."""
     for name in [name for name in vars(cls) if not name.startswith("_")]:
         if isinstance(member := vars(cls)[name], types.FunctionType):
             setattr(cls, name, on_own_device(member))

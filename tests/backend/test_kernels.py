@@ -110,3 +110,9 @@ class TestJax(Kernels):
 )
 def test_empty_and_ragged_segments(gpu, name):
     test_segments.SegmentConformance().test_segment_products(KernelRunner(gpu), name)
+
+
+@pytest.mark.parametrize("gpu", ["torch"], indirect=True)
+def test_long_segments_and_a_checksum_past_its_period(gpu):
+    problem = conformance.Problem(Case(n=8500, k=2))
+    conformance.Conformance().test_cross_products(KernelRunner(gpu), problem)
