@@ -14,6 +14,7 @@ import threadpoolctl
 
 import regx
 from regx._backend import threads
+from regx._backend.on_numpy import loading
 from tests.problems import ordinary
 
 
@@ -77,6 +78,18 @@ def test_an_interrupt_at_any_call_leaves_blas_as_it_was():
         if error is None:
             break
     assert step > 20
+
+
+@pytest.mark.parametrize(("n", "k"), [(30_000, 8), (900, 130), (2500, 300)])
+def test_digits_do_not_depend_on_the_number_of_threads(n, k, monkeypatch):
+    monkeypatch.setattr(loading, "REPEATED", float("inf"))
+    X, y = ordinary(n=n, k=k)
+    answers = []
+    for count in (1, 3):
+        with threadpoolctl.threadpool_limits(count, "blas"):
+            answers.append(regx.ols(X, y).t_stat)
+    assert np.isfinite(answers).all()
+    np.testing.assert_array_equal(*answers)
 
 
 def test_a_thread_can_fit_after_the_main_one_has_ended():

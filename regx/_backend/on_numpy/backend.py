@@ -18,8 +18,12 @@ from .cholesky import SMALL, across_batch, by_lapack
 
 T = TypeVar("T")
 
-_WIDE = 200
-"""From this many columns on, BLAS threads a matrix product well by itself."""
+_NARROW, _WIDE = 32, 512
+"""From the first number of columns, BLAS might thread a small problem, and its digits would depend
+on the cores. Beyond the second, the algebra takes long enough to need BLAS's threads."""
+
+_SHORT = 200
+"""Below this many elements, what counts is the cost of a call."""
 
 _IN_LANES = 64
 """Up to this order, a kernel that factorises eight matrices at once beats LAPACK."""
@@ -75,7 +79,8 @@ class NumPyBackend(Backend):
         X: Any = args[0]
         while isinstance(X, tuple):  # `first_leaf`, without the cost of calling it.
             X = X[0]
-        if X.size < _WORTH_THREADS or (X.ndim > 1 and X.shape[-1] >= _WIDE):
+        width = X.shape[-1] if X.ndim > 1 else 1
+        if (X.size < _WORTH_THREADS and width < _NARROW) or width > _WIDE:
             return function(*args, **options)
         return with_cores(lambda: function(*args, **options))  # Our threads will share this work.
 
@@ -119,7 +124,7 @@ class NumPyBackend(Backend):
         self, combine: Callable[[T, T], T], item: Callable[[int], T], count: int, arrays: Any
     ) -> T:
         X = first_leaf(arrays)
-        wide = X.ndim > 1 and X.shape[-1] >= _WIDE and math.prod(X.shape[:-2]) == 1
+        wide = X.ndim > 1 and X.shape[-1] > _WIDE and math.prod(X.shape[:-2]) == 1
         if wide or (size := _size(arrays)) < _WORTH_THREADS:
             return pairwise(combine, item, 0, count)
         return loading.as_one_job(size, lambda: reduce_in_parallel(combine, item, count))
@@ -206,7 +211,7 @@ class NumPyBackend(Backend):
 
     def matvec(self, A: Array, v: Array) -> Array:
         if v.ndim == 1:
-            return A.dot(v) if A.ndim == 2 and A.size < _WIDE else A @ v
+            return A.dot(v) if A.ndim == 2 and A.size < _SHORT else A @ v
         if v.ndim == 2 and A.shape[:-2] == (1,) and A.shape[1] <= 2 * SMALL:
             return (A[0] @ v.T).T
         if A.shape[:-2] == v.shape[:-1] and _is_small_batch(A):
@@ -280,7 +285,7 @@ class NumPyBackend(Backend):
         return np.einsum("...i,...i->...", v, v)
 
     def norm(self, v: Array) -> Array:
-        if v.ndim == 1 and v.size < _WIDE:
+        if v.ndim == 1 and v.size < _SHORT:
             return v.dtype.type(math.hypot(*v.tolist()))
         if v.size < 256:
             return np.hypot.reduce(v, axis=-1, initial=0)

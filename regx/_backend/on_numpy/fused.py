@@ -5,6 +5,7 @@ Each function here has the arguments of its namesake in `passes`, and returns No
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -63,7 +64,8 @@ def _add_pieces(sums: Array) -> Array:
     return sums[:, :, 0]
 
 
-class Batch(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Batch:
     """The batch axes, as a kernel sees them: some designs, and some responses for each."""
 
     designs: tuple[int, ...]
