@@ -7,6 +7,7 @@ nav:
       - fitting.md
       - formulas.md
       - inference.md
+      - panels.md
       - selection.md
       - tables.md
       - many.md

@@ -6,6 +6,8 @@ import functools
 import itertools
 from typing import NamedTuple
 
+import numpy as np
+
 from .._backend import Array, backend_of, kernel
 from .._backend.dummies import components, cut, level_totals, lookup
 from .._stored import stored
@@ -96,7 +98,9 @@ def connect(
     sets = fewer = _sets(codes, used, counts)
     if not all(backend.surely_all(size != 1) for size in sizes):
         every = xp.ones_like(codes[0], dtype=xp.bool)
-        used = every if used is None else every & used
+        batch = np.broadcast_shapes(*(size.shape[:-1] for size in sizes))
+        used = xp.broadcast_to(every if used is None else used, (*batch, every.shape[-1]))
+        sizes = tuple(xp.broadcast_to(size, (*batch, size.shape[-1])) for size in sizes)
         kept, sizes = _without_singletons(codes, used, sizes)
         single, fewer = used & ~kept, _sets(codes, kept, counts)
     present = [size > 0 for size in sizes]

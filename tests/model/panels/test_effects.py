@@ -302,6 +302,9 @@ def test_what_would_be_wrong_is_refused(monkeypatch):
     for call in [
         fit.hat_matrix,
         fit.breusch_pagan,
+        fit.lack_of_fit,
+        fit.influence,
+        lambda: plot.residuals(fit),
         lambda: mc.bootstrap(fit, reps=9),
         lambda: mc.bootstrap_test(fit, "x = 0", reps=9),
         lambda: mc.permutation_test(fit, "x = 0", reps=9),
