@@ -91,6 +91,19 @@ def _deviation(y: Array, weights: Array | None, error: Array) -> Array:
 
 
 @kernel
+def _raised(rows: Rows) -> Rows:
+    """Demeaned rows with y raised by its own size, which changes only the unused intercept.
+
+    The solver escalates if every coefficient is nearly 0. That happens now and then under a null
+    hypothesis, and a simulation would have to compile the later tiers for it.
+    """
+    backend, weights = backend_of(rows), rows.weights
+    weight = rows.y.shape[-1] if weights is None else backend.xp.sum(weights, axis=-1)
+    size = backend.norm(times_sqrt_w(rows.y, weights)) / weight**0.5
+    return rows._replace(y=rows.y + size[..., None])
+
+
+@kernel
 def _per_value(errors: Array, totals: Array, n: int) -> Array:
     return errors / namespace(errors).sqrt(namespace(errors).sum(totals, axis=-1) / n)[..., None]
 
@@ -126,7 +139,8 @@ def absorb(
     prepared = rows._replace(X=X, y=within[..., 0], weights=weights)
 
     # With an intercept, the solver takes its fastest path and looks for no constant in X.
-    result = estimate(prepared, include, intercept=True)[0]
+    solved = _raised(prepared) if backend.is_tracked(prepared) else prepared
+    result = estimate(solved, include, intercept=True)[0]
     of_x, of_y = both
     y_error = of_y.error[..., 0]
     total = _deviation(y, weights, y_error)

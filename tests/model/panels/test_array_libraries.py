@@ -13,7 +13,7 @@ RNG = np.random.default_rng(0)
 Z, W, Y = RNG.standard_normal((N, 2)), RNG.standard_normal(N), RNG.standard_normal((3, N))
 X = np.c_[W, Z.sum(axis=1) + RNG.standard_normal(N)]
 UNITS, YEAR = RNG.integers(18, size=(3, N)), RNG.integers(4, size=N)
-WEIGHTS = RNG.random(N) * (np.arange(N) != 5)
+WEIGHTS = RNG.random(N) * (np.arange(N) != np.argmax(np.bincount(UNITS[0])[UNITS[0]]))
 
 
 def by_lapack(y, factors, weights=WEIGHTS, instruments=X):
@@ -92,17 +92,21 @@ def test_instruments(eager, y):
         eager.assert_close(actual, values, 1e-9)
 
 
-def test_traced_labels_and_weights_under_jit_and_vmap():
-    def fitted(unit, weights):
-        options = {"absorb": [unit, YEAR], "weights": weights}
-        fit = regx.iv(W, Y[0], endog=X[:, 1], instruments=Z, **options)
-        return fit.coef, fit.std_err, fit.df_resid
+def test_a_trial_may_draw_its_labels():
+    def trial(key):
+        drawn = jax.random.randint(key, (), 0, 3)
+        unit = jax.numpy.asarray(UNITS * 100)[drawn]
+        options = {"instruments": Z, "absorb": [unit, YEAR], "weights": WEIGHTS}
+        fit = regx.iv(W, Y[0], endog=X[:, 1], **options)
+        return {"drawn": drawn, "coef": fit.coef, "std_err": fit.std_err, "df": fit.df_resid}
 
-    found = jax.jit(jax.vmap(fitted, (0, None)))(UNITS * 100, WEIGHTS)
-    expected = (by_lapack(Y[0], [unit, YEAR], instruments=np.c_[W, Z]) for unit in UNITS)
+    draws = regx.mc.simulate(trial, reps=16, seed=0, progress=False).draws
+    drawn = draws["drawn"].astype(int)
+    expected = (by_lapack(Y[0], [unit, YEAR], instruments=np.c_[W, Z]) for unit in UNITS[drawn])
     coef, std_err, _, df = zip(*expected, strict=True)
-    np.testing.assert_allclose(found[:2], [coef, std_err], rtol=1e-9)
-    assert found[2].tolist() == list(df)
+    assert len(set(drawn)) > 1
+    np.testing.assert_allclose([draws["coef"], draws["std_err"]], [coef, std_err], rtol=1e-9)
+    assert draws["df"].tolist() == list(df)
 
 
 def test_derivatives_are_right_or_refused():
