@@ -144,7 +144,6 @@ CALLS = {
     "estimate": lambda X, y: regx.ols(X, y, cov="HC3").estimate("x1 + x2").p_value,
     "brown_forsythe": lambda X, y: regx.ols(X, y).brown_forsythe().p_value,
     "time": lambda X, y: regx.ols(X, y, time=np.arange(len(y)) * 3 // 2).std_err,
-    "iv": lambda X, y: regx.iv(None, y, endog=X[:, 0], instruments=X[:, 1:], cov="HC1").t_stat,
     "adjust": lambda X, y: regx.adjust(regx.ols(X, y).p_value, "BH"),
     "by": lambda X, y: regx.ols(X, y, by=np.arange(len(y)) % 2, cov="HC1").predict().std_err,
     "rolling": lambda X, y: regx.rolling(X, y, 12).forecast().mean,

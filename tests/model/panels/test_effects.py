@@ -340,3 +340,23 @@ def test_pickles_with_and_without_rows():
     assert str(fit).isascii()
     with pytest.raises(RuntimeError, match="needs the rows"):
         _ = pickle.loads(small).residuals
+
+
+@quiet
+@pytest.mark.usefixtures("passes")
+@pytest.mark.parametrize("absorbed", [False, True])
+def test_the_sums_of_scores_by_cluster(absorbed):
+    X, y, (unit, year, _) = panel()
+    weights, X[3, 0] = np.where(unit == 0, 0, 1 + year), np.nan
+    used = (weights > 0) & (np.arange(120) != 3)
+    design = np.c_[X, dummies([year]) if absorbed else np.ones(120)][used] * np.sqrt(
+        weights[used, None]
+    )
+    inverse, response = np.linalg.pinv(design), (y * np.sqrt(weights))[used]
+    sums = (inverse * (response - design @ inverse @ response)) @ dummies([unit[used]])
+    n, p = design.shape
+    expected = np.linalg.norm(sums[:2], axis=1) * np.sqrt(11 / 10 * (n - 1) / (n - p))
+    options = {"weights": weights, "cluster": unit, "missing": "drop"}
+    fit = regx.ols(X + 1000, y, absorb=year if absorbed else None, **options)
+    np.testing.assert_allclose(fit.std_err[-2:], expected, rtol=1e-10)
+    assert fit.df_test == 10
