@@ -8,6 +8,7 @@ nav:
       - formulas.md
       - inference.md
       - panels.md
+      - covariances.md
       - selection.md
       - tables.md
       - many.md

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from .._backend import Array, backend_of, namespace, passes, tree_map
@@ -101,6 +103,8 @@ def reordered(rows: Rows, order: Array) -> Rows:
     xp, axis = namespace(order), rows.axis
 
     def take(array: Array) -> Array:
+        if math.prod(order.shape[:-1]) == 1:
+            return xp.take(array, xp.reshape(order, (-1,)), axis=axis)
         index = order if array.ndim == order.ndim else order[..., None]
         batch, rest = np.broadcast_shapes(array.shape[:axis], order.shape[:-1]), array.shape[axis:]
         index = xp.broadcast_to(index, (*batch, order.shape[-1], *rest[1:]))

@@ -71,7 +71,8 @@ _INFLUENCE_COLUMNS = ("standardized", "studentized", "cooks_distance", "dffits")
 class Influence:
     """What leaving out each row would do. Each attribute is ``(..., n)``, except `dfbetas`.
 
-    All are NaN for a row that has no weight or a leverage of 1, and in an exact fit.
+    All are NaN for a row that has no weight or a leverage of 1, and in an exact fit. But at
+    leverage 1, `dfbetas` is 0 for the coefficients that do not depend on the row.
 
     Attributes
     ----------

@@ -188,8 +188,7 @@ def test_every_test_under_cr2_has_its_own_df(weighting):
         small.test("x = z")
 
 
-def results(X, y, w, firm, year):
-    fit = regx.ols(X, y, weights=w)
+def results(fit, firm, year):
     cr2 = fit.with_cov("CR2", cluster=firm)
     cr3, both = fit.with_cov("CR3", cluster=firm), fit.with_cov(cluster={1: firm, 2: year})
     return cr2.p_value, cr2.test("x2, x3").p_value, cr3.vcov, both.std_err
@@ -201,17 +200,18 @@ def expected(weighting):
 
 
 def test_on_every_library(xp):
-    if xp.name == "jax":
-        pytest.skip("jit covers it")
-    for found, r in zip(xp.call(results, X, Y, W, FIRM, YEAR), expected("weighted"), strict=True):
+    fit = regx.ols(xp.asarray(X), xp.asarray(Y), weights=xp.asarray(W))
+    values = xp.call(results, fit, FIRM, YEAR, quickly=True)
+    for found, r in zip(values, expected("weighted"), strict=True):
         xp.assert_close(found, r, rtol=1e-9)
 
 
 @pytest.mark.parametrize("firm", [FIRM, np.stack([FIRM, -FIRM])])
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-9), (np.float32, 1e-3)])
 def test_a_batch(firm, dtype, rtol):
-    arrays = (a.astype(dtype) for a in (X, Y, np.stack([np.ones(N), W * 1e6])))
-    for found, *r in zip(results(*arrays, firm, YEAR), *map(expected, R), strict=True):
+    x, y, w = (a.astype(dtype) for a in (X, Y, np.stack([np.ones(N), W * 1e6])))
+    fit = regx.ols(x, y, weights=w)
+    for found, *r in zip(results(fit, firm, YEAR), *map(expected, R), strict=True):
         assert found.dtype == dtype
         close(found, r, rtol)
 

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import regx
+from regx._backend import backend_of
+from tests.libraries import quick_jit
 from tests.reference.analyst import close
 
 N = 24
@@ -62,12 +64,15 @@ def exactly(X, y, w):
 
 
 def statistics(X, y, w, kinds=("HC2", "HC3", "HC4", "HC5")):
-    fit = regx.ols(X, y, weights=w)
+    return of_fit(regx.ols(X, y, weights=w), kinds)
+
+
+def of_fit(fit, kinds=("HC3",)):
     robust, influence = {cov: fit.with_cov(cov) for cov in kinds}, fit.influence()
     vcov = robust["HC3"].vcov
     return {
         **{cov: each.std_err for cov, each in robust.items()},
-        "vcov": regx._backend.backend_of(vcov).diagonal(vcov),
+        "vcov": backend_of(vcov).diagonal(vcov),
         "sum": robust["HC3"].estimate("Intercept + 2 * x1").std_err[..., 0],
         "f_stat": robust["HC3"].f_stat,
         "press": fit.press,
@@ -141,7 +146,8 @@ def test_one_row_of_great_weight():
 
 def test_on_every_library(xp):
     arrays, expected = far_points(1, 9_999_999, np.float64, True)
-    found = xp.call(functools.partial(statistics, kinds=("HC3",)), *arrays)
+    X, y, w = map(xp.asarray, arrays)
+    found = xp.call(of_fit, regx.ols(X, y, weights=w), quickly=True)
     assert_near(found, expected, 1e-9, xp.to_numpy)
 
 
@@ -176,7 +182,7 @@ def test_under_vmap_and_grad():
     def with_slope(X, y, w):
         return jax.jvp(lambda X: errors(X, y, w), (X,), (jnp.asarray(step),))
 
-    values, slopes = jax.jit(jax.vmap(with_slope))(*arrays)
+    values, slopes = quick_jit(jax.vmap(with_slope))(*arrays)
     close(values[:-1], expected["HC3"])
     close(slopes[-1], (up - down) / 2e-6, 1e-5)
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import regx
+from regx._backend.on_jax.assumptions import allow_assumptions
+from tests.libraries import quick_jit
 from tests.reference.analyst import GENERATED, MODELS, close, numeric_arrays, options, weights
 
 X, Y = numeric_arrays()
@@ -53,9 +55,9 @@ BATCH = np.stack([np.ones(N), weights("weighted", N), weights("zeros", N)])
 EXPECTED = [from_r(weighting) for weighting in ("plain", "weighted", "zeros")]
 
 
-def test_one_fit(xp):
-    for name, value in xp.call(statistics, X, Y, BATCH[2], GROUPS).items():
-        xp.assert_close(value, EXPECTED[2][name], rtol=1e-9)
+def test_one_fit(eager):
+    for name, value in eager.call(statistics, X, Y, BATCH[2], GROUPS).items():
+        eager.assert_close(value, EXPECTED[2][name], rtol=1e-9)
 
 
 def test_a_batch(eager):
@@ -63,9 +65,18 @@ def test_a_batch(eager):
         eager.assert_close(value, [r[name] for r in EXPECTED], rtol=1e-9)
 
 
-def test_vmap():
-    mapped = jax.jit(jax.vmap(statistics, in_axes=(None, None, 0, 0)))
-    for name, value in mapped(X, Y, BATCH, np.stack([GROUPS, -GROUPS, GROUPS + 1])).items():
+def test_jit_and_vmap():
+    def as_in_a_trial(*arrays):
+        """The fallbacks, which are slow to compile, have tests of their own."""
+        with allow_assumptions(True) as conditions:
+            return statistics(*arrays), conditions
+
+    mapped = quick_jit(jax.vmap(as_in_a_trial, in_axes=(None, None, 0, 0)))
+    results, conditions = mapped(X, Y, BATCH, np.stack([GROUPS, -GROUPS, GROUPS + 1]))
+    assert np.all(conditions)
+    for name, value in results.items():
+        assert isinstance(value, jax.Array)
+        assert value.dtype == np.float64
         close(value, [r[name] for r in EXPECTED])
 
 
@@ -104,7 +115,7 @@ def test_gradients_match_differences():
         return fit.press + fit.vif.sum() + sum(f.std_err.sum() + f.f_stat for f in robust)
 
     rng, arrays = np.random.default_rng(0), (X, Y, BATCH[1])
-    gradients = jax.jit(jax.grad(total, (0, 1, 2)))(*map(jnp.asarray, arrays))
+    gradients = quick_jit(jax.grad(total, (0, 1, 2)))(*map(jnp.asarray, arrays))
     steps = [1e-6 * rng.normal(size=a.shape) for a in arrays]
     up, down = (
         total(*(a + sign * s for a, s in zip(arrays, steps, strict=True))) for sign in (1, -1)
@@ -115,7 +126,7 @@ def test_gradients_match_differences():
 def test_a_missing_label_under_vmap_spoils_only_its_own_fit():
     labels = np.stack([GROUPS, np.where(np.arange(N) == 7, np.nan, GROUPS)])
     fit = regx.ols(jnp.asarray(X), jnp.asarray(Y))
-    errors = jax.vmap(lambda labels: fit.with_cov("cluster", cluster=labels).std_err)(labels)
+    errors = quick_jit(jax.vmap(lambda labels: fit.with_cov(cluster=labels).std_err))(labels)
     close(errors, [EXPECTED[0]["cluster"], [np.nan] * 4])
 
 

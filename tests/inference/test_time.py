@@ -69,9 +69,9 @@ def test_dropped_rows_are_gaps(library):
 
 
 def test_on_every_library(xp):
-    fit = xp.call(regx.ols, X[SHUFFLE], Y[SHUFFLE]) if xp.name != "jit" else None
-    fit = fit or regx.ols(xp.asarray(X[SHUFFLE]), xp.asarray(Y[SHUFFLE]))
-    found = xp.call(lambda fit, t: fit.with_cov(lags=3, time=t).std_err, fit, GAPPY[SHUFFLE] - 9)
+    fit = regx.ols(xp.asarray(X[SHUFFLE]), xp.asarray(Y[SHUFFLE]))
+    times = GAPPY[SHUFFLE] - 9
+    found = xp.call(lambda fit, t: fit.with_cov(lags=3, time=t).std_err, fit, times, quickly=True)
     xp.assert_close(found, by_definition(GAPPY, 3), rtol=1e-9)
 
 
