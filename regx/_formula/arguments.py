@@ -18,7 +18,7 @@ Labelling = list[Named]
 """The columns whose combinations label the rows, as in `firm^year`."""
 
 
-class Arguments(NamedTuple):
+class Inputs(NamedTuple):
     """A frame, and other columns in the order of its rows."""
 
     frame: Frame
@@ -59,7 +59,7 @@ class Arguments(NamedTuple):
 
 def gather(
     X: Any, y: Any, weights: Any = None, offset: Any = None, extra: Mapping[str, Any] | None = None
-) -> Arguments:
+) -> Inputs:
     """Line up a formula's data, or X and y, with the vectors and column names beside them."""
     extra = {key: values for key, values in (extra or {}).items() if values is not None}
     for name, values in {"X": X, "y": y, "weights": weights, "offset": offset, **extra}.items():
@@ -77,7 +77,7 @@ def gather(
         )
     offset = None if offset is None or isinstance(offset, str) else frame.beside(offset, "offset")
     labellings = {key: _labellings(frame, values, key) for key, values in extra.items()}
-    return Arguments(frame, responses, stacked, weights, offset, labellings)
+    return Inputs(frame, responses, stacked, weights, offset, labellings)
 
 
 def read_labels(frame: Frame, values: Any, key: str) -> tuple[Labels, ...]:

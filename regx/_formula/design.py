@@ -16,9 +16,9 @@ from .._inputs.columns import (
 from .._inputs.frames import float_type, is_labelled
 from .._inputs.layout import INTERCEPT, Layout
 from .._inputs.text import doubts
-from .arguments import Arguments, Named, gather
+from .arguments import Inputs, Named, gather
 from .contrasts import FactorCoding
-from .encoding import ColumnType, Effect, Encoding, numeric_encoding
+from .encoding import ColumnType, EffectCoding, Encoding, numeric_encoding
 from .evaluate import Expression
 from .frame_data import FrameData, frame_data, kept_labels, model_dtype, response_names
 from .methods import NEIGHBOURS
@@ -104,7 +104,7 @@ def read(
 
 
 def parse_with_scope(
-    given: Arguments, text: str, context: Mapping[str, Any], allow: Collection[str]
+    given: Inputs, text: str, context: Mapping[str, Any], allow: Collection[str]
 ) -> tuple[Formula, dict[str, Any]]:
     """A formula over the given frame, and the caller's values that it uses."""
     frame = given.frame
@@ -153,7 +153,7 @@ def read_chunk(
 
 
 def _model_frame(
-    given: Arguments,
+    given: Inputs,
     expressions: Sequence[Expression],
     responses: Sequence[Expression],
     columns: Mapping[str, Column],
@@ -167,7 +167,7 @@ def _model_frame(
 
 
 def _learn(
-    given: Arguments, formula: Formula, scope: dict[str, Any], missing: str | None, chunked: bool
+    given: Inputs, formula: Formula, scope: dict[str, Any], missing: str | None, chunked: bool
 ) -> FrameData:
     """Find the encoding that these rows call for, and apply it to them."""
     if not given.frame.rows and not chunked:
@@ -204,7 +204,8 @@ def _learn(
         dtype,
         expressions(formula.offsets),
         tuple(
-            Effect(expressions(v), e.levels) for v, e in zip(formula.effects, effects, strict=True)
+            EffectCoding(expressions(v), e.levels)
+            for v, e in zip(formula.effects, effects, strict=True)
         ),
     )
     named = _responses(given, encoding, frame)
@@ -227,7 +228,7 @@ def _learn(
     return data._replace(effects=effects, messages=data.messages + _doubts(encoding, frame))
 
 
-def _expression(variable: Variable, scope: dict[str, Any], given: Arguments) -> Expression:
+def _expression(variable: Variable, scope: dict[str, Any], given: Inputs) -> Expression:
     """A variable to be learned. A `lag` in it follows the fit's `by` and `time`."""
     expression = Expression(variable, scope)
     for key in ("by", "time") if "lag" in expression.words else ():
@@ -289,7 +290,7 @@ def _distinct(data: FrameData) -> FrameData:
     return data
 
 
-def _responses(given: Arguments, encoding: Encoding, frame: ModelFrame) -> list[Named]:
+def _responses(given: Inputs, encoding: Encoding, frame: ModelFrame) -> list[Named]:
     written = [(e.variable.name, frame.values[e.variable]) for e in encoding.responses]
     for name, column in written:
         if column.values.ndim > 1:

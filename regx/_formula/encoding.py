@@ -51,8 +51,8 @@ def _dtype_name(dtype: Any) -> str:
     )
 
 
-@stored("Effect")
-class Effect(NamedTuple):
+@stored("EffectCoding")
+class EffectCoding(NamedTuple):
     """An absorbed effect: the variables that it combines, and its levels in the fitted rows."""
 
     parts: tuple[Expression, ...]
@@ -74,7 +74,7 @@ class Encoding:
     dtype: np.dtype
     offsets: tuple[Expression, ...] = ()
     """The `offset()` terms, and the column that `offset=` named."""
-    effects: tuple[Effect, ...] = ()
+    effects: tuple[EffectCoding, ...] = ()
 
     def __call__(self, new: Any) -> Array:
         """One row for each of `new`, all NaN where a value is missing or a term is not finite."""

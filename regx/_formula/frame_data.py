@@ -20,7 +20,7 @@ from .._inputs.frames import float_type
 from .._inputs.labels import Labels, combined, labels_of
 from .._inputs.layout import Layout
 from .._inputs.text import doubts
-from .arguments import Arguments, Labelling, Named
+from .arguments import Inputs, Labelling, Named
 from .encoding import sum_offsets
 from .operators import to_numbers
 
@@ -51,7 +51,7 @@ class FrameData(NamedTuple):
 
 
 def frame_data(
-    given: Arguments,
+    given: Inputs,
     layout: Layout,
     design: Array,
     responses: list[Named],
@@ -107,7 +107,7 @@ def kept_labels(labelling: Labelling, rows: RowIndex) -> Labels:
     return combined(parts, "^".join(part.name for part in parts))
 
 
-def model_dtype(given: Arguments, columns: Mapping[str, Column]) -> np.dtype:
+def model_dtype(given: Inputs, columns: Mapping[str, Column]) -> np.dtype:
     used = [*columns.values(), *(column for _, column in given.responses)]
     used += [] if given.offset is None else [given.offset]
     return float_type(c.values.dtype for c in used if c.kind in ("number", "time"))

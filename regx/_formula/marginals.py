@@ -20,7 +20,7 @@ from .contrasts import Coding, FactorCoding
 from .encoding import Encoding
 from .model_matrix import Block
 
-Effect = frozenset[int]
+Factors = frozenset[int]
 
 
 def marginal_hypotheses(layout: Layout) -> dict[str, np.ndarray]:
@@ -36,8 +36,8 @@ def marginal_hypotheses(layout: Layout) -> dict[str, np.ndarray]:
         own = {term.name: identity[[start + j for j in term.columns]] for term in layout.terms}
         return {INTERCEPT: identity[:1], **own} if layout.intercept else own
 
-    effects: dict[Effect, np.ndarray] = {}
-    owners: dict[Effect, str] = {}
+    effects: dict[Factors, np.ndarray] = {}
+    owners: dict[Factors, str] = {}
     if layout.intercept:
         effects[frozenset()], owners[frozenset()] = np.eye(1, size), INTERCEPT
     for term, block in zip(layout.terms, encoding.blocks, strict=True):
@@ -52,7 +52,7 @@ def marginal_hypotheses(layout: Layout) -> dict[str, np.ndarray]:
     return {name: np.vstack(rows) for name, rows in parts.items()}
 
 
-def _shares(block: Block, codings: Sequence[Coding]) -> Iterator[tuple[Effect, np.ndarray, bool]]:
+def _shares(block: Block, codings: Sequence[Coding]) -> Iterator[tuple[Factors, np.ndarray, bool]]:
     """Each effect that a term adds to, how its coefficients do, and whether it may own it."""
     choices = []
     for variable, full in block:

@@ -74,7 +74,7 @@ def parse(text: str, columns: tuple[str, ...], outside: tuple[str, ...] = ()) ->
     """Parse a formula over `columns`, and over vectors from `outside` that `.` leaves out."""
     names = columns + outside
     try:
-        return _Parser(text, names, len(columns)).formula()
+        return _FormulaParser(text, names, len(columns)).formula()
     except SyntaxError as error:
         raise ValueError(
             f"Cannot read the formula {text!r}: {reveal(error.msg, names).rstrip('.')}. Put names "
@@ -86,7 +86,7 @@ def parse(text: str, columns: tuple[str, ...], outside: tuple[str, ...] = ()) ->
         ) from None
 
 
-class _Parser:
+class _FormulaParser:
     """Recursive descent. From loosest to tightest: `+ -`, `* /`, `%in%`, `:`, `^`."""
 
     def __init__(self, text: str, names: tuple[str, ...], width: int) -> None:

@@ -17,7 +17,7 @@ from .._inputs.columns import (
 from .._inputs.frames import Frame, is_frame, surely_finite
 from .._inputs.layout import INTERCEPT, Layout
 from .._solve.types import Rows
-from .arguments import Arguments, name_of
+from .arguments import Inputs, name_of
 from .encoding import ColumnType, numeric_encoding
 from .evaluate import Expression
 from .frame_data import FrameData, frame_data, model_dtype, response_names
@@ -65,7 +65,7 @@ def _plain_layout(
     return None if INTERCEPT in names else Layout(names, intercept, None, responses, None, encoding)
 
 
-def read_numbers(given: Arguments, names: tuple[str, ...], intercept: bool) -> FrameData | None:
+def read_numbers(given: Inputs, names: tuple[str, ...], intercept: bool) -> FrameData | None:
     """The short way for a frame of finite numbers, which is the design as it stands."""
     if not _lack_nothing(given.beside.values()):
         return None
@@ -77,7 +77,7 @@ def read_numbers(given: Arguments, names: tuple[str, ...], intercept: bool) -> F
     return frame_data(given, layout, design, given.responses, [], EVERY_ROW, dtype)
 
 
-def read_sum(given: Arguments, formula: Formula) -> FrameData | None:
+def read_sum(given: Inputs, formula: Formula) -> FrameData | None:
     """The short way for a formula such as `y ~ a + b`, on columns of finite numbers."""
     if (names := _summed_columns(formula)) is None or not given.frame.rows:
         return None

@@ -23,7 +23,7 @@ from .estimate import Estimate, estimate
 from .hypotheses import FTest, f_test, nested_test
 
 
-class Model(NamedTuple):
+class FittedRows(NamedTuple):
     """A least-squares fit with its rows, which are demeaned if it absorbs effects."""
 
     rows: Rows
@@ -36,7 +36,7 @@ class Model(NamedTuple):
         return self.rows.weights if self.absorbed is None else self.absorbed.weights
 
 
-def _response(model: Model) -> Array:
+def _response(model: FittedRows) -> Array:
     """y as it was given."""
     rows, absorbed = model.rows, model.absorbed
     if absorbed is not None:
@@ -46,7 +46,7 @@ def _response(model: Model) -> Array:
 
 
 @row_reduction
-def _same_sample(both: tuple[Model, Model], like: Array) -> Array:
+def _same_sample(both: tuple[FittedRows, FittedRows], like: Array) -> Array:
     """Whether the weights are equal, and the responses too but for the error of demeaning."""
     backend, (y_a, y_b) = backend_of(both), map(_response, both)
     xp = backend.xp
@@ -61,7 +61,7 @@ def _same_sample(both: tuple[Model, Model], like: Array) -> Array:
 
 
 @row_map
-def _patternless(model: Model) -> Array:
+def _patternless(model: FittedRows) -> Array:
     """(..., n): a combination of all the model's columns, each with a length near 1."""
     backend, solution = backend_of(model), model.estimate.solution
     xp, R_inv = backend.xp, solution.factor.R_inv
@@ -81,7 +81,7 @@ def _patternless(model: Model) -> Array:
     return column + gather_all(tables, model.absorbed.codes)[..., 0]  # type: ignore[arg-type]
 
 
-def _lies_within(small: Model, large: Model) -> Array:
+def _lies_within(small: FittedRows, large: FittedRows) -> Array:
     solution, absorbed = large.estimate.solution, large.absorbed
     rows = Rows(large.rows.X, _patternless(small), large.weights, large.rows.complete)
     include = to_device(solution.shift.include, rows.X)
@@ -94,13 +94,13 @@ def _lies_within(small: Model, large: Model) -> Array:
 
 
 @row_reduction
-def _distance(both: tuple[Model, Model], like: Array) -> Array:
+def _distance(both: tuple[FittedRows, FittedRows], like: Array) -> Array:
     """√(SSE₀ - SSE), as the distance between the residuals."""
     first, second = (prediction.residuals(m.rows, m.estimate.solution) for m in both)
     return backend_of(first).norm(times_sqrt_w(first - second, both[0].weights))
 
 
-def absorbed_test(large: Model, small: Model) -> tuple[FTest, Array, Array]:
+def absorbed_test(large: FittedRows, small: FittedRows) -> tuple[FTest, Array, Array]:
     """The test of `small` within `large`; whether it is within; and whether they share a sample.
 
     Under a robust covariance, they must absorb the same effects, or the test is NaN.

@@ -132,7 +132,7 @@ def _weighted(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
     return D if rows.weights is None else times_sqrt_w(D, rows.weights[..., None]), e
 
 
-class _Sums(NamedTuple):
+class _FarSums(NamedTuple):
     """For each v, sums over the rows but its own."""
 
     squares: Array
@@ -148,11 +148,11 @@ class _Sums(NamedTuple):
 
 
 @row_reduction
-def _sums(rows: Rows, estimate: Estimate, V: Array) -> _Sums:
+def _sums(rows: Rows, estimate: Estimate, V: Array) -> _FarSums:
     backend, solution = backend_of(rows), estimate.solution
     xp = backend.xp
 
-    def block(rows: Rows, _: Any) -> _Sums:
+    def block(rows: Rows, _: Any) -> _FarSums:
         D, e = _weighted(rows, estimate)
         u, sizes = V @ D.mT, xp.abs(D)
         if solution.intercept:
@@ -160,12 +160,12 @@ def _sums(rows: Rows, estimate: Estimate, V: Array) -> _Sums:
         own = u > 0.5  # It is a row of the hat matrix, whose other entries are small.
         u, terms = xp.where(own, 0.0, u), xp.where(own, 0.0, xp.abs(V) @ sizes.mT)
         squares, terms = backend.sum_squares(u), backend.sum_squares(terms)
-        return _Sums(squares, u @ D, backend.matvec(u, e), terms, backend.matvec(D.mT, e))
+        return _FarSums(squares, u @ D, backend.matvec(u, e), terms, backend.matvec(D.mT, e))
 
     return backend.sum_rows(block, rows, rows.axis)
 
 
-def _total(estimate: Estimate, V: Array, rows: Rows) -> _Sums:
+def _total(estimate: Estimate, V: Array, rows: Rows) -> _FarSums:
     return _sums(rows, estimate, V)
 
 
@@ -177,7 +177,7 @@ def _start(estimate: Estimate, found: _Found) -> tuple[Estimate, Array, Array]:
     return estimate._replace(solution=solution), Q, Q @ solution.factor.R_inv.mT
 
 
-def _departure(estimate: Estimate, d: Array, V: Array, sums: _Sums) -> tuple[Array, Array]:
+def _departure(estimate: Estimate, d: Array, V: Array, sums: _FarSums) -> tuple[Array, Array]:
     """d·v, and D'Dv - λd in the orthonormal basis."""
     backend = backend_of(V)
     own = backend.dot(d, V)
@@ -186,7 +186,7 @@ def _departure(estimate: Estimate, d: Array, V: Array, sums: _Sums) -> tuple[Arr
 
 
 @kernel
-def _refine(estimate: Estimate, rows: Rows, V: Array, sums: _Sums) -> tuple[Estimate, Array]:
+def _refine(estimate: Estimate, rows: Rows, V: Array, sums: _FarSums) -> tuple[Estimate, Array]:
     backend, solution = backend_of(V), estimate.solution
     R_inv, departure = (
         solution.factor.R_inv,
@@ -198,7 +198,7 @@ def _refine(estimate: Estimate, rows: Rows, V: Array, sums: _Sums) -> tuple[Esti
 
 
 @kernel
-def _finish(estimate: Estimate, rows: Rows, Q: Array, V: Array, sums: _Sums) -> HighLeverage:
+def _finish(estimate: Estimate, rows: Rows, Q: Array, V: Array, sums: _FarSums) -> HighLeverage:
     backend, solution = backend_of(V), estimate.solution
     xp, (d, e) = backend.xp, _weighted(rows, estimate)
     own, departure = _departure(estimate, d, V, sums)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._backend import Array, backend_of, kernel
 from .._distributions import chi2_tail
-from .._solve.two_stage import Blocks, reduced_form, residual_coordinates, second_stage
+from .._solve.two_stage import ColumnCounts, reduced_form, residual_coordinates, second_stage
 from .._solve.types import Solution, slopes
 from .._stored import stored
 from .estimate import Estimate, failed_where
@@ -38,7 +38,9 @@ def _total(joint: Solution, second: Solution) -> Array:
     return xp.where(second.centre.spanned, joint.centre.deviation, length)
 
 
-def two_stage(joint: Estimate, errors: tuple[Array, Array] | None, blocks: Blocks) -> Estimate:
+def two_stage(
+    joint: Estimate, errors: tuple[Array, Array] | None, blocks: ColumnCounts
+) -> Estimate:
     """The estimate of the model's own coefficients. See `second_stage`."""
     solution, identified = second_stage(joint.solution, errors, blocks)
     total = _total(joint.solution, solution) if joint.total is None else joint.total
@@ -47,14 +49,14 @@ def two_stage(joint: Estimate, errors: tuple[Array, Array] | None, blocks: Block
     return failed_where(~identified, result, Status.NOT_IDENTIFIED)
 
 
-def on_instruments(joint: Estimate, of_y: Array, of_x: Array, blocks: Blocks) -> Estimate:
+def on_instruments(joint: Estimate, of_y: Array, of_x: Array, blocks: ColumnCounts) -> Estimate:
     """The classical estimate of a `reduced_form`."""
     solution = reduced_form(joint.solution, of_y, of_x, blocks=blocks)
     rank = backend_of(solution).count(~solution.factor.absent)
     return Estimate(solution, joint.nobs, rank, absorbed_df=joint.absorbed_df)
 
 
-def exclusion_test(reduced: Estimate, blocks: Blocks) -> FTest:
+def exclusion_test(reduced: Estimate, blocks: ColumnCounts) -> FTest:
     """The F test that the excluded instruments add nothing to a reduced form."""
     backend, x = backend_of(reduced), reduced.solution.shift.x
     kept = backend.xp.arange(x.shape[-1], device=backend.device(x)) < blocks.exogenous
@@ -62,7 +64,7 @@ def exclusion_test(reduced: Estimate, blocks: Blocks) -> FTest:
 
 
 @kernel
-def partial_r2(reduced: Estimate, *, blocks: Blocks) -> Array:
+def partial_r2(reduced: Estimate, *, blocks: ColumnCounts) -> Array:
     """The share that the excluded instruments explain of what the exogenous predictors leave."""
     backend, fit = backend_of(reduced), reduced.solution.projection
     added = backend.norm(fit.effects[..., fit.effects.shape[-1] - blocks.instruments :])
@@ -70,7 +72,7 @@ def partial_r2(reduced: Estimate, *, blocks: Blocks) -> Array:
 
 
 @kernel
-def sargan(estimate: Estimate, joint: Estimate, *, blocks: Blocks) -> ChiSquareTest:
+def sargan(estimate: Estimate, joint: Estimate, *, blocks: ColumnCounts) -> ChiSquareTest:
     """n times the share of the residuals' sum of squares that lies in the instruments' span."""
     backend, solution = backend_of(estimate), estimate.solution
     within, length = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._backend import Array, backend_of, is_numpy, on_own_device, to_device
-from .._inference.absorbed_nesting import Model, absorbed_test
+from .._inference.absorbed_nesting import FittedRows, absorbed_test
 from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
 from .._inputs.arrays import common_batch, with_axes, with_more_axes
 from .._inputs.placement import hand_back
@@ -38,12 +38,12 @@ def _without_rows(a: Fit, b: Fit) -> FTest:
     return subset_test(large._estimate, with_axes(include, large._like.ndim + 1))
 
 
-def _model(fit: Fit, axes: int) -> Model:
-    model = Model(fit._source.in_memory(), fit._estimate, fit._absorbed)
+def _model(fit: Fit, axes: int) -> FittedRows:
+    model = FittedRows(fit._source.in_memory(), fit._estimate, fit._absorbed)
     return with_more_axes(model, axes - fit._like.ndim) if axes > fit._like.ndim else model
 
 
-def _with_effects(a: Model, b: Model) -> tuple[FTest, Array, Array]:
+def _with_effects(a: FittedRows, b: FittedRows) -> tuple[FTest, Array, Array]:
     backend, a_larger = backend_of(a.estimate), a.estimate.df_resid <= b.estimate.df_resid
     if backend.is_concrete(a_larger):
         large, small = (a, b) if backend.xp.any(a_larger) else (b, a)
@@ -57,7 +57,7 @@ def _with_effects(a: Model, b: Model) -> tuple[FTest, Array, Array]:
     return absorbed_test(large, small)
 
 
-def _size(model: Model) -> tuple[int, int]:
+def _size(model: FittedRows) -> tuple[int, int]:
     """The numbers of absorbed levels and of columns."""
     totals = () if model.absorbed is None else model.absorbed.connections.totals
     return sum(total.shape[-1] for total in totals), model.rows.X.shape[-1]

@@ -19,7 +19,7 @@ from .._inference.estimate import Estimate, Sandwich
 from .._inference.residuals import leverage_from
 from .._inputs.layout import Layout
 from .._solve.rank import coordinates, design_rows
-from .._solve.two_stage import Blocks, projected_rows
+from .._solve.two_stage import ColumnCounts, projected_rows
 from .._solve.types import Rows, Solution
 from .._sources.memory import InMemory
 
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from .fit import Fit
 
 
-def blocks_of(layout: Layout) -> Blocks:
+def blocks_of(layout: Layout) -> ColumnCounts:
     """The columns of the joint regression of a fit with instruments."""
-    return Blocks(len(layout.names) - layout.n_endog, len(layout.instruments), layout.n_endog)
+    return ColumnCounts(len(layout.names) - layout.n_endog, len(layout.instruments), layout.n_endog)
 
 
 def joint_rows(fit: Fit) -> Rows:

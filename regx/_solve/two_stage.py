@@ -25,7 +25,7 @@ from .types import (
 )
 
 
-class Blocks(NamedTuple):
+class ColumnCounts(NamedTuple):
     """The numbers of columns in the joint design. The intercept is not counted."""
 
     exogenous: int
@@ -38,13 +38,13 @@ class Blocks(NamedTuple):
         return (*range(self.exogenous), *range(self.exogenous + self.instruments, sum(self)))
 
 
-def of_predictors(array: Array, blocks: Blocks) -> Array:
+def of_predictors(array: Array, blocks: ColumnCounts) -> Array:
     """An array without the instruments' entries along its last axis. An intercept stays."""
     W, _, X = cut(array, (array.shape[-1] - sum(blocks[1:]), *blocks[1:]), -1)
     return backend_of(array).xp.concat([W, X], axis=-1)
 
 
-def _halves(array: Array, blocks: Blocks, axis: int = -1) -> tuple[Array, ...]:
+def _halves(array: Array, blocks: ColumnCounts, axis: int = -1) -> tuple[Array, ...]:
     """The entries that belong to [W, Z], and those of X."""
     return cut(array, (array.shape[axis] - blocks.endogenous, blocks.endogenous), axis)
 
@@ -61,7 +61,7 @@ def column_errors(joint: Solution) -> tuple[Array, Array]:
 
 @kernel
 def _projected(
-    joint: Solution, errors: tuple[Array, Array] | None, *, blocks: Blocks
+    joint: Solution, errors: tuple[Array, Array] | None, *, blocks: ColumnCounts
 ) -> tuple[Shift, Array, Array, Array]:
     """The predictors' shift, their projections (..., p, all), their errors, and that of y."""
     xp = backend_of(joint).xp
@@ -72,7 +72,9 @@ def _projected(
     return shift, columns, of_predictors(x_errors, blocks), y_error
 
 
-def residual_coordinates(joint: Solution, second: Solution, blocks: Blocks) -> tuple[Array, ...]:
+def residual_coordinates(
+    joint: Solution, second: Solution, blocks: ColumnCounts
+) -> tuple[Array, ...]:
     """y - Xb in the joint basis: its coordinates within the instruments' span, and beyond it."""
     explained = backend_of(joint).matvec(of_predictors(joint.factor.R, blocks), second.shifted)
     return _halves(joint.projection.effects - explained, blocks)
@@ -80,7 +82,7 @@ def residual_coordinates(joint: Solution, second: Solution, blocks: Blocks) -> t
 
 @kernel
 def _finish(
-    joint: Solution, second: Solution, errors: Array, y_error: Array, *, blocks: Blocks
+    joint: Solution, second: Solution, errors: Array, y_error: Array, *, blocks: ColumnCounts
 ) -> tuple[Solution, Array]:
     backend, fit = backend_of(joint), second.projection
     xp, (R, R_inv, _, absent) = backend.xp, second.factor
@@ -101,7 +103,7 @@ def _finish(
 
 
 def second_stage(
-    joint: Solution, errors: tuple[Array, Array] | None, blocks: Blocks
+    joint: Solution, errors: tuple[Array, Array] | None, blocks: ColumnCounts
 ) -> tuple[Solution, Array]:
     """The solution, and whether the instruments identify it.
 
@@ -114,7 +116,7 @@ def second_stage(
 
 
 @kernel
-def reduced_form(joint: Solution, of_y: Array, of_x: Array, *, blocks: Blocks) -> Solution:
+def reduced_form(joint: Solution, of_y: Array, of_x: Array, *, blocks: ColumnCounts) -> Solution:
     """The regression on [W, Z] of `of_y` (...) times y, plus X times `of_x` (..., m)."""
     backend, (shift, factor, fit, centre) = backend_of(joint), joint
     xp = backend.xp
@@ -136,7 +138,7 @@ def reduced_form(joint: Solution, of_y: Array, of_x: Array, *, blocks: Blocks) -
 
 
 @row_map
-def reduced_form_rows(rows: Rows, of_y: Array, of_x: Array, *, blocks: Blocks) -> Rows:
+def reduced_form_rows(rows: Rows, of_y: Array, of_x: Array, *, blocks: ColumnCounts) -> Rows:
     """The rows of `reduced_form`, from the joint ones."""
     instruments, endogenous = _halves(rows.X, blocks)
     y = of_y[..., None] * rows.y + backend_of(rows).matvec(endogenous, of_x)
@@ -144,7 +146,7 @@ def reduced_form_rows(rows: Rows, of_y: Array, of_x: Array, *, blocks: Blocks) -
 
 
 @row_map
-def projected_rows(rows: Rows, joint: Solution, second: Solution, *, blocks: Blocks) -> Rows:
+def projected_rows(rows: Rows, joint: Solution, second: Solution, *, blocks: ColumnCounts) -> Rows:
     """Rows whose least-squares fit is the two-stage one, with the same residuals.
 
     They are the projected predictors X̂, and X̂b + e. So any sandwich of least squares applies.
