@@ -18,7 +18,7 @@ def run(reps=1000, **options):
 
 
 def traced(trial, double=True):
-    (call,) = tracing.trace_trial(trial, [tracing.Arguments({}, {})], double=double)
+    (call,) = tracing.trace_trial(trial, [tracing.CallArguments({}, {})], double=double)
     return call
 
 

@@ -21,7 +21,7 @@ from ..samplers.rng import halves, stream
 from .compilation import CompiledBlock, compiled
 from .limits import cores, free_memory
 from .schedule import Fold, Job, size_of
-from .tracing import Arguments, TracedCall, settings, trace_pure
+from .tracing import CallArguments, TracedCall, settings, trace_pure
 
 _QUIET_SECONDS = 3  # A run that ends sooner shows no progress bar.
 _REDRAW_SECONDS = 0.5
@@ -252,5 +252,5 @@ def replicate(
     function returns any pytree of arrays. The result is as in `Engine.collect`.
     """
     reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
-    call = trace_pure(function, Arguments(traced, static))
+    call = trace_pure(function, CallArguments(traced, static))
     return (engine or Engine()).collect(call, reps, seed, fold)

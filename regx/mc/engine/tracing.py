@@ -89,7 +89,7 @@ class Computation:
         return jax.tree.unflatten(structure, flat[:-1]), flat[-1]
 
 
-class Arguments(NamedTuple):
+class CallArguments(NamedTuple):
     """Those of `function(key, **traced, **static)`."""
 
     traced: Mapping[str, Any]
@@ -126,13 +126,13 @@ _Traces = dict[Any, tuple[Computation, list[np.ndarray]]]
 
 
 def trace_trial(
-    function: Callable[..., Any], calls: Iterable[Arguments], *, double: bool
+    function: Callable[..., Any], calls: Iterable[CallArguments], *, double: bool
 ) -> Iterator[TracedCall]:
     """Trace a user's function as it is now, once for each set of shapes and static values."""
     known: _Traces = {}
     version, generators = uuid.uuid4().hex, OtherGenerators()
 
-    def checked(arguments: Arguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
+    def checked(arguments: CallArguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
         attempt = functools.partial(_traced, function, arguments, double, assume)
         with trace_version(version):
             found, drawn = generators.call(attempt)
@@ -151,10 +151,10 @@ def trace_trial(
     return (_call(checked, known, arguments, double) for arguments in calls)
 
 
-def trace_pure(function: Callable[..., Any], arguments: Arguments) -> TracedCall:
+def trace_pure(function: Callable[..., Any], arguments: CallArguments) -> TracedCall:
     """Trace, in float64, a function that reads only its arguments. Recent traces are kept."""
 
-    def traced(arguments: Arguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
+    def traced(arguments: CallArguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
         return _traced(function, arguments, True, assume)
 
     with settings(True):
@@ -170,7 +170,7 @@ def _recent_traces(function: Callable[..., Any], signature: Any) -> _Traces:
 def _call(
     trace: Callable[..., Any],
     known: _Traces,
-    arguments: Arguments,
+    arguments: CallArguments,
     double: bool,
     assume: bool = True,
 ) -> TracedCall:
@@ -184,7 +184,7 @@ def _call(
     )
 
 
-def _signature(arguments: Arguments) -> Any:
+def _signature(arguments: CallArguments) -> Any:
     leaves, structure = jax.tree.flatten(dict(arguments.traced))
     static = tuple((name, _exactly(value)) for name, value in sorted(arguments.static.items()))
     return structure, tuple(map(jax.typeof, leaves)), static
@@ -202,7 +202,7 @@ def _key(words: Any) -> Array:
 
 
 def _traced(
-    function: Callable[..., Any], arguments: Arguments, double: bool, assume: bool
+    function: Callable[..., Any], arguments: CallArguments, double: bool, assume: bool
 ) -> tuple[Computation, list[np.ndarray]]:
     assumed = False
 

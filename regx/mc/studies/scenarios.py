@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..engine.tracing import Arguments
+from ..engine.tracing import CallArguments
 
 Scenario: TypeAlias = dict[str, Any]
 """Parameters by name. A value is None, a bool, an int, a float, a str or a tuple of them."""
@@ -74,14 +74,14 @@ def expand(grid: Grid | None) -> list[Scenario]:
     return scenarios
 
 
-def arguments(scenario: Scenario) -> Arguments:
+def arguments(scenario: Scenario) -> CallArguments:
     """Floats and arrays of them are traced; everything else is static."""
     traced = {
         name: np.array(value, float) if isinstance(value, tuple) else value
         for name, value in scenario.items()
         if _is_float(value)
     }
-    return Arguments(traced, {name: v for name, v in scenario.items() if name not in traced})
+    return CallArguments(traced, {name: v for name, v in scenario.items() if name not in traced})
 
 
 def label(scenario: Scenario) -> str:

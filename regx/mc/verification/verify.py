@@ -15,7 +15,7 @@ import numpy as np
 import regx
 
 from ..engine.blocks import Engine, require_memory, whole_number
-from ..engine.tracing import Arguments, trace_pure, trace_trial
+from ..engine.tracing import CallArguments, trace_pure, trace_trial
 from .checks import checks, wrong_p_values
 from .replicates import SUMS, ErrorLaw, error_law, model_of, one_replicate
 from .report import Report
@@ -86,7 +86,7 @@ def verify(
     exact = theory(X, beta, float(sigma), reps)
 
     functions = {"ols": regx.ols, "errors": law}
-    arguments = Arguments({"model": model_of(exact)}, functions)
+    arguments = CallArguments({"model": model_of(exact)}, functions)
     if all(str(getattr(f, "__module__", "")).startswith("regx.") for f in functions.values()):
         call = trace_pure(one_replicate, arguments)
     else:

@@ -19,7 +19,7 @@ ERRORS = np.array([1.0, -1, -1, 1, 1, -1, -1, 1])  # Orthogonal to 1 and to X.
 
 def holds(trial):
     """Whether the first program's outputs hold, for a replicate that fits exactly."""
-    (traced,) = tracing.trace_trial(trial, [tracing.Arguments({"noise": 0.0}, {})], double=True)
+    (traced,) = tracing.trace_trial(trial, [tracing.CallArguments({"noise": 0.0}, {})], double=True)
     return bool(jax.jit(traced.code.evaluate)(np.zeros(2, np.uint32), traced.inputs)[1])
 
 
@@ -87,7 +87,7 @@ def calling(key, noise):
 
 @pytest.mark.parametrize("trial", [looping, printing, calling, jax.jit(plain)])
 def test_no_assumption_where_its_failure_would_show(trial):
-    (traced,) = tracing.trace_trial(trial, [tracing.Arguments({"noise": 0.0}, {})], double=True)
+    (traced,) = tracing.trace_trial(trial, [tracing.CallArguments({"noise": 0.0}, {})], double=True)
     assert traced.code == traced.with_fallbacks().code
 
 

@@ -44,7 +44,7 @@ def test_no_replicate_has_a_key_that_a_user_makes_from_the_seed(common):
 
 
 def test_keys_do_not_repeat_past_two_to_the_32():
-    (code,) = tracing.trace_trial(key_of, [tracing.Arguments({}, {})], double=True)
+    (code,) = tracing.trace_trial(key_of, [tracing.CallArguments({}, {})], double=True)
 
     def keys(start, stop):
         found = blocks.Engine().blocks(code, rng.stream(0), start, stop)
