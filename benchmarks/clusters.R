@@ -1,4 +1,4 @@
-# Times clustered tests for analysis.py. CallArguments: a file of doubles, its columns, and the job.
+# Times clustered tests for analysis.py. Arguments: a file of doubles, its columns, and the job.
 # It prints the best seconds, the standard errors and, for CR2, their degrees of freedom.
 arguments <- commandArgs(trailingOnly = TRUE)
 columns <- strsplit(arguments[2], ",")[[1]]

@@ -1,4 +1,4 @@
-# Times fixest for panels.py. CallArguments: a file of doubles, its columns, and the effects of each fit.
+# Times fixest for panels.py. Arguments: a file of doubles, its columns, and the effects of each fit.
 # For each fit it prints the best seconds, the coefficients and their standard errors.
 arguments <- commandArgs(trailingOnly = TRUE)
 columns <- strsplit(arguments[2], ",")[[1]]
