@@ -8,11 +8,13 @@ A column for which that would lose too many digits is fitted as any regression i
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._backend import Array, backend_of, kernel, namespace, select, to_device, tree_map
+from .._backend.blocking import add
 from .._backend.columns import column_products, column_shift, sum_tiles
 from .._backend.rows import design_and_residuals, masked
 from .._backend.segments import Places, collect, flagged, most_rows, put, row_width, take
@@ -25,6 +27,12 @@ from . import coefficients
 from .covariance.hc import HC
 from .estimate import Estimate, estimate
 from .status import Status, status
+
+T = TypeVar("T")
+
+_MOST_PAIRED = 64
+_PAIRED_ROWS = 2**12
+"""Up to so many covariates, the products of all their pairs are formed for so many rows at once."""
 
 
 @stored("ScanTests")
@@ -141,42 +149,113 @@ def _meat(
     return size - 2 * b * third, size
 
 
-@kernel
-def _from_products(
-    G: Array, shared: Adjustment, *, intercept: bool, cov: HC | None
+class _Partial(NamedTuple):
+    """(..., m) each: weighted sums of a column g and the residuals e, after the covariates."""
+
+    gg: Array
+    ge: Array
+    ee: Array
+    nobs: Array
+    g_size: Array
+    """The sum of squares from which `gg` was found by subtraction. Errors are relative to it."""
+    e_size: Array
+
+
+def _tests(
+    sums: _Partial, shift: Array, shared: Adjustment, robust: tuple[Array, Array] | None
 ) -> tuple[ColumnTests, Array]:
-    """The tests, and which of them can be believed."""
-    backend, e, w = backend_of(G), shared.residuals, shared.rows.weights
-    xp, n = backend.xp, G.shape[0]
-    shift = column_shift(G, e)
-    shift = shift if intercept else xp.zeros_like(shift)
-    effects, cross, squares = _sums(G, shift, shared)
-    left = squares - backend.sum_squares(effects.mT)
-    total = backend.sum_squares(e if w is None else e * xp.sqrt(w))[..., None]
-    b, nobs, df = cross / left, shared.nobs[..., None], shared.df_resid[..., None] - 1
-    sse, real_df = total - b * cross, backend.cast(df, b.dtype)
+    """The tests, and which of them can be believed. `robust` is as `_meat` gives it."""
+    backend, w, (n, p) = backend_of(sums), shared.rows.weights, shared.basis.shape[-2:]
+    xp, b, bits = backend.xp, sums.ge / sums.gg, shared.status[..., None]
+    df = sums.nobs - (shared.nobs - shared.df_resid)[..., None] - 1
+    sse = sums.ee - b * sums.ge
 
     # As in the solver's guards, underflow and mere rounding beside the offset count as length.
     weight, floor = n if w is None else xp.sum(w, axis=-1)[..., None], n * underflow(xp, b.dtype)
-    near = GRAM_LOSS * 8 * (effects.shape[-2] + 2) * rounding(b) ** 2
-    inflation = (squares + floor + near * weight * shift**2) / left
-    exact = (shared.status & int(Status.EXACT_FIT) != 0)[..., None]
-    loss, variance = (total + floor) / sse, sse / real_df / left
-    if cov is not None:
-        meat, size = _meat(G, shift, shared, effects, b)
-        factor = backend.cast(nobs, b.dtype) / real_df if cov.name == "HC1" else 1.0
+    near = GRAM_LOSS * 8 * (p + 2) * rounding(b) ** 2
+    inflation = (sums.g_size + floor + near * weight * shift**2) / sums.gg
+    loss, variance = (sums.e_size + floor) / sse, sse / backend.cast(df, b.dtype) / sums.gg
+    if robust is not None:
+        meat, size = robust
         # A variance that rounding could explain is left to the ordinary fit, which gives NaN.
-        loss = xp.maximum(loss, (size + floor + sse * left / (n * GRAM_LOSS**0.5)) / meat)
-        variance = xp.where(meat > 0, meat, 0.0 * meat) / left / left * factor
-        loss = xp.where(meat > 0, loss, xp.inf)
-    loss = xp.where(exact, 1.0, xp.where(sse > 0, loss, xp.inf))
-    sound = (left > 0) & (inflation * loss <= GRAM_LOSS) & (df > 0)
-    std_err = xp.sqrt(variance)
-    tests = ColumnTests(b, std_err, b / std_err, nobs, df, shared.status[..., None])
-    spoilt = int(Status.NOT_FINITE | Status.NEGATIVE_WEIGHT | Status.NO_ROWS)
-    return ColumnTests(*xp.broadcast_arrays(*tests)), sound | (shared.status & spoilt != 0)[
-        ..., None
-    ]
+        size = size + floor + sse * sums.gg / (n * GRAM_LOSS**0.5)
+        loss = xp.where(meat > 0, xp.maximum(loss, size / meat), xp.inf)
+        variance = meat / sums.gg / sums.gg
+    loss = xp.where(bits & int(Status.EXACT_FIT) != 0, 1.0, xp.where(sse > 0, loss, xp.inf))
+    sound = (sums.gg > 0) & (inflation * loss <= GRAM_LOSS) & (df > 0)
+    std_err, spoilt = xp.sqrt(variance), Status.NOT_FINITE | Status.NEGATIVE_WEIGHT | Status.NO_ROWS
+    tests = xp.broadcast_arrays(b, std_err, b / std_err, sums.nobs, df, bits)
+    return ColumnTests(*tests), sound | (bits & int(spoilt) != 0)
+
+
+def _shift(G: Array, shared: Adjustment, intercept: bool) -> Array:
+    shift = column_shift(G, shared.residuals)
+    return shift if intercept else namespace(shift).zeros_like(shift)
+
+
+@kernel
+def _from_products(
+    G: Array, shared: Adjustment, *, intercept: bool, cov: HC | None
+) -> tuple[ColumnTests, Array, Array]:
+    """`_tests` for columns that have no gaps, and which columns may have some."""
+    backend, e, w = backend_of(G), shared.residuals, shared.rows.weights
+    xp, shift, robust = backend.xp, _shift(G, shared, intercept), None
+    effects, ge, squares = _sums(G, shift, shared)
+    gg = squares - backend.sum_squares(effects.mT)
+    ee = backend.sum_squares(e if w is None else e * xp.sqrt(w))[..., None]
+    if cov is not None:
+        robust = _meat(G, shift, shared, effects, ge / gg)
+    if cov is not None and cov.name == "HC1":
+        nobs, df = (backend.cast(c, e.dtype)[..., None] for c in (shared.nobs, shared.df_resid - 1))
+        robust = tree_map(lambda part: part * (nobs / df), robust)
+    sums = _Partial(gg, ge, ee, shared.nobs[..., None], squares, ee)
+    return *_tests(sums, shift, shared, robust), xp.isnan(squares)
+
+
+@kernel
+def _with_gaps(G: Array, shared: Adjustment, *, intercept: bool) -> tuple[ColumnTests, Array]:
+    """`_tests` on each column's complete rows, where the basis is only nearly orthonormal."""
+    backend, w = backend_of(G), shared.rows.weights
+    xp, shift, p = backend.xp, _shift(G, shared, intercept), shared.basis.shape[-1]
+    w = xp.ones_like(shared.basis[..., 0]) if w is None else w
+
+    def block(g: Array, start: int) -> tuple[Array, ...]:
+        rows = slice(start, start + g.shape[0])
+        Q, e, own = shared.basis[..., rows, :].mT, shared.residuals[..., rows], w[..., rows]
+        g, WQ = (g - shift).mT, Q * own[..., None, :]
+        gaps = xp.isnan(g)
+        g, known = xp.where(gaps, 0.0, g), xp.astype(~gaps, g.dtype)
+
+        def sums(columns: Array, terms: Array) -> Array:
+            """(..., m, ...): the products of the columns with `terms` (..., ..., rows)."""
+            flat = xp.reshape(terms, (-1, terms.shape[-1])) @ columns.mT
+            return xp.moveaxis(xp.reshape(flat, (*terms.shape[:-1], -1)), -1, shared.rows.axis)
+
+        return (
+            sums(known, WQ[..., None, :] * Q[..., None, :, :]),
+            sums(known, WQ * e[..., None, :]),
+            sums(known, own * e * e),
+            sums(known, xp.astype(own != 0, g.dtype)),
+            sums(g, WQ),
+            sums(g, own * e),
+            sums(g * g, own),
+        )
+
+    gram, Qe, ee, nobs, Qg, ge, gg = backend.sum_rows(block, G, 0, add, _PAIRED_ROWS)
+    absent = ~xp.any(shared.basis != 0, axis=-2)[..., None, :]
+    R_inv = backend.cholesky(pad_absent(gram, absent))[1]
+    a, h = backend.matvec(R_inv.mT, Qg), backend.matvec(R_inv.mT, Qe)
+    # Without gaps each eigenvalue of the inverse is 1. This bounds the largest.
+    inflation = xp.sum(backend.sum_squares(R_inv), axis=-1) - (p - 1)
+    sums = _Partial(
+        gg - backend.sum_squares(a),
+        ge - backend.dot(a, h),
+        ee - backend.sum_squares(h),
+        xp.astype(nobs, shared.nobs.dtype),
+        gg * inflation,
+        ee,
+    )
+    return _tests(sums, shift, shared, None)
 
 
 @kernel
@@ -212,26 +291,46 @@ def _from_rows(columns: Array, shared: Rows, intercept: bool, cov: HC | None) ->
     return ColumnTests(*xp.broadcast_arrays(*last, fit.nobs, fit.df_resid, bits))
 
 
+def _moved(arrays: T, source: int, target: int) -> T:
+    return tree_map(lambda a: namespace(a).moveaxis(a, source, target), arrays)
+
+
+def _redo(
+    function: Callable[[Array], T], G: Array, chosen: np.ndarray, size: int, result: T, rows: Rows
+) -> T:
+    """The `result`, with `function(columns)` for the `chosen` ones, taken `size` at a time."""
+
+    def job(first: int) -> tuple[Places, T]:
+        some = slice(first, min(first + size, len(chosen)))
+        return some, function(take(G, chosen[some], 1))
+
+    if not len(chosen):
+        return result
+    again = collect(job, range(0, len(chosen), size), len(chosen), rows.axis, rows)
+    return put(result, chosen, again, rows.axis)
+
+
 def scan_columns(G: Array, shared: Adjustment, *, intercept: bool, cov: HC | None) -> ColumnTests:
     """The tests of the columns of G (n, m), which is on the device of the covariates."""
-    backend, rows, axis = backend_of(shared), shared.rows, shared.rows.axis
-    xp, (tests, sound) = backend.xp, _from_products(G, shared, intercept=intercept, cov=cov)
+    backend, rows, (n, p) = backend_of(shared), shared.rows, shared.basis.shape[-2:]
+    xp, (tests, sound, gaps) = backend.xp, _from_products(G, shared, intercept=intercept, cov=cov)
 
-    def moved(arrays: Any, source: int, target: int) -> Any:
-        return tree_map(lambda a: xp.moveaxis(a, source, target), arrays)
+    def from_rows(columns: Array) -> ColumnTests:
+        return _moved(_from_rows(columns.mT, rows, intercept, cov), 0, -1)
 
     if backend.is_concrete(sound):
-        if not len(failed := flagged(~sound)):
+        if backend.all(sound):
             return tests
+        # Counts of rows must be exact in the floating dtype.
+        if cov is None and 0 < p <= _MOST_PAIRED and n <= 2**24 and not backend.compiles:
 
-        def job(first: int) -> tuple[Places, ColumnTests]:
-            columns = take(G, failed[first : first + size], 1).mT
-            some = slice(first, first + columns.shape[0])
-            return some, moved(_from_rows(columns, rows, intercept, cov), 0, -1)
+            def with_gaps(columns: Array) -> tuple[ColumnTests, Array]:
+                return _with_gaps(columns, shared, intercept=intercept)
 
-        size = most_rows(rows, 4 * G.shape[0] * (row_width(rows) + 1))
-        again = collect(job, range(0, len(failed), size), len(failed), axis, rows)
-        return put(tests, failed, again, axis)
+            size = max(most_rows(rows, 4 * n), 16)
+            tests, sound = _redo(with_gaps, G, flagged(gaps), size, (tests, sound), rows)
+        size = most_rows(rows, 4 * n * (row_width(rows) + 1))
+        return _redo(from_rows, G, flagged(~sound), size, tests, rows)
     if (assumptions := backend.assumptions()) is not None:
         assumptions.append(sound)
         return tests
@@ -242,8 +341,8 @@ def scan_columns(G: Array, shared: Adjustment, *, intercept: bool, cov: HC | Non
             again = _from_rows(columns, tree_map(lambda a: a[0, ...], rows), intercept, cov)
             return select(xp, sound, tests, again)
 
-        tests, sound = moved((tests, sound), -1, 0)
+        tests, sound = _moved((tests, sound), -1, 0)
         arrays = G.mT, sound, tests, tree_map(lambda a: a[None, ...], rows)
-        return moved(backend.repair(~sound, fix, arrays, tests, rounds=16), 0, -1)
+        return _moved(backend.repair(~sound, fix, arrays, tests, rounds=16), 0, -1)
 
     return backend.with_derivative(repaired, lambda _, tests, *rest: tests, tests, sound, G, rows)

@@ -16,7 +16,7 @@ def quietly(function, *args, **options):
         return function(*args, **options)
 
 
-def table(seed, sizes, k=3, *, gaps=False, weights=False, shuffle=True):
+def table(seed, sizes, k=3, *, gaps=False, weights=False, shuffle=True, intercept=True):
     """X, y, labels and weights. Each group has its own level, and some are nearly collinear."""
     rng = np.random.default_rng(seed)
     labels = np.repeat(np.arange(len(sizes)), sizes)
@@ -24,7 +24,8 @@ def table(seed, sizes, k=3, *, gaps=False, weights=False, shuffle=True):
     closeness = rng.choice([1, 1, 1e-2, 1e-5], len(sizes))[labels]
     X[:, -1] = X[:, 0] + closeness * X[:, -1]
     y = X @ rng.uniform(0.5, 2, k) + rng.standard_normal(len(labels))
-    X += (rng.choice([0, 1e3, -1e6], (len(sizes), k)))[labels]
+    # Without an intercept a level multiplies the condition number, and 1e11 leaves nine digits.
+    X += (rng.choice([0, 1e3, -1e6 if intercept else -1e3], (len(sizes), k)))[labels]
     y += rng.choice([0, 1e5], len(sizes))[labels]
     w = rng.uniform(0.2, 3, len(y)) * (rng.random(len(y)) > 0.1) if weights else None
     if gaps:

@@ -33,7 +33,9 @@ def frame_of(seed=0, sizes=(12, 20, 15), **options):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_each_group_equals_its_own_fit(seed, route):
-    X, y, labels, w = table(seed, SIZES, gaps=seed % 2, weights=seed % 4 > 1, shuffle=seed % 3)
+    X, y, labels, w = table(
+        seed, SIZES, gaps=seed % 2, weights=seed % 4 > 1, shuffle=seed % 3, intercept=seed < 5
+    )
     options = {"missing": "drop", "intercept": seed < 5}
     fit = quietly(regx.ols, X, y, by=labels, weights=w, **options)
     assert fit.groups.tolist() == list(range(len(SIZES)))

@@ -33,7 +33,9 @@ def series(seed=0, n=60):
 @pytest.mark.parametrize("seed", range(8))
 def test_each_window_equals_its_own_fit(seed, tier, monkeypatch):
     monkeypatch.setattr("regx._solve.windows._chunk_rows", lambda rows: 40)
-    X, y, labels, w = table(seed, [50, 3, 28, 41], gaps=seed % 2, weights=seed % 4 > 1)
+    X, y, labels, w = table(
+        seed, [50, 3, 28, 41], gaps=seed % 2, weights=seed % 4 > 1, intercept=seed < 5
+    )
     window, options = (None, 13, 20)[seed % 3], {"missing": "drop", "intercept": seed < 5}
     fit = quietly(regx.rolling, X, y, window, by=labels, weights=w, min_rows=7, **options)
     assert np.isfinite(fit.t_stat).mean() > 0.6

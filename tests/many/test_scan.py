@@ -78,6 +78,17 @@ def test_many_responses(cov, missing):
     assert missing or np.isnan(hits.coef[3]).all()
 
 
+def test_a_few_gaps_need_no_fit_of_their_own(monkeypatch):
+    monkeypatch.setattr("regx._inference.scan._from_rows", None)
+    G, y, C = genotypes(n=5000, k=3)
+    G, C[:, 2] = np.where(np.random.default_rng(1).random(G.shape) < 0.1, np.nan, G), C[:, 0]
+    hits = quietly(regx.scan, G, y, C)
+    for j in (0, 11):
+        one = alone(np.column_stack([C, G[:, j]]), y, None, slice(None), missing="drop")
+        np.testing.assert_allclose(hits.t_stat[j], one.t_stat[0, -1], 1e-9, equal_nan=False)
+        assert hits.df_resid[j] == one.df_resid[0] < 4600
+
+
 def test_one_warning_names_the_bad_columns():
     G, y, C = awkward(0)
     with pytest.warns(regx.RegxWarning) as caught:
