@@ -318,9 +318,9 @@ def scan_columns(G: Array, shared: Adjustment, *, intercept: bool, cov: HC | Non
     def from_rows(columns: Array) -> ColumnTests:
         return _moved(_from_rows(columns.mT, rows, intercept, cov), 0, -1)
 
-    if backend.is_concrete(sound):
-        if backend.all(sound):
-            return tests
+    if backend.surely_all(sound):
+        return tests
+    if backend.is_concrete(sound) and not backend.is_tracked((G, rows)):
         # Counts of rows must be exact in the floating dtype.
         if cov is None and 0 < p <= _MOST_PAIRED and n <= 2**24 and not backend.compiles:
 
@@ -345,4 +345,8 @@ def scan_columns(G: Array, shared: Adjustment, *, intercept: bool, cov: HC | Non
         arrays = G.mT, sound, tests, tree_map(lambda a: a[None, ...], rows)
         return _moved(backend.repair(~sound, fix, arrays, tests, rounds=16), 0, -1)
 
-    return backend.with_derivative(repaired, lambda _, tests, *rest: tests, tests, sound, G, rows)
+    def smooth(found: ColumnTests, *arrays: Any) -> ColumnTests:
+        """The solver's derivatives, which a column with gaps does not make NaN."""
+        return _moved(_from_rows(arrays[-2].mT, arrays[-1], intercept, cov), 0, -1)
+
+    return backend.with_derivative(repaired, smooth, tests, sound, G, rows)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, on_own_device, to_device, tree_map
+from .._backend import Array, backend_of, on_own_device, to_device
 from .._backend.segments import segment_sums, take
 from .._formula.arguments import gather, read_labels
 from .._inference.covariance import CLASSICAL, Covariance
@@ -69,8 +69,10 @@ def _labels(data: Reading, given: tuple[Any, Any], by: Any) -> Labels:
                 "label for each row."
             )
         parts = read_labels(Frame(np.empty((data.rows.y.shape[-1], 0)), "X"), by, "by")
+    elif data.removed or any(getattr(part.levels, "nlevels", 1) > 1 for part in data.extra["by"]):
+        parts = read_labels(gather(*given).frame, by, "by")
     else:
-        parts = read_labels(gather(*given).frame, by, "by") if data.removed else data.extra["by"]
+        parts = data.extra["by"]
     if any(part.levels is None for part in parts):
         raise ValueError(
             "`by` is being traced, but the groups decide the shapes of the results. Under jit, "
@@ -133,13 +135,13 @@ def finish(
     rank = backend.count(~solution.factor.absent)
     nobs = backend.xp.astype(nobs, rank.dtype, copy=False)
     result = Estimate(solution, nobs, backend.xp.where(nobs == 0, nobs, rank))
-    if origin is not None and origin.kept is not None:
+    if origin is not None and (kept := origin.kept) is not None:
         messages.insert(
             0, f"{data.removed:,} of {source.n_rows:,} rows were dropped for missing values."
         )
         if cluster is not None:
-            ways = tuple(ways_of(cluster, data.rows.y.shape[-1]))
-            cluster = Ways(tree_map(lambda way: take(way, _nearest_kept(origin.kept), 0), ways))
+            ways = ways_of(cluster, data.rows.y.shape[-1])
+            cluster = Ways(take(way, _nearest_kept(kept), 0) for way in ways)
         origin = RowOrigin(origin.index, None)
     fit = assemble(result, source, data.layout, data.template, 0, origin)
     fit = dataclasses.replace(fit, _members=members)

@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -284,6 +284,7 @@ def predict(
     by, members = _new_groups(fit._members, new, by), fit._members
     layout, origin, count = fit._layout, None, 2 if interval is None else 4
     notes: list[str] = []
+    parts: Sequence[Array]
     if graphs.is_dask(new) or (new is None and isinstance(fit._source, Partitioned)):
         _check_lazy(new, len(layout.names), weights, simultaneous)
         if new is not None and on_host(aliased(fit._estimate.solution)).any():

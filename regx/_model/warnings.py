@@ -107,8 +107,8 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
     fit, source = fit._as_computed(), fit._source
     backend = backend_of(fit.status)
     xp, status = backend.xp, backend.to_numpy(fit.status)
-    as_given = isinstance(source, InMemory) and not (fit._absorbed or fit._instruments)
-    if as_given and np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)):
+    bad = np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT))
+    if bad and isinstance(source, InMemory) and not (fit._absorbed or fit._instruments):
         refuse_bad_values(source.rows, fit._layout.names, in_batches=strict)
     if status.ndim == 0 and status & Status.NO_ROWS:
         raise ValueError("No row is left to fit: each has a missing value or zero weight.")

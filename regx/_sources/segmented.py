@@ -87,6 +87,8 @@ class Segmented:
     rows: Rows
     grouping: Grouping = static()
 
+    is_in_memory = False
+
     @property
     def n_rows(self) -> int:
         return self.rows.y.shape[-1]
@@ -202,7 +204,9 @@ def private_copy(rows: Rows, positions: np.ndarray | None) -> Rows:
     result = tree_map(
         lambda a: np.empty_like(a, shape=(*a.shape[:axis], count, *a.shape[axis + 1 :])), rows
     )
-    pairs = [(a, b, axis) for a, b in zip(rows, result, strict=True) if a is not None]
+    pairs: list[tuple[Array, Array, int]] = [
+        (a, b, axis) for a, b in zip(rows, result, strict=True) if a is not None
+    ]
     if not axis and rows.X.flags.f_contiguous:  # One column at a time stays in the cache.
         pairs[:1] = [(a, b, 0) for a, b in zip(rows.X.T, result.X.T, strict=True)]
 

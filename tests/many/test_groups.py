@@ -17,13 +17,6 @@ from .problems import alone, assert_member, quietly, table
 SIZES = [30, 9, 200, 14, 1, 4, 55, 3, 21]
 
 
-@pytest.fixture(params=["numpy", "numba"])
-def route(request, monkeypatch):
-    size = 0 if request.param == "numba" else 2**62
-    for name in ("LEAST", "LARGE"):
-        monkeypatch.setattr(f"regx._backend.on_numpy.loading.{name}", size)
-
-
 def frame_of(seed=0, sizes=(12, 20, 15), **options):
     X, y, labels, w = table(seed, sizes, 2, **options)
     names = np.array(list("cabdefghij"))[labels]
@@ -127,6 +120,21 @@ def test_on_every_library(eager):
         eager.assert_close(found, wanted, rtol=1e-8)
 
 
+def test_groups_and_scans_inside_a_simulation():
+    X, labels = np.random.default_rng(0).standard_normal((43, 2)), np.arange(43) % 3
+
+    def results(y):
+        return {"by": regx.ols(X, y, by=labels).t_stat, "scan": regx.scan(X, y).t_stat}
+
+    def trial(key):
+        y = regx.mc.normal(key, (43,))
+        return results(y) | {"y": y}
+
+    study = regx.mc.simulate(trial, reps=4, seed=0, progress=False)
+    for name, expected in results(np.asarray(study.draws["y"])).items():
+        np.testing.assert_allclose(study.draws[name], expected, 1e-9, equal_nan=False)
+
+
 def test_traced_labels_are_refused():
     with pytest.raises(ValueError, match="fixed data"):
         jax.eval_shape(lambda x, g: regx.ols(x, x, by=g).coef, np.ones(4), np.arange(4))
@@ -185,6 +193,7 @@ def test_several_columns_make_a_tidy_frame(convert):
     assert fit.groups.tolist() == [(firm, year) for firm in "abc" for year in (2020, 2021)]
     own = regx.ols("y ~ a + b", frame.query("firm == 'b' and year == 2021"))
     pd.testing.assert_frame_equal(tidy.loc["b", 2021], own.to_frame(), rtol=1e-9)
+    assert regx.ols("y ~ a", convert(frame.dropna()), by="firm^year").groups.equals(fit.groups)
     assert fit.anova().to_frame().index.names == ["firm", "year", "term"]
     np.testing.assert_allclose(quietly(fit.predict, convert(frame)).mean, fit.fitted, 1e-9)
 

@@ -118,7 +118,7 @@ def test_which_windows_are_too_short():
         regx.rolling(X, y, 5)
 
 
-def test_many_responses_share_the_predictors(tier):
+def test_many_responses_share_the_predictors(tier, route):
     X, y = series()
     Y = np.stack([y, X[:, 0] + 1e-8 * y, y[::-1]])
     Y[2, 30] = np.nan

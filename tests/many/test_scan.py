@@ -64,7 +64,7 @@ def test_each_column_equals_its_own_fit(seed):
 
 @pytest.mark.parametrize("cov", [None, "HC1"])
 @pytest.mark.parametrize("missing", [None, "drop"])
-def test_many_responses(cov, missing):
+def test_many_responses(cov, missing, route):
     G, y, C = awkward(0)
     Y = np.stack([y, y[::-1], np.full_like(y, 3), y**2])
     Y[3, 7] = np.nan
@@ -188,6 +188,15 @@ def test_on_every_library(eager):
             eager.assert_close(values, wanted, 1e-9)
     small = eager.asarray(G[:, 3:], "int8")
     eager.assert_close(regx.scan(small, eager.asarray(y)).t_stat, regx.scan(G[:, 3:], y).t_stat)
+
+
+def test_gradients_pass_over_gaps():
+    torch = pytest.importorskip("torch")
+    G, y, C = (torch.tensor(values, dtype=torch.float64) for values in genotypes())
+    G[0, 1], y = torch.nan, y.requires_grad_()
+    own = regx.ols(torch.column_stack([C, G[:, 1]])[1:], y[1:]).t_stat[-1]
+    found, expected = (torch.autograd.grad(t, y)[0] for t in (regx.scan(G, y, C).t_stat[1], own))
+    np.testing.assert_allclose(found, expected, 1e-9, 1e-12, equal_nan=False)
 
 
 def test_the_matrix_is_never_converted_whole():
