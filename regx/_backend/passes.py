@@ -61,6 +61,12 @@ def _in_blocks(function: Callable[[Rows, Any], T], rows: Rows, at_once: bool) ->
     return function(rows, 0) if at_once else backend_of(rows).sum_rows(function, rows, rows.axis)
 
 
+def sampled_rows(n: int) -> slice:
+    """The evenly spaced rows whose mean is the shift."""
+    count = min(SAMPLED_ROWS, 2 ** (n.bit_length() - 1))
+    return slice(0, n // count * count, n // count)
+
+
 @named_pass
 @row_map
 def find_shift(rows: Rows, include: Array | None, *, intercept: bool) -> Shift:
@@ -78,9 +84,7 @@ def find_shift(rows: Rows, include: Array | None, *, intercept: bool) -> Shift:
 
         x, y = backend.sum_rows(weighted, rows, rows.axis)
     elif intercept:
-        n = rows.y.shape[-1]
-        count = min(SAMPLED_ROWS, 2 ** (n.bit_length() - 1))
-        sample = slice(0, n // count * count, n // count)
+        sample = sampled_rows(rows.y.shape[-1])
         x, y = backend.mean(rows.X[..., sample, :].mT), backend.mean(rows.y[..., sample])
     else:
         x, y = xp.zeros_like(rows.X[..., 0, :]), xp.zeros_like(rows.y[..., 0])

@@ -96,6 +96,11 @@ def with_cores(function: Callable[[], T]) -> T:
         limit.close()
 
 
+def is_shared_out() -> bool:
+    """Whether the caller has only its own thread, as in a piece of work that is already divided."""
+    return _cores.get(0) == 1
+
+
 def reduce_in_parallel(combine: Callable[[T, T], T], item: Callable[[int], T], count: int) -> T:
     """Combine `item(0)` to `item(count - 1)` on as many threads as BLAS is allowed to use."""
     if count == 1:

@@ -51,7 +51,7 @@ def t_stat(estimate: Estimate) -> Array:
     """b / s(b). In an exact fit, a coefficient that is only rounding error gives 0/0."""
     xp, factor, fit = namespace(estimate), estimate.solution.factor, estimate.solution.projection
     effect = fit.coef / factor.unscaled_se
-    if is_numpy(effect) and not (factor.absent.any() or fit.zero_tol.any()):
+    if is_numpy(effect) and not (np.count_nonzero(factor.absent) or np.count_nonzero(fit.zero_tol)):
         return effect / _scale(estimate)  # In a large batch, the masks take twice as long.
     undefined = factor.absent | (xp.abs(effect) < fit.zero_tol[..., None])
     return xp.where(undefined, xp.nan, effect / _scale(estimate))

@@ -8,6 +8,8 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from .._backend import Array, backend_of, namespace, tree_map
 from .._backend.rows import Rows as Rows
 from .._backend.rows import Shift as Shift
@@ -150,7 +152,7 @@ def projection_of(shifted: Array, effects: Array, squares: Array, shift: Shift) 
     """Complete a projection, given its coefficients on D and its residual sum of squares."""
     backend = backend_of(shifted)
     xp = backend.xp
-    zero = xp.zeros_like(squares)
+    zero = squares.dtype.type(0) if isinstance(squares, np.generic) else xp.zeros_like(squares)
     coef, level = shifted, zero
     if shifted.shape[-1] > shift.x.shape[-1]:
         level = shifted[..., 0]

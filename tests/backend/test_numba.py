@@ -15,7 +15,7 @@ import regx
 from regx._backend.on_numpy import fused, loading
 from regx._backend.rows import Rows, Shift
 from tests.backend.test_passes import Case, Problem, check_products, check_shift
-from tests.problems import ordinary
+from tests.problems import ordinary, truth
 
 
 @pytest.fixture
@@ -148,6 +148,18 @@ def test_products_of_any_shape_and_order(seed):
         shift, *sums = fused.shift_and_products(problem.rows, problem.shift.include, intercept=True)
     check_shift(problem, shift)
     check_products(problem, shift, *sums)
+
+
+@pytest.mark.usefixtures("compiled")
+def test_arrays_in_a_file_and_in_packed_records(tmp_path):
+    X, y = ordinary(n=100)
+    records = np.memmap(
+        tmp_path / "rows", [("flag", "u1"), ("X", "f8", 3), ("y", "f8")], "w+", shape=100
+    )
+    records["X"], records["y"] = X, y
+    fit, expected = regx.ols(records["X"], records["y"]), truth(X, y)
+    np.testing.assert_allclose(fit.std_err, expected.std_err, rtol=1e-13)
+    np.testing.assert_allclose(fit.fitted, expected.coef[0] + X @ expected.coef[1:], atol=1e-12)
 
 
 def test_the_shift_follows_weight_that_the_sample_misses():

@@ -352,6 +352,12 @@ class TestPortable(Conformance):
         return Runner(library)
 
 
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.responses])
+def test_numpy_as_it_runs_by_default(name):
+    """It has a version of its own for one small problem."""
+    Conformance().test_shift_and_products(Runner(libraries.load("numpy")), problem_named(name))
+
+
 class TestNumba(Conformance):
     """The compiled passes, which must serve all but what BLAS does as well."""
 

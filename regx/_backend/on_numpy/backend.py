@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..base import CHECKSUM_PERIOD, Backend
-from ..blocking import CACHE, Sizes, pairwise, part_of
+from ..blocking import CACHE, LEAST_ROWS, Sizes, pairwise, part_of
 from ..records import Array, first_leaf, leaves, tree_map
 from ..threads import reduce_in_parallel, with_cores
 from . import loading, products
@@ -40,6 +40,11 @@ _WORTH_THREADS = 2**18
 
 def _size(arrays: Any) -> int:
     return sum([array.size for array in leaves(arrays)])
+
+
+def _is_plain(rows: Any, include: Array | None) -> bool:
+    """Whether this is one problem of at most one block, with all its rows and columns."""
+    return rows.X.ndim == 2 and rows.complete is include is None and 0 < len(rows.y) <= LEAST_ROWS
 
 
 def _is_small_batch(matrices: Array) -> bool:
@@ -85,8 +90,14 @@ class NumPyBackend(Backend):
         return with_cores(lambda: function(*args, **options))  # Our threads will share this work.
 
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
-        data = args[0][:2] if isinstance(args[0], tuple) else args[:1]  # Of rows, X and y count.
-        size = sum([array.size for array in data if array is not None])
+        first = args[0]
+        if not isinstance(first, tuple):
+            size = first.size
+        else:  # Of rows, X and y count.
+            size = first[0].size + (0 if len(first) < 2 or first[1] is None else first[1].size)
+        if name == "shift_and_products" and size < loading.LEAST and _is_plain(*args):
+            checksum_weights = self.checksum_weights(0, len(args[0].y), args[0].y)
+            return products.of_small_problem(args[0], checksum_weights, int(options["intercept"]))
         # Without a kernel, each factor of `dummies` costs NumPy some twenty passes.
         extra = 20 * size * len(args[1]) if name == "dummies" else 0
         if name == "find_shift" or not loading.worthwhile(size, extra):

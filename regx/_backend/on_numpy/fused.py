@@ -18,7 +18,7 @@ from ..dispatch import backend_of
 from ..passes import Checksum, CrossProducts
 from ..records import Array
 from ..rows import Rows, Shift
-from ..threads import GROUPS, reduce_in_parallel
+from ..threads import GROUPS, is_shared_out, reduce_in_parallel
 from .cholesky import SMALL
 from .kernels import forms, gram, groups, tiles
 from .kernels.cholesky import factorise
@@ -42,7 +42,7 @@ _SCORED = 2**17
 
 def in_parallel(run: Callable[[int, int], None], tasks: int, size: int) -> None:
     """Call `run(first, stop)` on ranges of the tasks, which read `size` numbers in all."""
-    parts = max(min(tasks, size // _SHARE, GROUPS), 1)
+    parts = 1 if is_shared_out() else max(min(tasks, size // _SHARE, GROUPS), 1)
     reduce_in_parallel(
         lambda a, b: None, lambda i: run(tasks * i // parts, tasks * (i + 1) // parts), parts
     )

@@ -7,11 +7,14 @@ column, and batches of small matrices with the batch varying fastest.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..base import TILE
+from ..passes import CrossProducts, sampled_rows
 from ..records import Array
+from ..rows import Rows, Shift
 
 Parts = Sequence[tuple[Array, Array]]
 
@@ -79,3 +82,27 @@ def shifted_gram(parts: Parts, checksum_weights: Array, lead: int) -> tuple[Arra
     A[..., used:] = checksum_weights[:, None]
     G = A.mT @ A
     return G[..., :used, :used], G[..., used, lead:used]
+
+
+@np.errstate(all="ignore")
+def of_small_problem(rows: Rows, checksum_weights: Array, lead: int) -> Any:
+    """`passes.shift_and_products` for one small problem, whose time is all in the calls."""
+    X, y, w = rows[:3]
+    (n, k), p = X.shape, lead + X.shape[1]
+    A = np.empty((p + 1, n), X.dtype)
+    A[0], A[lead:p], A[p] = 1, X.T, y
+    data = A[lead:]
+    if not lead:
+        at = np.zeros(k + 1, X.dtype)
+    elif w is None:
+        sample = data[:, sampled_rows(n)]
+        at = np.add.reduce(sample / sample.shape[1], axis=1)
+    else:
+        at = data.dot(w / (np.add.reduce(w) or 1))
+    data -= at[:, None]
+    checksum = data.dot(checksum_weights)
+    if w is not None:
+        A *= np.sqrt(w)
+    G = A.dot(A.T)
+    products = CrossProducts(G[:p, :p], G[:p, p], G[p, p])
+    return Shift(at[:k], at[k]), products, (checksum[:k], checksum[k])

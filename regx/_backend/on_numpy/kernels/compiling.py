@@ -15,12 +15,12 @@ import numpy as np
 from ..loading import LOADING
 
 # A kernel allocates nothing, so it runs without reference counts, which would slow every view.
-OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 """Numba's cache notices a change to a kernel's own file, but not to the files that it calls."""
 
-subroutine = numba.njit(no_cpython_wrapper=True, **OPTIONS)
+subroutine = numba.njit(**OPTIONS | {"no_cpython_wrapper": True})
 """Marks a function that only kernels call."""
 
 
@@ -46,7 +46,8 @@ def compiled(*, writes: str) -> Callable[[Callable[..., None]], Callable[..., No
     """
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
-        names, versions = list(inspect.signature(function).parameters), {}
+        names = list(inspect.signature(function).parameters)
+        versions: dict[tuple[np.dtype, ...], Any] = {}
         stamp(function)
 
         def type_of(name: str, value: Any) -> Any:
