@@ -183,6 +183,10 @@ class Backend(Blocking):
         """
         return function(*args)
 
+    def constant(self, array: Array) -> Array:
+        """An array whose derivative makes no difference to the result, and may be left out."""
+        return array
+
     def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
         """Call a function that handles batch axes itself, showing it those that `vmap` hides."""
         return function(arrays)
@@ -363,7 +367,8 @@ class Backend(Blocking):
         xp = self.xp
         if v.shape[-1] == 0:
             return xp.sum(v, axis=-1)
-        peak = xp.max(xp.abs(v), axis=-1)
+        # The length does not depend on this scale, and the derivative of a maximum can be 0/0.
+        peak = xp.max(xp.abs(self.constant(v)), axis=-1)
         zero = peak == 0
         squares = self.sum_squares(v / xp.where(zero, 1.0, peak)[..., None])
         return peak * xp.sqrt(xp.where(zero, 1.0, squares))

@@ -123,6 +123,9 @@ class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
 
         return wrapped(*args)
 
+    def constant(self, array: Array) -> Array:
+        return jax.lax.stop_gradient(array)
+
     def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
         @jax.custom_batching.custom_vmap
         def mapped(arrays: Any) -> T:
