@@ -13,7 +13,7 @@ from .._inputs.arrays import checked_names
 from .._inputs.columns import (
     Column,
 )
-from .._inputs.frames import float_type, is_labelled
+from .._inputs.frames import Frame, float_type, is_labelled
 from .._inputs.layout import INTERCEPT, Layout
 from .._inputs.text import doubts
 from .arguments import Inputs, Named, gather
@@ -113,7 +113,7 @@ def parse_with_scope(
     for part, present in parts.items():
         if present and part not in allow:
             raise ValueError(_REFUSALS[part])
-    return formula, capture(formula.free, context, frame.names)
+    return formula, capture(formula.free, text, context, frame.names)
 
 
 def read_chunk(
@@ -234,10 +234,26 @@ def _expression(variable: Variable, scope: dict[str, Any], given: Inputs) -> Exp
     for key in ("by", "time") if "lag" in expression.words else ():
         if key in given.extra and key not in expression.words:
             named = [part for labelling in given.extra[key] for part in labelling]
-            for name, column in named:
-                given.frame.add(name, column)
-            expression.panel[key] = tuple(name for name, _ in named)
+            expression.panel[key] = tuple(_as_column(given.frame, key, *part) for part in named)
     return expression
+
+
+def _as_column(frame: Frame, key: str, name: str, labels: Column) -> str:
+    """Add labels to a frame, and return their name there.
+
+    A series such as `day.dt.year` has the name of its source column, so it needs another.
+    """
+    while frame.has(name) and not _is_same(frame.column(name), labels):
+        name = f"{key}_{name}"
+    frame.add(name, labels)
+    return name
+
+
+def _is_same(a: Column, b: Column) -> bool:
+    if a.is_traced or b.is_traced:
+        return a.values is b.values
+    a, b = a.on_host(), b.on_host()
+    return list(a.levels) == list(b.levels) and np.array_equal(a.values, b.values, equal_nan=True)
 
 
 def _refuse_across_groups(expressions: Iterable[Expression]) -> None:

@@ -48,9 +48,11 @@ _OPERATORS: dict[type, tuple[Any, Callable[..., Any]]] = {
     **dict.fromkeys((ast.BitOr, ast.Or), (np.logical_or, operator.or_)),
     **dict.fromkeys((ast.Invert, ast.Not), (np.logical_not, operator.invert)),
 }
-_MAKES_GAPS = frozenset({"NA", "NaN", "nan", "None", "where", "mask", "replace", "extrapolation"})
-_FACTORS = ("C", "factor", "relevel", "dummy")
-_STEPS = (*operators.STEPS, *map(BUILTINS.get, _FACTORS))
+_MAKES_GAPS = frozenset(
+    {"NA", "NaN", "nan", "None", "where", "mask", "replace", "extrapolation", "cut"}
+)
+_FACTORS = ("C", "factor", "ordered", "relevel", "dummy", "interaction", f"as{DOT}character")
+_STEPS = (*operators.STEPS, *map(BUILTINS.get, (*_FACTORS, "cut", f"as{DOT}integer")))
 _TAKE_GAPS = (np.isnan, np.isfinite, np.fmin, np.fmax)
 _FILLING_OPTIONS = ("na_rm", "default", "exclude")
 
@@ -225,6 +227,10 @@ class _Evaluation:
                     return self.call(node, wide)
                 if isinstance(target, ast.Attribute):
                     return self.method(target, *self.arguments(node, False), wide)
+        return self.in_python(node)
+
+    def in_python(self, node: ast.expr) -> Step:
+        """A whole node as one unknown function of its columns."""
         aliases = self.parsed.aliases[node]
         return self.call_python(
             lambda *values: self.python(node, dict(zip(aliases, values, strict=True))),
@@ -322,7 +328,12 @@ class _Evaluation:
             return self.builtin(node, function, args, options)
         if function is round:
             return self.call_python(np.round, [*args, *options.values()], reach=Reach.ROW)
-        return self.call_python(given, args, options)
+        if function is np.digitize and not has_rows(*args[1:], *options.values()):
+            # It would put NaN in the last bin.
+            return self.call_python(given, args, options, Reach.ROW)
+        step = self.call_python(given, args, options)
+        is_lookup = function is np.isin and has_rows(*args[1:], *options.values())
+        return step._replace(reach=Reach.ALL) if is_lookup else step
 
     def builtin(self, node: ast.expr, builtin: Builtin, args: Any, options: dict[str, Any]) -> Step:
         if builtin is BUILTINS["I"] and len(args) == 1:
@@ -357,7 +368,11 @@ class _Evaluation:
             path, owner = [owner.attr, *path], owner.value  # type: ignore[attr-defined]
         value = self.visit(owner, wide and path[0] not in ("round", "astype"))
         fills = not self.parsed.words.isdisjoint(FILLS)
-        return call_method(self.rows, path, value, args, options, fills)
+        step = call_method(self.rows, path, value, args, options, fills)
+        if path[-1] == "codes" and self.rows.learning and not isinstance(owner, ast.Name):
+            # The codes depend on other rows if the categories were found in them.
+            step = step._replace(reach=self.in_python(node).reach)
+        return step
 
 
 def _known(function: Any) -> Any:

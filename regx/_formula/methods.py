@@ -40,7 +40,9 @@ _OWN: dict[str, Callable[..., Step]] = {
     "min": lambda x: Step(transforms.least(x)),
     "max": lambda x: Step(transforms.most(x)),
     "abs": lambda x: Step(elementwise(np.absolute, x, wide=False)),
-    "clip": lambda x, lower=None, upper=None: Step(transforms.clip(x, lower, upper)),
+    "clip": lambda x, lower=None, upper=None: Step(
+        transforms.clip(x, lower, upper), fills=has_rows(lower, upper)
+    ),
     "isna": lambda x: Step(is_na(x), fills=True),
     "fillna": lambda x, value: Step(ifelse(is_na(x), value, x), fills=True),
     "where": lambda x, cond, other=None: Step(ifelse(cond, x, other)),
@@ -136,8 +138,8 @@ def _classify(
     takes_rows = has_rows(*args, *options.values())
     if name in _WHOLE or (name in _FILLING and options.keys() & {"method", "limit"}):
         return Reach.ALL, False
-    if name in _FILLING and not (name in ("isin", "replace") and takes_rows):
-        return Reach.ROW, False
+    if name in _FILLING:
+        return Reach.ALL if name in ("isin", "replace") and takes_rows else Reach.ROW, False
     if name.startswith(("dt.", "str.")) and name not in ("str.cat", "str.get_dummies"):
         return Reach.ROW, "na" not in options
     maps_values = name in ("map", "apply") and args and not (fills or options or takes_rows)

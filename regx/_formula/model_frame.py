@@ -33,8 +33,14 @@ class ModelFrame(NamedTuple):
 
 def read_columns(frame: Frame, expressions: Sequence[Expression]) -> dict[str, Column]:
     """The columns that the expressions use, in order of first use."""
-    names = dict.fromkeys(name for expression in expressions for name in expression.columns)
-    return {name: frame.column(name) for name in names}
+    for key, names in (item for expression in expressions for item in expression.panel.items()):
+        if lacking := [name for name in names if not frame.has(name)]:
+            raise ValueError(
+                f"`lag` follows the fit's `{key}`, so {frame.what} needs those labels too. Add "
+                f"them as the column {lacking[0]!r}."
+            )
+    used = dict.fromkeys(name for expression in expressions for name in expression.columns)
+    return {name: frame.column(name) for name in used}
 
 
 def depends_on_other_rows(name: str) -> ValueError:

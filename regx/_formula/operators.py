@@ -199,11 +199,12 @@ def find_level(value: Any, levels: Sequence[Any]) -> int | None:
     """The position of the level that equals `value` or, as in R, is written like it."""
     if value in levels:
         return levels.index(value)
-    name = _written(value)
-    return next((j for j, level in enumerate(levels) if _written(level) == name), None)
+    name = written(value)
+    return next((j for j, level in enumerate(levels) if written(level) == name), None)
 
 
-def _written(level: Any) -> str:
+def written(level: Any) -> str:
+    """A level as text, in which 2.0 is "2"."""
     if isinstance(level, float) and level.is_integer():
         return str(int(level))
     return {"TRUE": "True", "FALSE": "False"}.get(str(level), str(level))
@@ -214,8 +215,8 @@ def is_in(x: Column, values: Any) -> Column:
     values = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
     present = [value for value in values if not is_na(value)]
     if x.is_coded and not x.is_traced:
-        wanted = set(present) | set(map(_written, present))
-        table = [level in wanted or _written(level) in wanted for level in x.levels]
+        wanted = set(present) | set(map(written, present))
+        table = [level in wanted or written(level) in wanted for level in x.levels]
         return Column("boolean", np.array([*table, len(present) < len(values)])[x.values])
     if x.kind == "time":
         import pandas as pd
@@ -242,7 +243,7 @@ def as_number(value: Any) -> Any:
     """A constant that is compared with numbers. As in R, "6" is 6."""
     if not isinstance(value, str):
         return value
-    if (word := _written(value)) in ("True", "False"):
+    if (word := written(value)) in ("True", "False"):
         return word == "True"
     try:
         return int(value) if value.isdecimal() else float(value)
@@ -258,7 +259,7 @@ def equals(a: Any, b: Any) -> Column:
             refuse_disguised(a, "text")
         return is_in(a, [b]).without(np.ones(len(a.values), bool) if is_na(b) else a.gaps())
     a, b = a.on_host(), b.on_host()
-    codes = recode(b.values, [*map(_written, b.levels)], [*map(_written, a.levels)])
+    codes = recode(b.values, [*map(written, b.levels)], [*map(written, a.levels)])
     return Column("boolean", a.values == codes).without(_gaps((a, b)))
 
 

@@ -220,7 +220,11 @@ class _FormulaParser:
         return first
 
     def nesting(self, tokens: list[Token]) -> Terms:
-        parts = map(self.interaction, split(tokens, ("%in%",)))
+        _, *outer = runs = split(tokens, ("%in%",))
+        if len(outer) == 1 and outer[0] not in ([], ["."]) and not ALIAS.search(str(outer)):
+            # Nothing can be nested in constants, so this is a condition: g %in% c("a", "b").
+            return self.atom([Brackets("{", [Brackets("(", tokens)])])
+        parts = map(self.interaction, runs)
         return functools.reduce(lambda a, b: self.crossed(a, _merged(b), "%in%"), parts)
 
     def interaction(self, tokens: list[Token]) -> Terms:

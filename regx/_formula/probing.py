@@ -36,6 +36,8 @@ from .vectors import (
 
 _SCATTERED = 32
 """Enough rows that a function which looks at other rows will hardly agree on them by chance."""
+_STEPS = (-1, 0, 2)
+"""How a row is changed before and after itself. They do not cancel, so a running sum shows them."""
 
 
 def call_unknown(function: Function, values: list[Any], index: Any, *, copy: bool = True) -> Any:
@@ -200,7 +202,7 @@ def _invented(invent: Function, vector: Any) -> Any:
         return backend.convert(changed, None, backend.device(vector))
     if not isinstance(vector, pd.Series | np.ndarray) or vector.ndim > 1:
         return vector
-    numbers, steps = numbers_of(vector), np.arange(len(vector)) % 3 - 1
+    numbers, steps = numbers_of(vector), np.resize(_STEPS, len(vector))
     changed = invent(pd.Series(vector) if numbers is None else numbers, steps)
     return pd.Series(changed, vector.index) if isinstance(vector, pd.Series) else np.array(changed)
 

@@ -19,7 +19,7 @@ from .._inputs.frames import Frame, index_of, is_frame, is_labelled
 from .._inputs.spelling import suggestion
 from .._inputs.tokens import COLONS, DOT, R_CONTRASTS, reveal, words
 from .._stored import stored
-from . import contrasts, lags, operators, transforms
+from . import contrasts, lags, operators, recoding, transforms
 from .contrasts import Contrasts
 
 
@@ -56,8 +56,15 @@ def _splines(name: str) -> Builtin:
     )
 
 
-_UFUNCS = "sqrt exp expm1 log1p log2 log10 sin cos tan floor trunc sign pi"
+_UFUNCS = (
+    "sqrt exp expm1 log1p log2 log10 floor trunc sign pi "
+    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
+)
 _TRANSFORMS = "log mean median sd var quantile center scale standardize poly bs ns"
+_USE_PYTHON = (
+    "Define or import it, or use a function of NumPy or a method of pandas, as in np.cbrt(x) or "
+    "x.rank()."
+)
 
 BUILTINS: dict[str, Any] = {
     **{name: getattr(np, name) for name in _UFUNCS.split()},
@@ -65,8 +72,11 @@ BUILTINS: dict[str, Any] = {
     **{name: _splines(name) for name in ("cr", "cc")},
     **dict.fromkeys(("I", "offset"), Builtin(_identity)),
     "lag": Builtin(lags.lag),
+    "cut": Builtin(recoding.cut),
+    "interaction": Builtin(recoding.interaction, vectors=None),
     "C": Builtin(contrasts.coded),
     "factor": Builtin(contrasts.factor),
+    "ordered": Builtin(functools.partial(contrasts.factor, ordered=True)),
     "dummy": Builtin(contrasts.dummy),
     "relevel": Builtin(contrasts.relevel),
     **{name: Contrasts(name) for name in ("Treatment", "Sum", "Helmert", "Poly", "Diff")},
@@ -79,6 +89,8 @@ BUILTINS: dict[str, Any] = {
     "cbind": Builtin(transforms.cbind, vectors=None),
     f"is{DOT}na": Builtin(operators.is_na),
     f"as{DOT}numeric": Builtin(transforms.as_numeric),
+    f"as{DOT}integer": Builtin(transforms.as_integer),
+    f"as{DOT}character": Builtin(recoding.as_character),
     "ceiling": np.ceil,
     "c": transforms.c,
     "seq": Builtin(transforms.seq, vectors=0),
@@ -96,6 +108,7 @@ ON_COLUMNS: dict[Any, Any] = {
     sum: Builtin(transforms.total),
     min: Builtin(transforms.least),
     max: Builtin(transforms.most),
+    range: Builtin(lambda *x, na_rm=True: transforms.c(transforms.least(*x), transforms.most(*x))),
     np.where: BUILTINS["ifelse"],
 }
 """What these functions of Python and NumPy mean for a column."""
@@ -149,18 +162,19 @@ def _builtin(name: str) -> Any:
 
 
 def capture(
-    free: tuple[str, ...], context: Mapping[str, Any], columns: tuple[str, ...]
+    free: tuple[str, ...], text: str, context: Mapping[str, Any], columns: tuple[str, ...]
 ) -> dict[str, Any]:
-    """The caller's values for a formula's free names, as they are now."""
+    """The caller's values for the free names of the formula `text`, as they are now."""
     scope = {}
     for name in free:
         if name not in context:
             try:
                 _builtin(name)
             except KeyError:
+                remedy = suggestion(name, columns) if name in words(text) else _USE_PYTHON
                 raise ValueError(
                     f"The formula uses {reveal(name, ())!r}, which is not a column, a variable or "
-                    f"a function. {suggestion(name, columns)}"
+                    f"a function. {remedy}"
                 ) from None
             continue
         value = context[name]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -101,6 +102,11 @@ def as_numeric(x: Column) -> Column:
     return x if x.kind == "number" else Column("number", to_float(x.values), known_gaps=x.gaps())
 
 
+def as_integer(x: Column) -> Column:
+    numbers = as_numeric(x)
+    return numbers if numbers.original is not None else elementwise(np.trunc, numbers)
+
+
 def _on_finite_rows(function: Callable[..., Array]) -> Callable[..., Column]:
     """Let a function of a vector of finite floats take a column."""
 
@@ -170,6 +176,9 @@ def poly(
         raise ValueError("for several columns, write poly(x, z, degree=2)")
     if degree != int(degree) or degree < 1:
         raise ValueError(f"it has no columns: the degree must be 1, 2, 3, ...; received {degree}")
+    if x.values.ndim == 2:
+        x, *others = (x._replace(values=x.values[:, j]) for j in range(x.values.shape[1]))
+        more = (*others, *more)
     if not more:
         if coefs is not None:  # R's list(alpha=, norm2=), whose first norm is a placeholder.
             state = {"alpha": coefs["alpha"], "norms2": coefs["norm2"][1:]}
@@ -316,18 +325,46 @@ def cumsum(x: Column) -> Column:
 
 
 def clip(x: Column, lower: Any = None, upper: Any = None) -> Column:
+    """As in pandas, a bound that is missing is no bound."""
     for function, bound in ((np.maximum, lower), (np.minimum, upper)):
-        x = x if bound is None else elementwise(function, x, bound, wide=False)
+        if bound is not None:
+            x = ifelse(is_na(bound), x, elementwise(function, x, bound, wide=False))
     return x
+
+
+def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """The methods for an operator with a list of constants on its left, and on its right."""
+    return (
+        lambda self, other: Constants(function(np.array(self, object), other)),
+        lambda self, other: Constants(function(other, np.array(self, object))),
+    )
+
+
+class Constants(list):
+    """What `c` and `seq` give: a list with R's arithmetic, in which `c(1, 2) * 2` is `c(2, 4)`."""
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+
+    def __neg__(self) -> Constants:
+        return Constants(-value for value in self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 def seq(start: float, to: float, by: float | None = None, length_out: int | None = None) -> list:
     if length_out is not None:
-        return np.linspace(start, to, length_out).tolist()
+        return Constants(np.linspace(start, to, length_out).tolist())
     step = by or (1 if to >= start else -1)
     # R allows the same slack, so that seq(0, 0.3, 0.1) reaches its end.
-    return [start + j * step for j in range(int((to - start) / step + 1e-10) + 1)]
+    return Constants(start + j * step for j in range(int((to - start) / step + 1e-10) + 1))
 
 
 def c(*values: Any) -> list[Any]:
-    return [v for value in values for v in (value if np.ndim(value) else [value])]
+    return Constants(v for value in values for v in (value if np.ndim(value) else [value]))

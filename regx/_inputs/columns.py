@@ -332,11 +332,11 @@ def _from_polars(series: Any, what: str) -> Column:
             return Column("category", codes, found.to_list(), declared=True)
         text = _from_text(codes, found.to_list(), is_sorted=True)
         return text._replace(kind="category") if dtype != pl.String and text.is_coded else text
-    if dtype.is_nested():
+    if dtype.is_nested() or (values := series.to_numpy()).ndim > 1:
         raise _unusable(what, dtype)
     import pandas as pd
 
-    converted = pd.Series(series.to_numpy())
+    converted = pd.Series(values)
     if zone := getattr(dtype, "time_zone", None):
         converted = converted.dt.tz_localize("UTC").dt.tz_convert(zone)
     return _from_pandas(converted, what)
@@ -350,7 +350,8 @@ def _from_arrow(array: Any, what: str) -> Column:
         return from_integers(array.fill_null(0).to_numpy(), gaps)
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
         return _from_numbers(array.to_numpy(zero_copy_only=False))
-    if pa.types.is_nested(array.type):
+    content = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if pa.types.is_nested(getattr(content, "storage_type", content)):
         raise _unusable(what, array.type)
     return _from_pandas(array.to_pandas(date_as_object=False), what)
 

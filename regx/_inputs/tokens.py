@@ -34,7 +34,9 @@ _TOKEN = re.compile(
     | %in% | %% | %/% | \*\* | // | [<>=!]= | && | \|\| | \S""",
     re.VERBOSE,
 )
-_R_NAME = re.compile(r"(?:is|as)\.\w+|na\.rm|Boundary\.knots|how\.many|length\.out")
+_R_NAME = re.compile(
+    r"(?:is|as)\.\w+|na\.rm|Boundary\.knots|how\.many|length\.out|include\.lowest|dig\.lab"
+)
 R_CONTRASTS = ("treatment", "sum", "helmert", "poly", "SAS")
 _R_SIGNS = {"%%": "%", "%/%": "//", "%in%": "in"}
 _SEPARATORS = frozenset({",", "=", ":", *keyword.kwlist} - {"True", "False", "None"})
@@ -170,9 +172,11 @@ def _code(tokens: Sequence[Token], opening: str) -> str:
 def _ranges(flat: list[str]) -> list[str]:
     """R's `1:3`."""
     for j in range(len(flat) - 2, 0, -1):
-        if flat[j] == ":" and flat[j - 1].isdecimal() and flat[j + 1].isdecimal():
-            negative = j > 1 and flat[j - 2] == "-" and (j == 2 or flat[j - 3] in (",", "="))
-            start = j - 1 - negative
+        if flat[j : j + 1] == [":"] and flat[j - 1].isdecimal() and flat[j + 1].isdecimal():
+            before = flat[j - 3] if j > 2 else ","
+            start = j - 1 - (j > 1 and flat[j - 2] == "-" and before in (",", "=", *_BINARY))
+            if "**" in flat[max(start - 1, 0) : j + 3]:
+                raise SyntaxError("in R, `^` binds more tightly than `:`; write (1:3)^2")
             flat[start : j + 2] = [f"seq({''.join(flat[start:j])}, {flat[j + 1]})"]
     return flat
 

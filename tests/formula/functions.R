@@ -56,7 +56,17 @@ terms <- c(
   "I(on * x)", "I(flag + on)", "I(-flag)", "as.numeric(on)", "I(u^0)",
   "I(g %in% c('lo', 'top'))", "I(j %in% 2:5)", "I(!j %in% c(2, NA))", "I(k + 1 %in% c(1, 3))",
   "I(k %% 3)", "I(x * k %% 3)", "I(-k %% 3)", "I(k %/% 3 * x)", "I(z %% -0.7)", "I(2^k %% 5)",
-  "I(-2^z)", "I(2^-z)", "I(x^z^2)", "I(k / 2L)", "I(x * pi)", "I(1e-1 * x + .5)"
+  "I(-2^z)", "I(2^-z)", "I(x^z^2)", "I(k / 2L)", "I(x * pi)", "I(1e-1 * x + .5)",
+  "asin(x / 6) + acos(x / 7) + atan(z) + atan2(z, x)", "sinh(z) + cosh(z) + tanh(z)",
+  "asinh(z) + acosh(x) + atanh(x / 6)", "as.integer(3 * u)", "as.integer(on)", "as.character(j)",
+  "ordered(k)", "interaction(k, on, drop = TRUE)", "interaction(g, k > 2, drop = TRUE)",
+  "cut(x, 3)", "cut(v, c(0, 3, 2, Inf))", "cut(k, c(2, 5, 11))", "cut(k, c(2, 5, 11), right = FALSE)",
+  "cut(j, c(2, 5, 11), include.lowest = TRUE)", "cut(k, c(2, 5, 11), NULL, TRUE, FALSE)",
+  "cut(v, 2:5, labels = FALSE)", "cut(x, c(1, 2, 4, 5), c('s', 'l', 'l'))",
+  "cut(x, quantile(x, 0:3 / 3), include.lowest = TRUE, ordered_result = TRUE)",
+  "poly(cbind(x, z), degree = 2)", "ns(x, knots = c(1, 1.5) * 2, Boundary.knots = range(x) + c(-1, 1))",
+  "bs(x, knots = 4 - 1:2)", "bs(x, knots = -c(-2, -3))", "I(k %in% (c(1, 2.5) * 2))",
+  "I(k %in% (c(1, 2) + c(1, 3)))", "I(k %in% -1:2)", "I(k %in% 2^(1:3))"
 )
 designs <- lapply(terms, function(term) {
   text <- paste("y ~", term)

@@ -73,7 +73,8 @@ OTHER_ROWS = [
     *("u.interpolate()", "u.bfill()", "x.shift(fill_value=0)", "x.shift().fillna(0)"),
     *("filled(x.shift())", "x.groupby(g).transform('mean')", "x.groupby(k).cumcount()"),
     *("np.maximum.accumulate(t)", "np.sort(x)", "x.sort_values().cumsum()", "x[::-1].to_numpy()"),
-    *("x.apply(lambda v: v - z.mean())", "x.index"),
+    *("x.apply(lambda v: v - z.mean())", "x.index", "k.isin(j + 1)", "np.isin(k, j + 1)"),
+    *("g.astype('category').cat.codes", "pd.Categorical(g).codes"),
 ]
 
 
@@ -127,6 +128,9 @@ def test_a_window_is_missing_in_new_rows_that_lack_their_neighbours():
         *((term, term) for term in ("day.dt.hour", "p.dt.quarter", "p.dt.qyear", "fresh(x)")),
         *((term, term) for term in ("x.apply(math.log)", "np.modf(x)[0]", "sum([x, z])")),
         ("u.apply(lambda v: 0 if pd.isna(v) else v)", "u.fillna(0)"),
+        ("x.clip(upper=u + 3)", "x.clip(upper=u + 3)"),
+        ("(k %in% c(1, 3))", "k != 2"),
+        ("x + g %in% 'a'", "g == 'a'"),
         ("j.fillna(2.5)", "j.astype(float).fillna(2.5)"),
         ("j.clip(1.5, 2.5)", "j.astype(float).clip(1.5, 2.5)"),
         ("I(t - t.iloc[0])", "t - 2000"),
@@ -144,12 +148,15 @@ def test_a_window_is_missing_in_new_rows_that_lack_their_neighbours():
         ("np.select([u > 0], [1])", "(u > 0).where(u.notna())"),
         ("u.between(0, 9)", "(u > 0).where(u.notna())"),
         ("x.where(u > 0, 0)", "x.where(u > 0, 0).where(u.notna())"),
+        ("np.digitize(u, [0])", "(u > 0).where(u.notna())"),
+        ("pd.cut(u, [-9, 0, 9]).cat.codes", "(u > 0).where(u.notna())"),
         ("is_a(h)", "(h == 'a').where(h.notna())"),
         ("h.str.contains('a')", "(h == 'a').where(h.notna())"),
         # In float32, 0.2 is a little above 0.2, and 0.7 a little below 0.7.
         ("I(dose > 0.2)", "k == 3"),
         ("I(dose * 10 == 2)", "k == 2"),
         ("I(dose %in% c(0.1, 0.7))", "k != 2"),
+        ("cut(dose, c(0, 0.2, 1))", "k == 3"),
         ("floor(10 * dose)", "k + 4 * (k == 3)"),
         ("C(dose, Treatment(0.7))", "k == 2"),
     ],
@@ -160,6 +167,62 @@ def test_a_term_has_its_value_in_the_fit_and_in_each_row_alone(term, code):
     for row in (2, 3, 5, N - 1):
         for new in (DATA[row : row + 1], DATA.iloc[row]):
             assert_allclose(encode(new)[0, -1], expected[row], rtol=1e-14)
+
+
+def test_an_event_after_the_first_chunk_is_not_forgotten():
+    def since(event):
+        return event.cumsum() > 0
+
+    data = DATA.assign(event=1.0 * (DATA.index == 25))
+    with pytest.raises(ValueError, match="depends on other rows"):
+        regx.ols_stream("y ~ since(event)", [data[:20], data[20:40], data[40:]])
+
+
+@pytest.mark.parametrize(
+    ("term", "levels"),
+    [  # R's names, but for its TRUE and FALSE.
+        ("cut(x, c(-Inf, 2.5, Inf))", ["(-Inf,2.5]", "(2.5,Inf]"]),
+        ("cut(k, 1:3, include.lowest=TRUE)", ["[1,2]", "(2,3]"]),
+        ("cut(k, 1:3, right=FALSE, include.lowest=TRUE)", ["[1,2)", "[2,3]"]),
+        ("cut(t, c(1999, 2001, 2060))", ["(1999,2001]", "(2001,2060]"]),
+        ("interaction(k > 1, g == 'a')", ["False.False", "True.False", "False.True", "True.True"]),
+    ],
+)
+def test_the_names_of_intervals_and_combinations(term, levels):
+    names = read(f"y ~ 0 + {term}", DATA).layout.names
+    assert [name.partition(")[")[2][:-1] for name in names] == levels
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("rank(x)", r"'rank'.*a method of pandas"),
+        ("I(k %in% 1:3^2)", r"write \(1:3\)\^2"),
+        ("cut(x, c(1, 1, 5))", "must all be different"),
+        ("cut(day, 3)", "for dates"),
+    ],
+)
+def test_r_that_is_not_supported_says_what_to_write(term, message):
+    with pytest.raises(ValueError, match=message):
+        read(f"y ~ {term}", DATA)
+
+
+def test_intervals_from_pandas_are_refused_by_name_in_arrow():
+    data = DATA[["y"]].assign(v=pd.cut(DATA.x, 3))
+    with pytest.raises(TypeError, match="Column 'v' holds"):
+        read("y ~ v", pa.Table.from_pandas(data))
+
+
+@pytest.mark.filterwarnings("ignore::regx.RegxWarning")
+def test_groups_that_have_a_columns_name_do_not_replace_it():
+    late = DATA.t >= 2030
+    fit = regx.ols("y ~ t + lag(x)", DATA, by=late)
+    expected = regx.ols("y ~ t + before", DATA.assign(before=DATA.x.shift())[31:])
+    assert_allclose(fit.coef[1], expected.coef, equal_nan=False)
+    with pytest.raises(ValueError, match="Add them as the column 'by_t'"):
+        fit.predict(DATA, by=late)
+    assert_allclose(fit.predict(DATA.assign(by_t=late), by=late).mean[31:], expected.fitted)
+    assert regx.ols("y ~ lag(x)", DATA, by=DATA.g).predict(DATA, by=DATA.g).mean.shape == (N,)
 
 
 def test_a_lag_needs_no_current_value_and_so_forecasts():
