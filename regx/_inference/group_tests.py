@@ -52,12 +52,16 @@ def _weights(rows: Rows, like: Array) -> Array:
 
 
 @kernel
-def _ratio(estimate: Estimate, between: Array, within: Array, groups: Array, used: Any) -> FTest:
-    """The test of sums of squares between and within `groups`, of whose df some are `used`."""
+def _ratio(estimate: Estimate, sums: tuple[Array, ...], used: Any) -> FTest:
+    """The test of sums of squares between and within groups, given them and the groups' number.
+
+    The model has `used` some of the df between the groups.
+    """
+    between, within, groups = sums
     xp, df_num, df_den = namespace(between), groups - used, estimate.nobs - groups
     f = between / estimate.real(df_num) / (within / estimate.real(df_den))
     f = xp.where((df_num > 0) & (df_den > 0), f, xp.nan)
-    return FTest(f, *map(estimate.for_each, (df_num, df_den)), f_tail(f, df_num, df_den))
+    return FTest(f, estimate.for_each(df_num), estimate.for_each(df_den), f_tail(f, df_num, df_den))
 
 
 @row_reduction
@@ -77,7 +81,7 @@ def _pure_error(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> 
 def lack_of_fit(rows: Rows, estimate: Estimate) -> FTest:
     """The test of the model against one that has a mean for each distinct row of X."""
     codes, count, _ = equal_rows(_predictors(rows, estimate))
-    return _ratio(estimate, *_pure_error(rows, estimate, codes, count=count), estimate.rank)
+    return _ratio(estimate, _pure_error(rows, estimate, codes, count=count), estimate.rank)
 
 
 @row_map
@@ -106,7 +110,7 @@ def _halves(rows: Rows, estimate: Estimate) -> Array:
     """(..., n): 1 where the fitted value is above the median of them, and otherwise 0."""
     xp, solution = namespace(rows), estimate.solution
     from_zero = solution.shift._replace(y=xp.zeros_like(solution.shift.y))
-    fitted = passes.row_forms(rows._replace(y=None), from_zero, solution.shifted, None)[0]
+    fitted: Array = passes.row_forms(rows._replace(y=None), from_zero, solution.shifted, None)[0]
     fitted = fitted if rows.offset is None else fitted + rows.offset
     used, whole = _weights(rows, fitted) != 0, xp.argsort(fitted[..., :1], axis=-1)
     median = _medians(fitted, used, whole, 1)[0]
@@ -134,4 +138,4 @@ def _spreads(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> tup
 def brown_forsythe(rows: Rows, estimate: Estimate, groups: Groups | None = None) -> FTest:
     """The analysis of variance of the residuals' distances from the medians of their groups."""
     codes, count, _ = groups or Groups(_halves(rows, estimate), 2)
-    return _ratio(estimate, *_spreads(rows, estimate, codes, count=count), 1)
+    return _ratio(estimate, _spreads(rows, estimate, codes, count=count), 1)

@@ -9,6 +9,7 @@ u·e / λ. The fit's own triangle gives v nearly, and one more pass refines it.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -267,11 +268,12 @@ class LeaveOneOut(Generic[T]):
         return self.plain(source, estimate, leverage_error(estimate.solution))
 
 
-class _Whole(NamedTuple):
+@dataclasses.dataclass
+class _Whole:
     """Rows in memory, which need no further check."""
 
     rows: Rows
-    is_in_memory = True  # type: ignore[misc]
+    is_in_memory = True
 
     @property
     def n_rows(self) -> int:
@@ -349,7 +351,7 @@ def evaluate(statistic: LeaveOneOut[T], source: RowSource | Rows, estimate: Esti
     parts: Any = source if rows is None else _Whole(rows)
     tracked = backend.is_tracked((rows, estimate))
     assumptions = backend.assumptions() if tracked else None
-    if tracked and assumptions is None:
+    if tracked and assumptions is None and rows is not None:
         return _transformable(rows, estimate, statistic=statistic)
     if not tracked and not estimate.batch and rows is not None and rows.y.shape[-1] <= _FEW_ROWS:
         result = statistic.plain(

@@ -190,6 +190,6 @@ def partition_groups(values: Any, X: Any, rows: Rows, kept: np.ndarray | None) -
         levels = np.asarray(levels)
         if (gaps := codes < 0).any():  # These rows have no weight, and form an empty cluster.
             refuse_unlabelled(gaps, rows.weights)
-            codes, levels = np.where(gaps, len(levels), codes), np.append(levels, None)
+            codes, levels = np.where(gaps, len(levels), codes), np.append(levels, np.array([None]))
         parts.append(Groups(with_axes(codes, rows.axis + 1), len(levels), (levels,)))
     return functools.reduce(intersect, parts)

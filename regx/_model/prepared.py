@@ -14,7 +14,7 @@ from .._inference import effects, prediction
 from .._inference.absorbed import Absorbed, beside
 from .._inference.covariance import CLASSICAL, Covariance
 from .._inference.covariance.hc import HC
-from .._inference.covariance.prepared import deflated, nesting, with_fixest_count
+from .._inference.covariance.prepared import deflated, has_even_weights, nesting, with_fixest_count
 from .._inference.estimate import Estimate, Sandwich
 from .._inference.residuals import leverage_from
 from .._inputs.layout import Layout
@@ -110,6 +110,14 @@ def _within_clusters(
             "Give the other factors as predictors, as in y ~ x + C(year) | firm, or use "
             'cov="cluster".'
         )
+    if chosen.name == "CR2" and rows.weights is not None:
+        even = has_even_weights(rows, estimate.rank, sandwich.codes)
+        if backend.is_concrete(even) and not backend.all(even):
+            raise ValueError(
+                "With absorbed effects, CR2 needs weights that are constant within each cluster. "
+                'Give the factors as predictors, as in y ~ x + C(firm), or use cov="CR3".'
+            )
+        right = right & even
     xp = namespace(right)
     return sandwich._replace(meat=xp.where(right[..., None, None], sandwich.meat, xp.nan))
 

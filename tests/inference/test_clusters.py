@@ -254,6 +254,7 @@ def test_large_clusters_need_no_square_matrix():
 
 @pytest.mark.parametrize("cov", ["CR2", "CR3"])
 def test_degenerate_fits(cov):
+    assert regx.ols(X[:, :0], Y, intercept=False, cov=cov, cluster=FIRM).std_err.shape == (0,)
     assert np.isnan(regx.ols(X, Y, cov=cov, cluster=np.zeros(N)).std_err).all()
     assert (regx.ols(X, X @ [1, 2, 3], cov=cov, cluster=FIRM).std_err == 0).all()
     with pytest.warns(regx.RegxWarning, match="Aliased"):
@@ -263,3 +264,14 @@ def test_degenerate_fits(cov):
     with pytest.warns(regx.RegxWarning, match="1 of 2"):
         fits = regx.ols(np.stack([X, X * np.nan]), Y, weights=W, cov=cov, cluster=FIRM)
     close(fits.p_value, [fit.p_value[:4], [np.nan] * 4])
+
+
+def test_cr2_with_absorbed_effects_and_weights():
+    data = DATA[FIRM > 1].assign(even=lambda d: d.firm / 7)
+    options = {"cov": "CR2", "cluster": "firm"}
+    absorbed = regx.ols("y ~ x + z | firm", data, weights="even", **options)
+    dummies = regx.ols("y ~ x + z + C(firm)", data, weights="even", **options)
+    assert np.isfinite(absorbed.p_value).all()
+    close(absorbed.p_value, dummies.p_value[1:3])
+    with pytest.raises(ValueError, match="constant within each cluster"):
+        regx.ols("y ~ x + z | firm", data, weights="w", **options)

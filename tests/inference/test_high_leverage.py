@@ -2,6 +2,7 @@
 
 import decimal
 import functools
+import itertools
 
 import dask.array as da
 import jax
@@ -205,6 +206,18 @@ def test_in_moving_windows():
     for end in range(N, N + 6):
         own = exactly(*(part[end - N : end] for part in (X, y, w)))
         close(fits.influence().studentized[end - 1], own["studentized"][-1], 1e-7)
+
+
+def test_absorbed_effects_give_the_right_errors_or_nan():
+    right = 0
+    for seed, far in itertools.product(range(0, 12, 2), (30, 300, 3000)):
+        (X, y, w), _ = far_points(seed, far, np.float32, False)
+        y = (X @ [2, -1] + y / 100).astype(np.float32)
+        found = regx.ols(X, y, absorb=np.zeros(N), cov="HC3").std_err
+        if not np.isnan(found).all():
+            close(found, exactly(X, y, w)["HC3"][1:], 1e-2)
+            right += 1
+    assert right >= 6
 
 
 def test_on_dask():

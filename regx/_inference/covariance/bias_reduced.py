@@ -27,7 +27,7 @@ from ..._stored import stored
 from ..estimate import Estimate, Sandwich
 from ..residuals import design_and_errors, leverage_error, undefined_along
 from ..satterthwaite import ClusterFactors
-from .base import sandwich_of
+from .base import RowSource, sandwich_of
 from .cluster import Clustered, add_tables, df_between, portable, sizes_of
 from .groups import Groups
 
@@ -112,8 +112,9 @@ def _gathered(
         stacks.append(Stack(own if is_short else own.mT @ own, scores))
         clusters.append(members)
     if one_stack:
-        order, (grams, scores) = np.argsort(np.concatenate(clusters)), zip(*stacks, strict=True)
-        grams, scores = np.concatenate(grams, -3), np.concatenate(scores, -2)
+        order = np.argsort(np.concatenate(clusters))
+        grams = np.concatenate([stack.matrices for stack in stacks], axis=-3)
+        scores = np.concatenate([stack.scores for stack in stacks], axis=-2)
         stacks = [Stack(np.take(grams, order, axis=-3), np.take(scores, order, axis=-2))]
     return tuple(stacks), sizes_of(rows, codes, count, U.dtype)
 
@@ -132,7 +133,7 @@ def _coupling(stacks: tuple[Stack, ...], p: int) -> Array:
     xp, minus = namespace(like), -backend_of(like).eye(p, like)
     if like.shape[-1] == p:
         return minus
-    squares = sum(_gram(stack.matrices) for stack in stacks)[..., p:, p:]
+    squares = xp.sum(xp.stack([_gram(stack.matrices)[..., p:, p:] for stack in stacks]), axis=0)
     minus = xp.broadcast_to(minus, squares.shape)
     top, bottom = (xp.concat(pair, axis=-1) for pair in ((squares, minus), (minus, 0 * minus)))
     return xp.concat([top, bottom], axis=-2)
@@ -215,6 +216,11 @@ class BiasReduced(Clustered):
                 'one of them, or use cov="cluster".'
             )
         return self
+
+    def sandwich(self, estimate: Estimate, source: RowSource, cluster: Any) -> Sandwich:
+        if not estimate.solution.factor.R.shape[-1]:  # Without coefficients, nothing is corrected.
+            return Clustered().sandwich(estimate, source, cluster)
+        return super().sandwich(estimate, source, cluster)
 
     def partial(self, estimate: Estimate, rows: Rows, *groups: Groups) -> Stacks:
         (own,) = groups

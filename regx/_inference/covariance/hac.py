@@ -90,7 +90,8 @@ def _in_time(rows: Rows, periods: Array) -> tuple[Rows, Array, Array]:
     used = xp.ones_like(periods, dtype=xp.bool) if rows.weights is None else rows.weights != 0
     periods, used = xp.broadcast_arrays(xp.where(used, periods, xp.max(periods) + 1), used)
     order = xp.argsort(periods, axis=-1)
-    return reordered(rows, order), *(xp.take_along_axis(v, order, axis=-1) for v in (periods, used))
+    periods, used = (xp.take_along_axis(v, order, axis=-1) for v in (periods, used))
+    return reordered(rows, order), periods, used
 
 
 @row_reduction

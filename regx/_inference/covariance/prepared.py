@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ..._backend import Array, kernel, namespace, passes, row_map, row_reduction
+from ..._backend import Array, backend_of, kernel, namespace, passes, row_map, row_reduction
 from ..._backend.dummies import is_nested
 from ..._solve.types import Rows, epsilon
 from ..absorbed import Absorbed
 from ..estimate import Estimate, Sandwich
-from ..residuals import leverage_error
+from ..residuals import error_unit, leverage_error
 from .hc import HC
 
 
@@ -22,6 +22,12 @@ def deflated(rows: Rows, estimate: Estimate, h: Array, *, kind: HC) -> Rows:
     mean = (rank / estimate.real(estimate.nobs))[..., None]
     # These leverages come through a projection, which leaves them fewer digits.
     error = leverage_error(solution) + epsilon(xp, h.dtype) ** 0.7
+    # A residual errs by ε of the fitted value. Near leverage 1, it must keep three digits.
+    backend, fit = backend_of(rows), solution.projection
+    noise = (
+        1000 * epsilon(xp, h.dtype) * backend.norm(fit.effects)[..., None] / error_unit(estimate)
+    )
+    error = error + xp.where(noise < 1 / 16, noise, 1 / 16) ** 2
     h = h if rows.weights is None else xp.where(rows.weights == 0, 0.0, h)
     e = passes.row_forms(rows, solution.shift, solution.shifted, None)[0]
     return rows._replace(y=rows.y + e * (1 / kind.deflation(h, error, mean) - 1))
@@ -42,6 +48,17 @@ def nesting(rows: Rows, like: Array, absorbed: Absorbed, clusters: Any) -> tuple
         return xp.where(functools.reduce(xp.logical_or, nested), levels, 0)
 
     return tuple(map(within, absorbed.codes, connections.totals, connections.n_levels))  # type: ignore[arg-type]
+
+
+@row_reduction
+def has_even_weights(rows: Rows, like: Array, clusters: Array) -> Array:
+    """Whether the rows that have weight have the same one within each cluster."""
+    xp, w, n = namespace(rows), rows.weights, rows.y.shape[-1]
+    used, codes = xp.astype(w != 0, rows.y.dtype), xp.abs(clusters)
+    sums = passes.group_sums(xp.stack([w, used], axis=-1), used, codes, n)
+    means, codes = xp.broadcast_arrays(sums[..., 0] / sums[..., 1], codes)
+    apart = xp.abs(w - xp.take_along_axis(means, codes, axis=-1))
+    return xp.all((w == 0) | (apart <= epsilon(xp, used.dtype) ** 0.5 * w), axis=-1)
 
 
 @kernel
