@@ -61,7 +61,7 @@ def fixest(data, effects):
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"Set REGX_RSCRIPT to an Rscript that has fixest.\n{done.stderr}")
-    return [(row[0], row[1:]) for row in np.loadtxt(done.stdout.splitlines(), ndmin=2)]
+    return [(float(row[0]), row[1:]) for row in np.loadtxt(done.stdout.splitlines(), ndmin=2)]
 
 
 def results(estimator, formula, data):

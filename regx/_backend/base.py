@@ -319,7 +319,7 @@ class Backend(Blocking):
         return xp.take(values, xp.take(order, xp.searchsorted(xp.take(index, order), places)))
 
     def sparse_complement(self, dummies: Any) -> Any:
-        """`Dummies.formed`, for a library that has sparse matrices."""
+        """`Dummies.formed` by the library's sparse matrices, or None."""
         return None
 
     def cumulative_min(self, v: Array) -> Array:

@@ -153,9 +153,27 @@ class Dummies:
             return means, None
         return means, self._sums(values - gather(means, self.codes[0]), slice(1, None))
 
-    def formed(self) -> Complement | None:
-        """That complement in a form that is costly to make and quick to use, or None."""
-        return backend_of(self.totals).sparse_complement(self)
+    def _diagonal(self) -> Array:
+        """Nearly that of the complement: the weight of the rows that link a level to another."""
+        xp, first, count = namespace(self.totals), self.codes[0], self.counts[0]
+        w = _ones(first, self.totals) if self.weights is None else self.weights
+        share, parts = w * (1 - w * lookup(self.split(self.inverse)[0][..., 0], first)), []
+        for codes, levels in zip(self.codes[1:], self.counts[1:], strict=True):
+            varies = group_minimum(codes, first, count, levels) < -group_minimum(
+                -codes, first, count, 0
+            )
+            linking = xp.where(lookup(varies, first), share, 0.0)
+            parts.append(level_totals(codes, linking, levels, self.totals)[..., None])
+        return join(parts, -2)
+
+    def formed(self) -> Complement:
+        """That complement in a form that takes longer to make, and less time to solve."""
+        backend, totals = backend_of(self.totals), self.split(self.totals)[1]
+        if (sparse := backend.sparse_complement(self)) is not None:
+            return sparse
+        diagonal = backend.xp.maximum(self._diagonal(), totals / 1024)
+        scale = backend.xp.where(totals == 0, 0.0, 1 / diagonal)
+        return Complement(lambda t: self.complement(t, wanted="product")[1], lambda t: t * scale)
 
 
 @named_pass

@@ -30,6 +30,10 @@ _PROBE, _MANY = 2, 30
 """If so many iterations promise many more, the complement is worth forming."""
 
 
+_RELAPSE = 1e4
+"""The means of sound iterations rise and fall, but their squares do not rise this many times."""
+
+
 class Demeaned(NamedTuple):
     """Columns less their projection on the dummies. c counts the columns of all parts."""
 
@@ -49,23 +53,34 @@ def _dot(u: Array, v: Array) -> Array:
     return backend_of(u).dot(u.mT, v.mT)[..., None, :]
 
 
+class _Best(NamedTuple):
+    """The iterate that has left the least so far."""
+
+    solution: Array
+    left: Array
+    """The squared length of the means that it leaves."""
+    count: Array
+
+
 class _Iterate(NamedTuple):
     solution: Array
     residual: Array
     direction: Array
     size: Array
     """The residual's squared length, as the last preconditioning measured it."""
-    left: Array
-    """The squared length of the means that are left, or 0 once no step helps."""
+    going: Array
     count: Array
+    best: _Best
 
 
 class _Goal(NamedTuple):
-    """Values of `left`, each (..., 1, c)."""
+    """When to stop, by the squared length of the means that are left. Each is (..., 1, c)."""
 
     enough: Array
     doubtful: Array
     """Below this, the rounding of the sums may be all that is left. No effects can remove that."""
+    hard: Array
+    """Whether an earlier round found the system ill-conditioned."""
 
 
 def _iterate(S: Complement, D: Dummies, goal: _Goal, state: _Iterate, most: int) -> _Iterate:
@@ -75,23 +90,24 @@ def _iterate(S: Complement, D: Dummies, goal: _Goal, state: _Iterate, most: int)
     noise = (16 * epsilon(xp, inverse.dtype)) ** 2
 
     def live(state: _Iterate) -> Array:
-        return (state.left > goal.enough) & (state.count < most)
+        return state.going & (state.count < most)
 
     def step(state: _Iterate) -> _Iterate:
-        going, z = live(state), S.precondition(state.residual)
+        z, count, best = S.precondition(state.residual), state.count + 1, state.best
         size = _dot(state.residual, z)
-        direction = xp.where(going, z + state.direction * (size / state.size), 0.0)
+        direction = xp.where(state.going, z + state.direction * (size / state.size), 0.0)
         image = S.product(direction)
         curvature = _dot(direction, image)
         length = xp.where(curvature > 0, size / curvature, 0.0)
-        residual = state.residual - length * image
+        solution, residual = state.solution + length * direction, state.residual - length * image
         left = _dot(residual, residual * inverse)
+        better = state.going & (left < best.left)
+        best = tree_map(functools.partial(xp.where, better), _Best(solution, left, count), best)
         # The system is singular, so steps that chase rounding errors would grow without bound.
-        doubtful = goal.doubtful + noise * _dot(state.solution, state.solution * totals)
-        useful = (curvature > 0) & ((state.left > doubtful) | (left < state.left))
-        solution = state.solution + xp.where(useful, length, 0.0) * direction
-        left = xp.where(going, xp.where(useful, left, 0.0), state.left)
-        return _Iterate(solution, residual, direction, size, left, state.count + 1)
+        doubtful = goal.doubtful + noise * _dot(best.solution, best.solution * totals)
+        stuck = (left > _RELAPSE * best.left) | (count > 2 * best.count + _MANY)
+        going = (curvature > 0) & (best.left > goal.enough) & ~(stuck & (best.left <= doubtful))
+        return _Iterate(solution, residual, direction, size, going, count, best)
 
     return backend.while_any(live, step, state)
 
@@ -99,44 +115,47 @@ def _iterate(S: Complement, D: Dummies, goal: _Goal, state: _Iterate, most: int)
 def _is_slow(before: _Iterate, after: _Iterate, goal: _Goal) -> bool:
     """Whether some column, at its latest rate, needs many more iterations."""
     xp = namespace(goal)
-    done, needed = xp.log(before.left / after.left), xp.log(after.left / goal.enough)
-    return bool(xp.any((after.left > goal.doubtful) & (needed * _PROBE > done * _MANY)))
+    left = after.best.left
+    done, needed = xp.log(before.best.left / left), xp.log(left / goal.enough)
+    return bool(xp.any(after.going & (left > goal.doubtful) & (needed * _PROBE > done * _MANY)))
 
 
 def _solve_complement(
-    D: Dummies, target: Array, goal: _Goal, formed: Callable[[], Complement | None]
-) -> tuple[Array, Array]:
-    """The effects of B, and where the iterations ran out."""
+    D: Dummies, target: Array, goal: _Goal, formed: Callable[[], Complement]
+) -> tuple[Array, Array, Array]:
+    """The effects of B, where the iterations ran out, and where the system is ill-conditioned."""
     backend, inverse = backend_of(target), D.split(D.inverse)[1]
     xp, left = backend.xp, _dot(target, target * inverse)
-    zeros, count = xp.zeros_like(target), backend.asarray(0, target, xp.int32)
-    state = start = _Iterate(zeros, target, zeros, xp.ones_like(left), left, count)
+    zeros, count = xp.zeros_like(target), xp.zeros_like(left, dtype=xp.int32)
+    going, best = left > goal.enough, _Best(zeros, left, count)
+    state = start = _Iterate(zeros, target, zeros, xp.ones_like(left), going, count, best)
     S = Complement(lambda t: D.complement(t, wanted="product")[1], lambda t: t * inverse)
     for most in range(_PROBE, _MANY, _PROBE) if backend.is_concrete(left) else ():
         before, state = state, _iterate(S, D, goal, state, most)
-        if not xp.any(state.left > goal.enough):
+        if not xp.any(state.going):
             break
-        if _is_slow(before, state, goal) and (better := formed()) is not None:
-            if better.solve is not None:
-                return better.solve(target), left < 0
-            S, state = better, start
+        if xp.any(goal.hard) or _is_slow(before, state, goal):
+            S, state = formed(), start
+            if S.solve is not None:
+                return S.solve(target), left < 0, left >= 0
             break
     state = _iterate(S, D, goal, state, MOST_ITERATIONS)
-    return state.solution, state.left > goal.doubtful
+    best = state.best
+    return best.solution, state.going & (best.left > goal.doubtful), best.count > _MANY
 
 
 def _solve(
-    D: Dummies, sums: Array, squares: Array, goal: _Goal, formed: Callable[[], Complement | None]
-) -> tuple[Array, Array]:
-    """A solution of D'WD·effects = sums for columns with these `squares`, and where it failed."""
+    D: Dummies, sums: Array, squares: Array, goal: _Goal, formed: Callable[[], Complement]
+) -> tuple[Array, Array, Array]:
+    """`_solve_complement` for all of D'WD·effects = sums, from columns with these `squares`."""
     xp, (first, rest) = namespace(sums), D.split(sums)
     target = rest - D.complement(xp.zeros_like(rest), first, wanted="product")[1]
-    effects, stalled = _solve_complement(D, target, goal, formed)
+    effects, stalled, hard = _solve_complement(D, target, goal, formed)
     # Effects that far exceed their column cancel each other, and leave their rounding in it.
     size = _dot(effects, effects * D.split(D.totals)[1])
     spoiled = size * epsilon(xp, size.dtype) ** 0.8 > squares
     means = D.complement(effects, first, wanted="means")[0]
-    return xp.concat([-means, effects], axis=-2), stalled | spoiled
+    return xp.concat([-means, effects], axis=-2), stalled | spoiled, hard
 
 
 class _Round(NamedTuple):
@@ -148,6 +167,8 @@ class _Round(NamedTuple):
     """(..., 1, c): the squared length of the levels' means, or at first a bound on it."""
     count: Array
     """(..., 1, c): the rounds that each column has had."""
+    hard: Array
+    """(..., 1, c): whether small means can hide a larger error. Then a second round follows."""
 
 
 def _tolerance(like: Array) -> float:
@@ -168,21 +189,25 @@ def _rounds(D: Dummies, start: _Round, tracked: bool) -> tuple[_Round, Array, Ar
         return (state.means > tolerance**2 * state.squares) & (state.squares > nothing)
 
     def live(state: _Round) -> Array:
-        return (state.count == 0) | (unfinished(state) & (state.count < _MOST_ROUNDS))
+        due = (state.count == 0) | ((state.count == 1) & state.hard)
+        return due | (unfinished(state) & (state.count < _MOST_ROUNDS))
 
     def step(state: _Round) -> _Round:
-        count = state.count + 1
+        count, hard = state.count + 1, state.hard
         if len(D.counts) == 1:
             change = state.sums * D.inverse
         else:
-            enough = (tolerance / 32) ** 2 * state.squares
-            goal, going = _Goal(enough, enough + attainable**2 * state.means), live(state)
+            usual, strict = (share**2 * state.squares for share in (tolerance / 32, eps / 2))
+            enough = xp.where(hard, strict, usual)
+            # A column that is within the tolerance cannot fail by trying for more.
+            doubtful = xp.where(hard, tolerance**2 * state.squares, usual)
+            goal, going = _Goal(enough, doubtful + attainable**2 * state.means, hard), live(state)
             sums = state.sums if backend.surely_all(going) else xp.where(going, state.sums, 0.0)
-            change, stalled = _solve(D, sums, state.squares, goal, formed)
+            change, stalled, hard = _solve(D, sums, state.squares, goal, formed)
             count = xp.where(stalled, _MOST_ROUNDS + 1, xp.where(going, count, state.count))
         parts, sums, squares = D.subtract(state.parts, change)
         means = _dot(sums, sums * D.inverse)
-        return _Round(parts, state.effects + change, sums, squares, means, count)
+        return _Round(parts, state.effects + change, sums, squares, means, count, hard)
 
     if len(D.counts) == 1:
         state = step(start)
@@ -222,7 +247,9 @@ def _demean(
         first = D.subtract(tree_map(xp.divide, parts, units), None)
     parts, sums, squares = first
     count = xp.zeros_like(squares, dtype=xp.int32)
-    start = _Round(parts, xp.zeros_like(sums), sums, squares, len(codes) * squares, count)
+    start = _Round(
+        parts, xp.zeros_like(sums), sums, squares, len(codes) * squares, count, count > 0
+    )
     state, absorbed, failed = _rounds(D, start, tracked)
 
     # Means that are left measure the error only up to the root of the complement's condition.

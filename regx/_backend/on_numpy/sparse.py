@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from ..dummies import Complement, Dummies, Operator
 from ..records import Array
@@ -70,7 +70,12 @@ def _banded_solver(matrix: Any, totals: Array, most: int) -> Operator | None:
     band[depth, lower.col] = lower.data
     factor, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
 
+    sets = connected_components(matrix, directed=False)[1]
+    share = totals / np.maximum(np.bincount(sets, totals), np.finfo(float).tiny)[sets]
+
     def solve(target: Array) -> Array:
+        # A connected set's targets add up to zero, but for rounding that would be magnified.
+        target = target - np.array([np.bincount(sets, own)[sets] * share for own in target.T]).T
         solution = np.zeros(target.shape)
         for _ in range(_STEPS):
             solution[order] += lapack.dpbtrs(

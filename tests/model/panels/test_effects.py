@@ -94,6 +94,13 @@ def test_a_long_chain_of_levels_converges(missing, monkeypatch):
         np.testing.assert_allclose(fit.residuals, residuals, atol=1e-9)
 
 
+def test_a_long_chain_in_float32():
+    X, y, factors = chain(120)
+    fit = regx.ols(X.astype("f4"), y.astype("f4"), absorb=factors)
+    assert fit.coef.dtype == np.float32
+    np.testing.assert_allclose(fit.coef, by_lapack(X, y, factors)[0], rtol=1e-5)
+
+
 def test_a_fit_that_does_not_converge_gives_no_numbers(monkeypatch):
     monkeypatch.setattr("regx._solve.demeaning.MOST_ITERATIONS", 30)
     monkeypatch.setattr("regx._backend.on_numpy.sparse._complement", lambda *_: None)
