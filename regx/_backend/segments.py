@@ -57,8 +57,8 @@ class Segments(NamedTuple):
 def take(arrays: T, places: Places, axis: int) -> T:
     """Some entries along an axis of nested tuples. `places` are on the host."""
     like, before = first_leaf(arrays), (slice(None),) * axis
-    if np.ndim(places) and len(places) and (np.diff(places) == 1).all():  # type: ignore[arg-type]
-        places = slice(int(places[0]), int(places[-1]) + 1)  # type: ignore[index]
+    if isinstance(places, np.ndarray) and len(places) and (np.diff(places) == 1).all():
+        places = slice(int(places[0]), int(places[-1]) + 1)
     if isinstance(places, slice):
         return tree_map(lambda a: a[(*before, places, ...)], arrays)
     index = to_device(places, like)
@@ -181,7 +181,7 @@ def buckets(sizes: np.ndarray, most: int) -> list[np.ndarray]:
     while first < len(order):
         length = int(sizes[first])
         some = sizes[first : first + max(most // length, 1)]
-        count = np.count_nonzero(np.cumsum(length - 2 * some) <= _SPARE_ROWS)
+        count = int(np.count_nonzero(np.cumsum(length - 2 * some) <= _SPARE_ROWS))
         found.append(np.sort(order[first : first + count]))
         first += count
     return found
@@ -245,7 +245,6 @@ def segment_products(rows: Rows, bounds: np.ndarray) -> tuple[Shift, CrossProduc
     """
 
     def products(batch: Rows, _: np.ndarray) -> tuple[Shift, CrossProducts]:
-        shift, sums, _ = passes.shift_and_products(batch, None, intercept=True)
-        return shift, sums
+        return passes.shift_and_products(batch, None, intercept=True)[:2]
 
     return by_segment(products, rows, Segments.between(bounds))

@@ -77,7 +77,7 @@ def solve_own_rows(rows: Rows, segments: Segments, *, intercept: bool) -> tuple[
     """Solve each segment as any batch is solved, and say where the first tier sufficed."""
 
     def bucket(batch: Rows, _: np.ndarray) -> tuple[Solution, Array]:
-        solution, sound, _ = solve(batch, None, intercept=intercept)
+        solution, sound = solve(batch, None, intercept=intercept)[:2]
         y = namespace(sound).broadcast_to(solution.shift.y, sound.shape)
         return solution._replace(shift=solution.shift._replace(y=y)), sound
 

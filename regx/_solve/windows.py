@@ -64,7 +64,7 @@ def _running_moments(rows: Rows, shift: Shift, *, intercept: bool) -> CrossProdu
     D = dd.two_sum(rows.X, -lead * shift.x[..., None, :])
     D = Doubled(prepend(1.0, D.hi), prepend(0.0, D.lo))
     y = dd.two_sum(rows.y[..., None], -lead * shift.y[..., None, None])
-    w = dd.lift(rows.weights[..., None])
+    w = dd.lift(xp.expand_dims(rows.weights, axis=-1))
     left = dd.multiply(D, w)
 
     def sums(a: Doubled, b: Doubled) -> Doubled:
@@ -166,7 +166,7 @@ def _doubled(
     xp, gaps, like = backend.xp, rows.weights is not None, rows.y[..., :1]
     with backend.widened(rows.y) as wide:
 
-        def sums(*sides: Rows | None) -> Any:
+        def sums(*sides: Any) -> Any:
             sides = tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, wide), sides)
             return _exact_sums(*sides, gaps=gaps, intercept=intercept)
 
@@ -174,7 +174,8 @@ def _doubled(
 
         def job(first: int) -> tuple[Places, Any]:
             some = slice(first, first + size)
-            return some, _eliminated(*take(found, members[some], axis), like, intercept=intercept)
+            shift, moments, scales = take(found, members[some], axis)
+            return some, _eliminated(shift, moments, scales, like, intercept=intercept)
 
         size = most_rows(rows, 16 * row_width(rows) * (rows.X.shape[-1] + 1))
         return collect(job, range(0, len(members), size), len(members), axis, rows)
