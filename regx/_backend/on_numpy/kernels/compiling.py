@@ -20,7 +20,7 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 """Numba's cache notices a change to a kernel's own file, but not to the files that it calls."""
 
-subroutine = numba.njit(**OPTIONS | {"no_cpython_wrapper": True})
+subroutine: Any = numba.njit(no_cpython_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
 """Marks a function that only kernels call."""
 
 
