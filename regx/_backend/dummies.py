@@ -140,7 +140,7 @@ class Dummies:
 
     def complement(
         self, table: Array, sums: Array | None = None, *, wanted: str = "means product"
-    ) -> tuple[Array | None, Array | None]:
+    ) -> tuple[Array, Array]:
         """The means m = (A'WA)⁻¹(A'WB·table - sums), and the product B'W(B·table - Am).
 
         Without `sums`, that is the product with the Schur complement of A in D'WD. What is not

@@ -6,7 +6,7 @@ regression with a dummy for every level.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .._backend import Array, backend_of, kernel, namespace, row_reduction, tree_map
 from .._backend.dummies import cut
@@ -18,6 +18,8 @@ from .._solve.types import Rows, Shift
 from .._stored import stored
 from .estimate import Estimate, estimate, failed_where
 from .status import Status
+
+T = TypeVar("T")
 
 
 @stored("Absorbed")
@@ -31,8 +33,8 @@ class Absorbed(NamedTuple):
     """(..., levels, 1): the same for y."""
     x_errors: Array
     """(..., k): a bound on the error of a demeaned value."""
-    codes: tuple[Array, ...] | None
-    """(..., n) for each factor; None in a fit without rows."""
+    codes: tuple[Array, ...]
+    """(..., n) for each factor. A fit without rows has none."""
     weights: Array | None
     """(..., n): those that were given, in which the singletons have weight."""
 
@@ -109,7 +111,7 @@ def _per_value(errors: Array, totals: Array, n: int) -> Array:
 
 
 @row_reduction
-def beside(arrays: tuple[Array, ...], like: Array) -> tuple[Array, ...]:
+def beside(arrays: T, like: Array) -> T:
     """Small arrays from the rows' device, on the host if `like` is there."""
     return arrays
 

@@ -40,7 +40,7 @@ def _response(model: FittedRows) -> Array:
     """y as it was given."""
     rows, absorbed = model.rows, model.absorbed
     if absorbed is not None:
-        rows = effects.with_levels(absorbed, rows, absorbed.codes)  # type: ignore[arg-type]
+        rows = effects.with_levels(absorbed, rows, absorbed.codes)
     y = masked(rows, Shift(None, None))[1]
     return y if rows.offset is None else y + rows.offset
 
@@ -78,7 +78,7 @@ def _patternless(model: FittedRows) -> Array:
         return (values / xp.sqrt(xp.sum(total, axis=-1, keepdims=True)))[..., None]
 
     tables = [table(total) for total in model.absorbed.connections.totals]
-    return column + gather_all(tables, model.absorbed.codes)[..., 0]  # type: ignore[arg-type]
+    return column + gather_all(tables, model.absorbed.codes)[..., 0]
 
 
 def _lies_within(small: FittedRows, large: FittedRows) -> Array:
@@ -88,7 +88,7 @@ def _lies_within(small: FittedRows, large: FittedRows) -> Array:
     if absorbed is None:
         result = estimate(rows, include, intercept=solution.intercept)[0]
     else:
-        result = absorb(rows, absorbed.codes, absorbed.connections, None, include)[0]  # type: ignore[arg-type]
+        result = absorb(rows, absorbed.codes, absorbed.connections, None, include)[0]
     left = result.solution.projection.residual_norm
     return ~(left > 64 * epsilon(namespace(left), left.dtype) ** 0.6)
 

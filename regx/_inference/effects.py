@@ -74,7 +74,7 @@ def _only_identified(values: Array, absorbed: Absorbed) -> Array:
 
 def fitted(rows: Rows, solution: Solution, absorbed: Absorbed) -> Array:
     """Xb plus the effects."""
-    rows = with_levels(absorbed, rows, absorbed.codes)  # type: ignore[arg-type]
+    rows = with_levels(absorbed, rows, absorbed.codes)
     return _only_identified(prediction.fitted(rows, solution), absorbed)
 
 
@@ -88,7 +88,7 @@ def has_variances(absorbed: Absorbed, rows: int = 0) -> bool:
     counts = _counts(absorbed.connections)
     if not (inverted := sum(counts) - max(counts)):
         return True
-    if absorbed.codes is None or inverted > MOST_INVERTED:
+    if not absorbed.codes or inverted > MOST_INVERTED:
         return False
     return inverted * max(absorbed.codes[0].shape[-1], rows) <= MOST_PRODUCTS
 
@@ -101,7 +101,9 @@ def variances(absorbed: Absorbed, codes: tuple[Array, ...]) -> Array:
     if len(codes) == 1:
         return 1 / lookup(totals[0], codes[0])
     order = sorted(range(len(codes)), key=lambda f: -totals[f].shape[-1])
-    fitted_codes, totals, codes = ([a[f] for f in order] for a in (absorbed.codes, totals, codes))  # type: ignore[index]
+    fitted_codes, totals, codes = (
+        tuple(a[f] for f in order) for a in (absorbed.codes, totals, codes)
+    )
     D = Dummies(fitted_codes, absorbed.weights, totals)
     (first, _), (_, own) = D.split(D.inverse), D.split(D.totals)
     identity = backend.eye(own.shape[-2], own)
@@ -117,7 +119,7 @@ def variances(absorbed: Absorbed, codes: tuple[Array, ...]) -> Array:
 @row_map
 def leverage(absorbed: Absorbed, weights: Array | None) -> Array:
     """(..., n): the diagonal of the dummies' own hat matrix, and 0 for a row without `weights`."""
-    h = variances(absorbed, absorbed.codes)  # type: ignore[arg-type]
+    h = variances(absorbed, absorbed.codes)
     return h if weights is None else namespace(h).where(weights == 0, 0.0, h * weights)
 
 

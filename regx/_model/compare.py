@@ -80,7 +80,9 @@ def _with_rows(a: Fit, b: Fit) -> FTest:
     first, second = _model(a, axes), _model(b, axes)
     # One fit may be small enough to have been copied to the host.
     first, second = (
-        to_device(own._replace(estimate=None), other.rows.X)._replace(estimate=own.estimate)
+        own._replace(
+            rows=to_device(own.rows, other.rows.X), absorbed=to_device(own.absorbed, other.rows.X)
+        )
         for own, other in ((first, second), (second, first))
     )
     same = None

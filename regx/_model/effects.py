@@ -84,7 +84,7 @@ def _new_codes(fit: Fit, new: Any, absorb: Any, m: int) -> list[np.ndarray]:
             )
         return [new_codes(*own, [labels]) for own, labels in zip(known, given, strict=True)]
     frame = Frame(new, "new") if is_frame(new) else None
-    in_formula = frame is not None and getattr(layout.encode, "effects", ())
+    in_formula = frame is not None and bool(getattr(layout.encode, "effects", None))
     codes = list(layout.encode.effect_codes(new)) if in_formula else []
     for levels, name in known[len(codes) :]:
         names = [name] if levels is None or levels.nlevels == 1 else levels.names
@@ -132,8 +132,8 @@ def predict(
         like, axes = absorbed.x_errors, rows.axis + 1 - absorbed.x_errors.ndim
         if axes:
             absorbed, estimate = arrays.with_more_axes((absorbed, estimate), axes)
-        codes = _new_codes(fit, new, absorb, rows.X.shape[-2])
-        codes = to_device(tuple(arrays.with_axes(own, rows.axis + 1) for own in codes), like)
+        found = _new_codes(fit, new, absorb, rows.X.shape[-2])
+        codes = to_device(tuple(arrays.with_axes(own, rows.axis + 1) for own in found), like)
         rows = to_device(rows, like)
     known = effects.identified(absorbed.connections, codes)
     codes = tuple(namespace(own).where(own < 0, 0, own) for own in codes)

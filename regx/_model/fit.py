@@ -366,7 +366,7 @@ class Fit:
         """
         source = NoRows(self._weights(), self._source.n_rows)
         estimate = coefficients.without_rows(self._estimate)
-        absorbed = self._absorbed and self._absorbed._replace(codes=None, weights=None)
+        absorbed = self._absorbed and self._absorbed._replace(codes=(), weights=None)
         kept: dict[str, Any] = {
             "_absorbed": absorbed,
             "_instruments": instruments.without_rows(self),

@@ -73,7 +73,7 @@ def first_stage(fit: Fit) -> FirstStage:
     """`Fit.first_stage`."""
     layout, arrays = fit._layout, hand_back(_first_stage(fit), fit._template)
     labels = layout.names[-layout.n_endog :], layout.instruments, layout.responses
-    return FirstStage(*arrays, *labels)
+    return FirstStage(*arrays, *labels)  # type: ignore[call-arg]
 
 
 def without_rows(fit: Fit) -> Instruments | None:

@@ -68,7 +68,8 @@ def _read_labelled(
     count = len(exogenous) + len(own)
     if names is not None:
         names = (*arrays.checked_names(names, count), *excluded)
-    data = read(exogenous | own | excluded, y, caller, **options | {"names": names})
+    options = options | {"names": names}
+    data = read(exogenous | own | excluded, y, caller, **options)
     layout, terms = data.layout, data.layout.terms
     first, k = (sum(len(term.columns) for term in terms[:stop]) for stop in (len(exogenous), count))
     X, Z = cut(data.rows.X, (k, len(layout.names) - k), -1)
@@ -208,8 +209,8 @@ def iv(
     inputs = W, y, endog, instruments
     if any(map(is_dask, inputs)):
         raise TypeError("regx.iv needs the rows in memory. Call `.compute()` on Dask data.")
-    options = {
-        "intercept": intercept,
+    options: dict[str, Any] = {
+        "intercept": intercept or absorb is not None,
         "weights": weights,
         "offset": offset,
         "missing": missing,
@@ -226,13 +227,11 @@ def iv(
                 "`endog` and `instruments` cannot be given with a formula. Write them in it, as in "
                 "y ~ w + [x ~ z1 + z2]."
             )
-        reading = read(W, y, caller, **options | {"intercept": intercept or absorb is not None})
+        reading = read(W, y, caller, **options)
     elif endog is None or instruments is None:
         raise TypeError("Pass `endog` and `instruments`, or a formula: y ~ w + [x ~ z1 + z2].")
     elif any(map(is_labelled, inputs)):
-        reading = _read_labelled(
-            *inputs, caller, options | {"intercept": intercept or absorb is not None}
-        )
+        reading = _read_labelled(*inputs, caller, options)
     else:
         arrays.choice(intercept, "intercept", (True, False))
         arrays.choice(missing, "missing", (None, "raise", "drop"))

@@ -70,7 +70,8 @@ def _rank(sets: tuple[Array, ...], present: list[Array]) -> Array:
     Each later factor is counted against the earlier one with which it has the most sets.
     """
     backend = backend_of(present[0])
-    xp, lost = backend.xp, {}
+    xp = backend.xp
+    lost: dict[int, Array] = {}
     for (f, g), labels in zip(pairs(len(present)), sets, strict=True):
         count = present[f].shape[-1]
         first = cut(labels, [count], -1)[0] == xp.arange(count, device=backend.device(labels))

@@ -69,7 +69,7 @@ class CompiledDummies(Dummies):
 
     def complement(
         self, table: Array, sums: Array | None = None, *, wanted: str = "means product"
-    ) -> tuple[Array | None, Array | None]:
+    ) -> tuple[Array, Array]:
         factors, (levels, width), n = self._sorted, table.shape, self.rows.shape[1]
         # Each piece has a table of its own, which must cost less than its rows.
         pieces = _PIECES if n >= 64 * _PIECES * levels else 2 if n >= 8 * levels else 1

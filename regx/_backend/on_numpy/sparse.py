@@ -99,5 +99,5 @@ def sparse_complement(D: Dummies) -> Complement | None:
     def like_its_input(function: Operator) -> Operator:
         return lambda table: np.asarray(function(table), table.dtype, order="F")
 
-    operators = matrix.__matmul__, lambda table: table / diagonal, solve
-    return Complement(*(function and like_its_input(function) for function in operators))
+    product, precondition = map(like_its_input, (matrix.__matmul__, lambda table: table / diagonal))
+    return Complement(product, precondition, None if solve is None else like_its_input(solve))

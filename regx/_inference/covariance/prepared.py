@@ -47,7 +47,7 @@ def nesting(rows: Rows, like: Array, absorbed: Absorbed, clusters: Any) -> tuple
         nested = (is_nested((codes, way), used, total.shape[-1]) for way in ways)
         return xp.where(functools.reduce(xp.logical_or, nested), levels, 0)
 
-    return tuple(map(within, absorbed.codes, connections.totals, connections.n_levels))  # type: ignore[arg-type]
+    return tuple(map(within, absorbed.codes, connections.totals, connections.n_levels))
 
 
 @row_reduction

@@ -7,10 +7,13 @@ from numpy import uintp
 
 from ...records import Array
 from .compiling import compiled, subroutine
-from .vectors import load, repeat, store
+from .vectors import load, prefetch, repeat, store
 
 BLOCK = 1024
 """The rows of one column that stay in the fastest cache while each factor has its turn."""
+
+_CACHED, _AHEAD = 2**13, 24
+"""A table with more levels does not fit in the cache, so it is fetched this many rows ahead."""
 
 HELD = 64
 """Up to this many rows of a level stay at hand between `complement`'s two passes over them."""
@@ -110,6 +113,7 @@ def complement(
     """
     count, levels = len(starts) - 1, (len(work) - HELD - 1) // 2
     spare, product, factors = 2 * levels, levels - count, uintp(len(others))
+    distant, last = levels > _CACHED, uintp(others.shape[1] - 1)
     for g in range(uintp(first), uintp(stop)):
         low, high, mean = uintp(starts[g]), uintp(starts[g + uintp(1)]), repeat(0.0)
         if len(sums):
@@ -119,6 +123,11 @@ def complement(
             row = load(work, others[0, i] - count, 0)
             for f in range(uintp(1), factors):
                 row = row + load(work, others[f, i] - count, 0)
+            if distant:
+                for f in range(factors):
+                    at = others[f, min(i + uintp(_AHEAD), last)]
+                    prefetch(work, at - count, 0, 0)
+                    prefetch(work, at + product, 0, 0)
             store(work, spare + np.intp((i - low) % uintp(HELD)), 0, row)
             mean = mean + (row * repeat(weights[i]) if len(weights) else row)
         mean = (mean + load(work, spare + HELD, 0)) * repeat(inverse[g])
