@@ -193,12 +193,16 @@ def rolling(
         times = times.get_level_values(others[-1] if others else -1)
     x = np.asarray(times.to_timestamp() if hasattr(times, "to_timestamp") else times)
     lines, ax = _window_rows(members, group), drawing.axes(ax)
-    for label, rows in lines.items():
-        (line,) = ax.plot(x[rows], b[rows], label=label)
+    for rows in lines.values():
+        (line,) = ax.plot(x[rows], b[rows])
         ax.fill_between(x[rows], *limits[rows].T, color=line.get_color(), alpha=0.25, linewidth=0)
     if members.groups is not None:
-        for text in ax.legend(loc="upper left", frameon=False).get_texts():
-            text.set(**drawing.PLAIN)
+        # The names are set afterwards, since a legend leaves out those that begin with "_".
+        legend = ax.legend(
+            ax.lines[-len(lines) :], [" "] * len(lines), loc="upper left", frameon=False
+        )
+        for text, label in zip(legend.get_texts(), lines, strict=True):
+            text.set(text=label, **drawing.PLAIN)
     title = f"Estimate and {100 * level:g}% limits"
     return drawing.caption(ax, str(times.name or "End of the window"), fit.names[j], title)
 

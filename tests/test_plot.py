@@ -104,7 +104,8 @@ def test_a_rolling_coefficient_with_its_limits():
     np.testing.assert_array_equal(line.get_xydata(), np.column_stack([rows, fit.coef[rows, 1]]))
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert band.max() == fit.conf_int(0.9)[rows[7:], 1, 1].max()
-    assert len(regx.plot.rolling(fit).lines) == 2
+    both = regx.plot.rolling(regx.rolling(X[:, 0], Y, 8, by=np.where(labels, "_a", "$b$")))
+    assert [text.get_text() for text in both.get_legend().get_texts()] == ["$b$", "_a"]
     ax.figure.canvas.draw()
     with pytest.raises(ValueError, match="must be one of"):
         regx.plot.rolling(fit, group=2)
