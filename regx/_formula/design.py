@@ -15,6 +15,7 @@ from .._inputs.columns import (
 )
 from .._inputs.frames import Frame, float_type, is_labelled
 from .._inputs.layout import INTERCEPT, Layout
+from .._inputs.spelling import suggestion
 from .._inputs.text import doubts
 from .arguments import Inputs, Named, gather
 from .contrasts import FactorCoding
@@ -26,7 +27,7 @@ from .model_frame import ModelFrame, for_fitting, read_columns
 from .model_matrix import describe, fill, learn_codings
 from .parse import Formula, Variable, parse, variables_of
 from .plain import read_numbers, read_sum
-from .scope import adopt_vectors, capture
+from .scope import BUILTINS, adopt_vectors, capture
 from .values import Reach
 
 _REFUSALS = {
@@ -113,6 +114,9 @@ def parse_with_scope(
     for part, present in parts.items():
         if present and part not in allow:
             raise ValueError(_REFUSALS[part])
+    for variable in variables_of((formula.responses, *formula.terms)) if formula.free else ():
+        if variable.source in BUILTINS and (name := variable.name) not in context:
+            raise ValueError(f"{name!r} is not a column. {suggestion(name, frame.names)}")
     return formula, capture(formula.free, text, context, frame.names)
 
 
@@ -183,6 +187,8 @@ def _learn(
     columns = read_columns(given.frame, [*found.values()])
     responses = expressions(formula.responses)
     frame = _model_frame(given, [*found.values()], responses, columns, missing, True)
+    for expression in found.values():
+        expression.forget_unused()
     dtype = model_dtype(given, {name: columns[name] for v in numeric for name in v.columns})
     if "by" in given.extra:
         _refuse_across_groups(found.values())

@@ -90,6 +90,14 @@ class Expression:
         """Whether NaN from complete inputs is a missing value, rather than a fault."""
         return self.reach != Reach.ROW or not self.words.isdisjoint(_MAKES_GAPS)
 
+    def forget_unused(self) -> None:
+        """Keep only what new rows need, since the caller's values may hold data."""
+        if self.reach == Reach.ALL or self.variable.source is None:
+            self.scope, self.memory = {}, {}
+        elif self.scope:
+            names = _parsed(self.variable.source).names
+            self.scope = {name: value for name, value in self.scope.items() if name in names}
+
     def evaluate(
         self, columns: Mapping[str, Column], index: Any, size: int, *, learning: bool
     ) -> Column:

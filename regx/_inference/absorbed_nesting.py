@@ -1,4 +1,4 @@
-"""The partial F test of two fits, of which one or both absorb effects."""
+"""The partial F test of two fits, if either absorbs effects or their offsets differ."""
 
 from __future__ import annotations
 
@@ -55,9 +55,16 @@ def _same_sample(both: tuple[FittedRows, FittedRows], like: Array) -> Array:
     residual_norm = both[0].estimate.solution.projection.residual_norm
     allowed = epsilon(xp, gap.dtype) ** 0.5 * residual_norm
     allowed = allowed + 16 * rounding(gap) * backend.norm(times_sqrt_w(y_a, w_a))
-    offsets = [0.0 if m.rows.offset is None else m.rows.offset for m in both]
-    alike = (w_a == w_b) & ((offsets[0] == offsets[1]) | (w_a == 0))
-    return xp.all(alike, axis=-1) & ~(gap > allowed)
+    return xp.all(w_a == w_b, axis=-1) & ~(gap > allowed)
+
+
+def _extra_offset(both: tuple[FittedRows, FittedRows]) -> Array:
+    """(..., n): the difference of the offsets, with length 1 or 0."""
+    backend = backend_of(both)
+    first, second = (0.0 if m.rows.offset is None else m.rows.offset for m in both)
+    extra = backend.xp.where(backend.xp.isnan(first - second), 0.0, first - second)
+    length = backend.norm(times_sqrt_w(extra, both[0].weights))[..., None]
+    return extra / backend.xp.where(length > 0, length, 1.0)
 
 
 @row_map
@@ -83,7 +90,11 @@ def _patternless(model: FittedRows) -> Array:
 
 def _lies_within(small: FittedRows, large: FittedRows) -> Array:
     solution, absorbed = large.estimate.solution, large.absorbed
-    rows = Rows(large.rows.X, _patternless(small), large.weights, large.rows.complete)
+    column = _patternless(small)
+    if small.rows.offset is not None or large.rows.offset is not None:
+        # An offset is a column whose coefficient is fixed, and the larger fit must span it.
+        column = column + _extra_offset((large, small))
+    rows = Rows(large.rows.X, column, large.weights, large.rows.complete)
     include = to_device(solution.shift.include, rows.X)
     if absorbed is None:
         result = estimate(rows, include, intercept=solution.intercept)[0]
@@ -111,8 +122,8 @@ def absorbed_test(large: FittedRows, small: FittedRows) -> tuple[FTest, Array, A
     if a.sandwich is None:
         length, df = _distance((large, small), like), b.df_resid - a.df_resid
         return kernel(f_test)(length, df, a, same & nested, None), nested, same
-    # The two demeaned responses may differ in their last digits.
-    test = nested_test(a, large.rows, b, small.rows._replace(y=large.rows.y))[0]
+    # The responses may differ by an offset, or in their last digits. Only `small` needs its own.
+    test = nested_test(a, large.rows._replace(y=small.rows.y), b, small.rows)[0]
     valid = same & nested & (a.absorbed_df == b.absorbed_df) & (a.nobs == b.nobs)
     f_stat, p_value = (xp.where(valid, value, xp.nan) for value in (test.f_stat, test.p_value))
     return FTest(f_stat, test.df_num, test.df_den, p_value), nested, same

@@ -57,6 +57,13 @@ def _with_effects(a: FittedRows, b: FittedRows) -> tuple[FTest, Array, Array]:
     return absorbed_test(large, small)
 
 
+def _offsets_differ(a: FittedRows, b: FittedRows) -> bool:
+    first, second = a.rows.offset, b.rows.offset
+    if first is None or second is None:
+        return first is not second
+    return not backend_of(first).surely_all(first == second)
+
+
 def _size(model: FittedRows) -> tuple[int, int]:
     """The numbers of absorbed levels and of columns."""
     totals = () if model.absorbed is None else model.absorbed.connections.totals
@@ -86,7 +93,7 @@ def _with_rows(a: Fit, b: Fit) -> FTest:
         for own, other in ((first, second), (second, first))
     )
     same = None
-    if a._absorbed or b._absorbed:
+    if a._absorbed or b._absorbed or _offsets_differ(first, second):
         test, nested, same = _with_effects(first, second)
     else:
         test, nested = nested_test(first.estimate, first.rows, second.estimate, second.rows)
@@ -95,13 +102,13 @@ def _with_rows(a: Fit, b: Fit) -> FTest:
         same = same_sample((first.rows, second.rows), nested) if same is None else same
         if not backend.xp.any(same):
             raise ValueError(
-                "The fits are not on the same rows: their responses, offsets, weights or dropped "
-                "rows differ. Fit both to the same response, without the rows that either lacks."
+                "The fits are not on the same rows: their responses, weights or dropped rows "
+                "differ. Fit both to the same response, without the rows that either lacks."
             )
         if not backend.xp.any(nested):
             raise ValueError(
-                "The fits are not nested: each has a column that the other's cannot form. "
-                "Compare their `aic` or `bic`, or test each against a model that holds both."
+                "The fits are not nested: each has a column or an offset that the other's cannot "
+                "form. Compare their `aic` or `bic`, or test each against a model that holds both."
             )
     return test
 
@@ -115,7 +122,8 @@ def compare(a: Fit, b: Fit) -> FTest:
     whatever their names or coding. If the larger fit has a robust covariance, F is Wald's under
     that covariance, as ``waldtest`` in R's lmtest. If either was streamed or is in Dask, each
     column of the smaller must be a column of the larger. Absorbed effects count as columns, so this
-    also tests whether they are needed.
+    also tests whether they are needed. With ``offset(2 * x)`` in place of x, it tests whether that
+    coefficient is 2.
 
     Raises
     ------

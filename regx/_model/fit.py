@@ -364,6 +364,11 @@ class Fit:
         >>> fit.predict([6]).mean.round(2)
         array([5.95])
         """
+        if self._members is not None and self._members.windows is not None:
+            raise ValueError(
+                "The rows can be recovered from a fit of regx.rolling, because neighbouring "
+                "windows differ by one row. Share the results that you need from `to_frame()`."
+            )
         source = NoRows(self._weights(), self._source.n_rows)
         estimate = coefficients.without_rows(self._estimate)
         absorbed = self._absorbed and self._absorbed._replace(codes=(), weights=None)

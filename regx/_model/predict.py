@@ -310,7 +310,7 @@ def predict(
     elif graphs.is_dask(new):
         pieces = split(new)
         rows = new.chunks[0] if graphs.is_array(new) else [math.nan] * len(pieces)
-        task = functools.partial(_at_partition, fit.without_rows(), at)
+        task = functools.partial(_at_partition, fit if members else fit.without_rows(), at)
         parts = graphs.assemble(task, pieces, rows, [_example(fit)] * count)
     else:
         parts = at(_with_offset(fit, new, offset))

@@ -164,7 +164,9 @@ def test_labels_follow_the_frame():
     forecast = pickle.loads(pickle.dumps(fit)).forecast().to_frame()
     assert forecast.index.equals(frame.index)
     np.testing.assert_allclose(forecast["mean"].iloc[-1:], expected, 1e-9, equal_nan=False)
-    assert "40 least-squares fits in windows of 6 rows, by firm" in str(fit.without_rows())
+    assert "40 least-squares fits in windows of 6 rows, by firm" in str(fit)
+    with pytest.raises(ValueError, match="rows can be recovered"):
+        fit.without_rows()
 
 
 def test_an_index_of_times_must_be_in_order():

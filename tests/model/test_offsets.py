@@ -74,3 +74,17 @@ def test_a_missing_offset():
     with pytest.raises(ValueError, match="`offset` has NaN in row 48"):
         regx.ols(X1, y, offset=offset)
     close(regx.ols(X1, y, weights=w, offset=offset, missing="drop").coef, R["coef"])
+
+
+@pytest.mark.parametrize("effects", ["", " | g"])
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_an_offset_in_place_of_a_term_tests_its_coefficient(effects, cov):
+    data = DATA.assign(g=np.arange(len(DATA)) % 3)
+    large, small, other = (
+        regx.ols(f"y ~ v + {terms}{effects}", data, weights="w", cov=cov)
+        for terms in ("x + offset(known)", "offset(known + 0.5 * x)", "offset(z)")
+    )
+    t = (large.coef[-1] - 0.5) / large.std_err[-1]
+    close([regx.compare(small, large).f_stat, regx.compare(large, small).f_stat], [t**2] * 2)
+    with pytest.raises(ValueError, match="not nested"):
+        regx.compare(other, large)
