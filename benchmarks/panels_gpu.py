@@ -1,5 +1,6 @@
 """A panel on a GPU, beside regx's own fit on this machine's CPU. See gpu.py for the libraries."""
 
+import jax
 import numpy as np
 
 import regx
@@ -16,8 +17,8 @@ def t_stat(X, y, *factors):
     return regx.ols(X, y, absorb=list(factors), cluster=factors[0]).t_stat
 
 
-def run(quick=False):
-    data = panel(20_000 if quick else 10_000_000)
+def effects(n):
+    data = panel(n)
     X, y = data[["x1", "x2", "x3"]].to_numpy(), data.y.to_numpy()
     problems = {names: (X, y, *(data[name].to_numpy() for name in names)) for names in EFFECTS}
     on_cpu = {
@@ -35,3 +36,8 @@ def run(quick=False):
             yield Row(work, cost, "regx on the CPU", seconds, None, "s", same)
         del arrays
         library.release()
+
+
+def run(quick=False):
+    with jax.enable_x64(True):
+        yield from effects(20_000 if quick else 10_000_000)
