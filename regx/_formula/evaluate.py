@@ -226,6 +226,12 @@ class _Evaluation:
                 return Step(Derived(made) if has_rows(*values) else made)
             case ast.Attribute():
                 return self.method(node, None, {}, wide)
+            case ast.Subscript(
+                ast.Call(ast.Name("range" | "quantile" as name)), ast.Constant()
+            ) if isinstance(_known(self.names.get(name, range)), Builtin):
+                raise ValueError(
+                    "R counts from 1, and Python from 0; write min(x), max(x) or quantile(x, p)"
+                )
             case ast.Subscript(owner, item) if not self.binds_columns([item]):
                 return self.method(
                     ast.Attribute(owner, "__getitem__"), [self.visit(item, False)], {}, wide

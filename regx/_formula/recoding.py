@@ -38,7 +38,7 @@ def cut(
     if not (np.diff(breaks) > 0).all():
         raise ValueError("its breaks must all be different")
     ends, count = breaks.astype(values.dtype), len(breaks) - 1
-    codes = np.searchsorted(ends, values, "left" if right else "right") - 1
+    codes: Any = np.searchsorted(ends, values, "left" if right else "right") - 1
     if include_lowest:
         codes[values == ends[0 if right else -1]] = 0 if right else count - 1
     outside = (codes < 0) | (codes == count)

@@ -200,6 +200,8 @@ def test_the_names_of_intervals_and_combinations(term, levels):
         ("rank(x)", r"'rank'.*a method of pandas"),
         ("I(k %in% 1:3^2)", r"write \(1:3\)\^2"),
         ("cut(x, c(1, 1, 5))", "must all be different"),
+        ("I(x - range(x)[1])", "R counts from 1"),
+        ("I(x > quantile(x)[2])", "R counts from 1"),
         ("cut(day, 3)", "for dates"),
     ],
 )
