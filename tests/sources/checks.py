@@ -62,6 +62,7 @@ def assert_close(actual, expected, rtol=1e-10, message=""):
 
 def assert_same_fit(actual, expected, rtol=1e-10):
     assert actual.names == expected.names
+    assert np.isfinite(np.asarray(expected.coef)).any()  # NaN = NaN alone would show nothing.
     for name in STATISTICS:
         # A tail's relative error is t² times that of t.
         loose = 1e3 if name == "p_value" else 1

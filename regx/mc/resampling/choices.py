@@ -125,7 +125,7 @@ FEW_UNITS = 12
 """With fewer rows or clusters, signs give too few distinct |t|: at most 2¹⁰."""
 
 
-def default_multipliers(key: Array, count: int, used: Array) -> Array:
+def default_multipliers(key: Array, count: int, used: Any) -> Array:
     """Webb's if few of the rows or clusters turn out to be `used`, and otherwise signs."""
     factors, few = signs(key, count), FEW_UNITS - 1
     return factors.at[:few].set(jnp.where(used < FEW_UNITS, _webb(key, few), factors[:few]))

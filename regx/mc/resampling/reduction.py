@@ -44,8 +44,8 @@ class Reduced(NamedTuple):
     """(n, r)"""
     errors: Array
     """(m, n): the residuals in units of s, and zero for an exact fit."""
-    clusters: Array | None
-    """(n,): codes below `n_clusters`."""
+    clusters: Array
+    """(n,): codes below `n_clusters`, or None."""
     n_clusters: int
     padded: bool = False
     """Whether the last rows may be unused."""
@@ -105,7 +105,8 @@ def reduce(fit: Fit) -> Reduced:
         D, errors = design_and_errors(rows, result)
     basis = times_sqrt_w(coordinates(D, result.solution)[0].T, rows.weights).T
     basis = basis if traced else np.ascontiguousarray(basis)
-    codes = None if clusters is None or result.sandwich is None else result.sandwich.codes[0]
+    own: Any = result.sandwich
+    codes = None if clusters is None else own.codes[0]
     padded = traced and rows.weights is not None
     return Reduced(result, fit._covariance, kept, basis, errors, codes, count, padded)
 
@@ -152,12 +153,12 @@ def _as_it_is(fit: Fit, rows: Rows, clusters: Array) -> tuple[Rows, Estimate, np
     rows, result = tree_map(
         lambda a: a.reshape(math.prod(a.shape[:axes]), *a.shape[axes:]), (rows, fit._estimate)
     )
-    sandwich = result.sandwich
+    sandwich: Any = result.sandwich
     if (order := closing_order(rows.weights)) is not None:
         rows = reordered(rows, order)
-        if sandwich is not None and clusters is not None:
+        if clusters is not None:
             result = result._replace(sandwich=sandwich._replace(codes=sandwich.codes[:, order[0]]))
-    count = 0 if sandwich is None or clusters is None else sandwich.sizes.shape[-1]
+    count = 0 if clusters is None else sandwich.sizes.shape[-1]
     return rows, result, np.ones(len(fit.names), bool), count
 
 

@@ -136,7 +136,7 @@ def of_rows(
     Either each error is multiplied by one of `factors` (n,), or each row is repeated `counts`
     (n,) times, or neither. `signs` says that the factors are ±1, and change no square.
     """
-    n, rank = _sizes(*basis.shape, padding)
+    n, rank = _sizes(len(basis), basis.shape[-1], padding)
     effects = _effects(basis, errors, factors if counts is None else counts)
     if counts is not None:
         inverse = _inverse_root(_gram(basis, counts), padding and padding.absent)
@@ -164,11 +164,11 @@ def of_rows(
 class ClusterTotals(NamedTuple):
     """All that a resample needs of G clusters, so that its cost does not grow with their rows."""
 
-    scores: ArrayLike
+    scores: Any
     """(m, G, r): the sums of errors times rows of the basis."""
-    grams: ArrayLike
+    grams: Any
     """(G, d, r): the clusters' Gram matrices, along the directions; for pairs, whole (G, r, r)."""
-    sizes: ArrayLike
+    sizes: Any
     """(G,)"""
 
 

@@ -41,7 +41,7 @@ def _in_blocks(
         return draw(jax.random.wrap_key_data(words, impl="threefry2x32"), **arrays, scheme=scheme)
 
     def block(offsets: Array) -> Any:
-        words = materialised(lambda at: key_words(stream, np.zeros(2, np.uint32), at), offsets)
+        words = materialised(lambda at: key_words(stream, jnp.zeros(2, np.uint32), at), offsets)
         draws = jax.vmap(one)(words)
         return fold.summarise(draws, offsets < reps) if fold else draws
 

@@ -140,7 +140,7 @@ def _of_clusters(reduced: Reduced, directions: Array, along: Array, errors: Arra
     each = jax.ShapeDtypeStruct((along.shape[-1] + m, basis.shape[-1]), float)
     require_memory(each, 2 * count, f"the totals of {count:,} clusters", "Use fewer predictors")
     factors, codes = xp.concat([errors, along.T]), abs(reduced.clusters)
-    sizes, padding = estimate.sandwich.sizes[0], None  # type: ignore[union-attr]
+    sizes, padding = estimate.sandwich.sizes[0], None  # type: ignore[index, union-attr]
     if not reduced.traced:
         sums = np.stack([group_sums(basis, row, codes, count) for row in factors])
     else:  # Clusters without rows go last.
