@@ -40,10 +40,10 @@ class Library:
             return host
         return self.module.asarray(host, device=self.device)
 
-    def call(self, function, *arrays, quickly=False):
+    def call(self, function, *arrays, quickly=True):
         """Return `function(*arrays)`, compiled on "jit". NumPy arguments move to this library.
 
-        With `quickly`, it is compiled by `quick_jit`.
+        Only tests of rounding need XLA's optimised code, and ask for it with `quickly=False`.
         """
         arrays = [self.asarray(a, a.dtype) if isinstance(a, np.ndarray) else a for a in arrays]
         if self.name == "jit":

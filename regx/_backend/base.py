@@ -303,11 +303,17 @@ class Backend(Blocking):
     def scatter(self, values: Array, factors: Array, codes: Array, count: int) -> Array:
         """(count, p): the rows of `values` (n, p) times `factors` (n,), summed by `codes` (n,)."""
         xp = self.xp
-        order, edges = xp.argsort(codes), xp.arange(count + 1, device=self.device(values))
-        terms = xp.take(values * factors[:, None], order, axis=0)
-        running = xp.cumulative_sum(terms, axis=0, include_initial=True)
-        starts = xp.searchsorted(xp.take(codes, order), edges)
-        return xp.diff(xp.take(running, starts, axis=0), axis=0)
+        # A row of zeros for each group comes last in it, and ends up with its sum.
+        groups = xp.arange(count, dtype=codes.dtype, device=self.device(values))
+        zeros = xp.zeros((count, values.shape[-1]), dtype=values.dtype, device=self.device(values))
+        order = xp.argsort(codes := xp.concat([codes, groups]), stable=True)
+        sums = xp.take(xp.concat([values * factors[:, None], zeros]), order, axis=0)
+        codes, reach = xp.take(codes, order), 1
+        # Differences of one running sum would let a large value or NaN spoil the other groups.
+        while reach < codes.shape[0]:
+            earlier = xp.where((codes[reach:] == codes[:-reach])[:, None], sums[:-reach, :], 0.0)
+            sums, reach = xp.concat([sums[:reach, :], sums[reach:, :] + earlier]), 2 * reach
+        return xp.take(sums, xp.searchsorted(codes, groups, side="right") - 1, axis=0)
 
     def scatter_min(self, start: Array, index: Array, values: Array) -> Array:
         """The vector `start`, each entry lowered to the least of the `values` at its `index`."""

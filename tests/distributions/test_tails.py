@@ -135,12 +135,12 @@ def test_many_values_take_the_terms_one_at_a_time():
 def test_df_broadcast_and_never_widen_the_result(xp):
     f, df = np.array([[0.5], [2], [9]], "float32"), np.array([1, 60])
     expected = [[float(exact.f_tail(float(x), 3, int(d))) for d in df] for x in f[:, 0]]
-    actual = xp.call(lambda f, df: dist.f_tail(f, 3, df), f, df, quickly=True)
+    actual = xp.call(lambda f, df: dist.f_tail(f, 3, df), f, df)
     xp.assert_close(actual, expected, rtol=1e-4, dtype="float32")
 
 
 def test_infinite_df_give_the_normal_distribution(xp):
-    actual = xp.call(lambda t: dist.t_tail(t, np.inf), np.array(-2.0), quickly=True)
+    actual = xp.call(lambda t: dist.t_tail(t, np.inf), np.array(-2.0))
     xp.assert_close(actual, float(2 * mp.ncdf(-2)))
 
 

@@ -201,7 +201,7 @@ def expected(weighting):
 
 def test_on_every_library(xp):
     fit = regx.ols(xp.asarray(X), xp.asarray(Y), weights=xp.asarray(W))
-    values = xp.call(results, fit, FIRM, YEAR, quickly=True)
+    values = xp.call(results, fit, FIRM, YEAR)
     for found, r in zip(values, expected("weighted"), strict=True):
         xp.assert_close(found, r, rtol=1e-9)
 

@@ -166,9 +166,7 @@ REGIONS = DATA.region.factorize()[0]
 
 def test_on_every_library(xp):
     fits = (regx.ols(*map(xp.asarray, (design, Y)), weights=xp.asarray(W)) for design in (X, DOSES))
-    for found, r in zip(
-        xp.call(results, *fits, REGIONS, quickly=True), expected("weighted"), strict=True
-    ):
+    for found, r in zip(xp.call(results, *fits, REGIONS), expected("weighted"), strict=True):
         xp.assert_close(found, r, rtol=1e-9)
 
 

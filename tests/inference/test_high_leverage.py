@@ -148,7 +148,7 @@ def test_one_row_of_great_weight():
 def test_on_every_library(xp):
     arrays, expected = far_points(1, 9_999_999, np.float64, True)
     X, y, w = map(xp.asarray, arrays)
-    found = xp.call(of_fit, regx.ols(X, y, weights=w), quickly=True)
+    found = xp.call(of_fit, regx.ols(X, y, weights=w))
     assert_near(found, expected, 1e-9, xp.to_numpy)
 
 

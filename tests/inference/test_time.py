@@ -71,7 +71,7 @@ def test_dropped_rows_are_gaps(library):
 def test_on_every_library(xp):
     fit = regx.ols(xp.asarray(X[SHUFFLE]), xp.asarray(Y[SHUFFLE]))
     times = GAPPY[SHUFFLE] - 9
-    found = xp.call(lambda fit, t: fit.with_cov(lags=3, time=t).std_err, fit, times, quickly=True)
+    found = xp.call(lambda fit, t: fit.with_cov(lags=3, time=t).std_err, fit, times)
     xp.assert_close(found, by_definition(GAPPY, 3), rtol=1e-9)
 
 

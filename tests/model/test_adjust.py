@@ -19,7 +19,7 @@ def expected(method, case):
 
 
 def test_each_row_on_every_library(xp):
-    results = xp.call(lambda p: [regx.adjust(p, method) for method in R], P, quickly=True)
+    results = xp.call(lambda p: [regx.adjust(p, method) for method in R], P)
     for method, actual in zip(R, results, strict=True):
         xp.assert_close(actual, expected(method, "rows"), rtol=1e-14)
 

@@ -26,9 +26,7 @@ def select(X, y):
 @pytest.mark.filterwarnings("ignore:Aliased")
 def test_batches(xp):
     """Under jit the batch is that of `vmap`, which the results leave as pytrees."""
-    sel, best, moves, coef, chosen = xp.call(
-        jax.vmap(select) if xp.name == "jit" else select, X, Y, quickly=True
-    )
+    sel, best, moves, coef, chosen = xp.call(jax.vmap(select) if xp.name == "jit" else select, X, Y)
     results = moves, sel.mask, coef, best.ss_residual, chosen
     moves, mask, coef, sse, best = map(xp.to_numpy, results)
     assert xp.to_numpy(sel.converged).all()
@@ -77,10 +75,7 @@ def test_one_problem_gives_results_in_the_callers_library_and_dtype(eager, n, dt
 def test_wide_in_float32(xp):
     X, y = noisy(3, n=12, k=20)
     moves = xp.call(
-        lambda X, y: regx.stepwise(X, y, max_terms=4).path.move,
-        X.astype("f4"),
-        y.astype("f4"),
-        quickly=True,
+        lambda X, y: regx.stepwise(X, y, max_terms=4).path.move, X.astype("f4"), y.astype("f4")
     )
     assert taken(xp.to_numpy(moves)) == [Refits(X, y).path("forward", "bic", most=4)]
 

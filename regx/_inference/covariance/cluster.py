@@ -141,7 +141,9 @@ class Clustered(Robust):
         tables, signs = zip(*((table.scores, table.sign) for table in sums), strict=True)
         df = self.df(sums, estimate)
         meat = sandwich_of(_meat(estimate, tables, df, signs=signs), df, estimate).meat
-        return Sandwich(meat, df, codes[0] if self.ways == 1 else codes)
+        return Sandwich(
+            meat, df, codes[0] if self.ways == 1 else codes, sizes=sums[0].sizes[..., 0]
+        )
 
     def label(self, df: int | None) -> str:
         ways = "" if self.ways == 1 else f" in {self.ways} ways"

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import regx
 from regx import mc
 from regx.mc.samplers.rng import stream
+from tests.libraries import quick_jit
 
 from .resamples import CLUSTERS, REPS, SEED, N, assert_rate, data
 
@@ -32,7 +33,7 @@ def results(X, Y, **run):
 
 
 def test_traced_results_are_those_of_the_engine():
-    inside = jax.jit(lambda X, Y, key: results(X, Y, key=key, reps=REPS))(X, Y, KEY)
+    inside = quick_jit(lambda X, Y, key: results(X, Y, key=key, reps=REPS))(X, Y, KEY)
     outside = results(X, Y, seed=SEED, reps=REPS)
     for found, expected in zip(inside[0], outside[0], strict=True):
         assert np.isfinite(expected.p_value).all()
