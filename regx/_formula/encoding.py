@@ -262,7 +262,7 @@ def _with_dtype(column: Column, name: str, dtype: str) -> Column:
     if column.kind != "number" or type(values) is not np.ndarray or column.original is not None:
         return column
     target = "i8" if dtype.lower().startswith(("i", "u")) else dtype
-    if target not in ("i8", "f4", "f8") or values.dtype == target:
+    if target not in ("i8", "f2", "f4", "f8") or values.dtype == target:
         return column
     gaps = column.gaps()
     filled = values if gaps is None else np.nan_to_num(values, posinf=np.inf, neginf=-np.inf)

@@ -105,6 +105,10 @@ def _floats(value: Any, wide: bool) -> Any:
     return to_float(value) if is_device_array(value) else float(value)
 
 
+def _is_half(values: Array) -> bool:
+    return type(values) is np.ndarray and values.dtype == np.float16
+
+
 def _call(function: np.ufunc, arrays: Sequence[Any]) -> Array:
     arrays = together(arrays)
     if not is_device_array(first := arrays[0]):
@@ -130,6 +134,8 @@ def elementwise(function: np.ufunc, *operands: Any, wide: bool = True) -> Any:
         return _logic(function, operands)
     if function in COMPARISONS:
         return _compare(function, operands)
+    # Arithmetic in float16 would overflow at 65,504.
+    wide = wide or any(isinstance(v, Column) and _is_half(v.values) for v in operands)
     values = _call(function, [_floats(v, wide and function not in STEPS) for v in operands])
     if function in _KEEP_INTEGERS and type(values) is np.ndarray:
         whole = list(map(_integers, operands))

@@ -279,8 +279,8 @@ def _has_long_numbers(floats: np.ndarray) -> bool:
 def _from_numbers(array: np.ndarray) -> Column:
     if array.dtype.char == "d" and array.dtype.isnative:
         return Column("number", array)
-    if not array.dtype.isnative or array.dtype == np.float16:
-        array = array.astype(float if array.dtype == np.float16 else array.dtype.newbyteorder())
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
     return Column("boolean" if array.dtype.kind == "b" else "number", array)
 
 

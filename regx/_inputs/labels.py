@@ -129,6 +129,8 @@ def _factorize(column: Column, name: str) -> tuple[np.ndarray, Any]:
                 "digits to keep them apart. Load the column as text or as integers (dtype 'Int64' "
                 "in pandas allows gaps)."
             )
+    if found.dtype == np.float16:  # An index cannot hold that type.
+        found = found.astype(np.float32)
     return codes, pd.Index(found)
 
 

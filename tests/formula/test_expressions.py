@@ -32,6 +32,7 @@ DATA = DATA.assign(
     u=DATA.z.mask(DATA.index % 7 == 3),
     h=DATA.g.mask(DATA.index % 11 == 5),
     j=DATA.k.astype("Int64").mask(DATA.index % 9 == 2),
+    half=np.float16([0, 0.1, 0.2, 300])[DATA.k],
     dose=np.float32([0, 0.1, 0.2, 0.7])[DATA.k],
 )
 CONTEXT = {
@@ -155,6 +156,8 @@ def test_a_window_is_missing_in_new_rows_that_lack_their_neighbours():
         ("h.str.contains('a')", "(h == 'a').where(h.notna())"),
         # In float32, 0.2 is a little above 0.2, and 0.7 a little below 0.7.
         ("I(dose > 0.2)", "k == 3"),
+        ("I(half == 0.2)", "k == 2"),
+        ("I(half * half == 9e4)", "k == 3"),
         ("I(dose * 10 == 2)", "k == 2"),
         ("I(dose %in% c(0.1, 0.7))", "k != 2"),
         ("cut(dose, c(0, 0.2, 1))", "k == 3"),
