@@ -46,14 +46,14 @@ def stored(label: str, *upgrades: Upgrade) -> Callable[[type[T]], type[T]]:
 
 
 def _restore(label: str, version: int, state: State) -> Any:
+    for prepare in before_restoring:
+        prepare()
     cls, upgrades = _classes.get(label, (None, ()))
     if cls is None or version > 1 + len(upgrades):
         raise ValueError(
             f"This pickle was written by a newer regx (it holds {label!r}, version {version}). "
             "Upgrade regx to open it."
         )
-    for prepare in before_restoring:
-        prepare()
     for upgrade in upgrades[version - 1 :]:
         state = upgrade(state)
     if issubclass(cls, tuple) or dataclasses.is_dataclass(cls):

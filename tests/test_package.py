@@ -2,6 +2,7 @@
 
 import ast
 import json
+import pickle
 import re
 import subprocess
 import sys
@@ -64,12 +65,22 @@ def test_only_the_backend_and_the_engine_name_a_device_library():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, regx; print(*sys.modules)"
+    code = "import sys; from regx import *; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, check=True, text=True
     )
     heavy = {"jax", "scipy", "pandas", "formulaic", "matplotlib", "torch", "dask"}
     assert not heavy & set(loaded.stdout.split())
+
+
+def test_a_pickle_opens_in_a_process_that_has_not_imported_regx():
+    X, y = [[0, 1], [1, 0], [2, 2], [3, 1], [4, 5]], [0.0, 2, 1, 3, 4]
+    results = regx.Accumulator().update(X, y), regx.stepwise(X, y), regx.ols(X, y, cov="HC1")
+    code = "import pickle, sys; print(*(type(r).__name__ for r in pickle.load(sys.stdin.buffer)))"
+    opened = subprocess.run(
+        [sys.executable, "-c", code], input=pickle.dumps(results), capture_output=True, check=True
+    )
+    assert opened.stdout.split() == [b"Accumulator", b"Selection", b"Fit"]
 
 
 def test_version():

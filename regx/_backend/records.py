@@ -48,7 +48,10 @@ def tree_map(function: Callable[..., Any], tree: T, *others: Any) -> T:
         return tree
     if not isinstance(tree, tuple):
         return function(tree, *others)
-    parts = [tree_map(function, *nodes) for nodes in zip(tree, *others, strict=True)]
+    if others:
+        parts = [tree_map(function, *nodes) for nodes in zip(tree, *others, strict=True)]
+    else:  # This takes half the time.
+        parts = [tree_map(function, node) for node in tree]
     return getattr(tree, "_make", tuple)(parts)  # type: ignore[return-value]
 
 
@@ -63,7 +66,10 @@ def leaves(tree: Any) -> Iterator[Any]:
     """Yield the leaves of nested tuples, from the left."""
     if isinstance(tree, tuple):
         for node in tree:
-            yield from leaves(node)
+            if isinstance(node, tuple):
+                yield from leaves(node)
+            elif node is not None:  # A generator for each leaf would double the time.
+                yield node
     elif tree is not None:
         yield tree
 

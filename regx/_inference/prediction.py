@@ -11,7 +11,7 @@ from .._solve.types import Rows, Shift, Solution
 from .coefficients import surface_reference
 from .estimate import Estimate
 from .residuals import hat_values, row_residuals
-from .sums_of_squares import sigma
+from .sums_of_squares import root_mse
 from .uncertainty import (
     FReference,
     cluster_factors,
@@ -113,13 +113,14 @@ def multiplier(
     estimate: Estimate, new: Array, tail: Array, interval: str, simultaneous: str | None
 ) -> Array:
     """(..., m) or (..., 1): the half-width of the limits, in standard errors."""
-    size, by_row = estimate.real(estimate.rank * 0 + new.shape[-2]), cluster_factors(estimate)
+    size = estimate.real(estimate.rank * 0 + new.shape[-2]) if simultaneous else None
+    by_row = cluster_factors(estimate)
     if interval == "confidence" and simultaneous not in (None, "bonferroni"):
         return scheffe_multiplier(tail, estimate.real(estimate.rank), surface_reference(estimate))
     if simultaneous == "scheffe":  # Each new observation adds a dimension of its own.
         return scheffe_multiplier(tail, size, FReference(1.0, estimate.df_test))
     df = t_df(estimate, None if by_row is None else _coordinates(new, estimate.solution))
-    return t_multiplier(tail, df, size if simultaneous else None)
+    return t_multiplier(tail, df, size)
 
 
 @kernel
@@ -141,4 +142,6 @@ def predict(
         weights = 1.0 if new.weights is None else new.weights
     if interval is not None:
         width = multiplier(estimate, X, tail, interval, simultaneous)
-    return _limits(_plus(mean, new.offset), variance, known, weights, sigma(estimate), width), known
+    return _limits(
+        _plus(mean, new.offset), variance, known, weights, root_mse(estimate), width
+    ), known

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 
-from .._backend import Array, kernel, namespace
+from .._backend import Array, backend_of, kernel
 from .._solve.rank import aliased
 from .estimate import Estimate
 from .sums_of_squares import explained
@@ -41,7 +41,8 @@ class Status(enum.IntFlag):
 @kernel
 def status(estimate: Estimate, negative: Array | None) -> Array:
     """The `Status` bits of each problem, given those that have a `negative` weight."""
-    xp, residual_norm = namespace(estimate), estimate.solution.projection.residual_norm
+    backend = backend_of(estimate)
+    xp, residual_norm = backend.xp, estimate.solution.projection.residual_norm
     failed, empty = xp.isnan(residual_norm), estimate.nobs == 0
     negative = xp.zeros_like(empty) if negative is None else negative
     sound = ~failed & ~empty
@@ -49,7 +50,7 @@ def status(estimate: Estimate, negative: Array | None) -> Array:
     flags = {
         Status.NOT_FINITE: failed & ~negative & ~empty,
         Status.NEGATIVE_WEIGHT: negative,
-        Status.ALIASED: sound & xp.any(aliased(estimate.solution), axis=-1),
+        Status.ALIASED: sound & (backend.count(aliased(estimate.solution)) > 0),
         Status.EXACT_FIT: sound & (residual_norm == 0),
         Status.CONSTANT_RESPONSE: sound & (residual_norm == 0) & (varies == 0),
         Status.NO_RESIDUAL_DF: sound & (estimate.df_resid == 0),

@@ -38,11 +38,13 @@ def explained(estimate: Estimate) -> Array:
     return xp.where(centre.spanned, centred, uncentred)
 
 
-@kernel
-def df_model(estimate: Estimate) -> Array:
+def _df_model(estimate: Estimate) -> Array:
     """The rank, less one for the constant."""
     rank = estimate.rank
     return rank - backend_of(rank).cast((rank > 0) & estimate.has_constant, rank.dtype)
+
+
+df_model = kernel(_df_model)
 
 
 def root_mse(estimate: Estimate) -> Array:
@@ -142,14 +144,14 @@ def f_df(estimate: Estimate) -> Array:
 @kernel
 def f_stat(estimate: Estimate) -> Array:
     """MSR / MSE, or the Wald statistic that takes its place under a robust covariance."""
-    f = (_wald_length(estimate) / sigma(estimate)) ** 2 / estimate.real(df_model(estimate))
+    f = (_wald_length(estimate) / root_mse(estimate)) ** 2 / estimate.real(_df_model(estimate))
     return f * overall_reference(estimate).scale
 
 
 @kernel
 def f_p_value(estimate: Estimate, statistic: Array) -> Array:
     """The p-value of the overall F statistic."""
-    return f_tail(statistic, df_model(estimate), overall_reference(estimate).df)
+    return f_tail(statistic, _df_model(estimate), overall_reference(estimate).df)
 
 
 @kernel

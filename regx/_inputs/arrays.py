@@ -58,6 +58,8 @@ def with_more_axes(arrays: T, count: int) -> T:
 
 def common_batch(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     """The shape to which the leading axes of the named arguments broadcast."""
+    if not any(shapes.values()):
+        return ()
     try:
         return np.broadcast_shapes(*shapes.values())
     except ValueError:

@@ -111,6 +111,19 @@ def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend,
     return backend, backend.device(lead) if device is None else device
 
 
+def _can_be_read_in_place(arrays: list[Any]) -> bool:
+    """Whether these are arrays on a CPU, of one library and of a dtype that needs no change."""
+    first = arrays[0]
+    if is_numpy(first) or not is_array_api_obj(first):
+        return False
+    if any(type(array) is not type(first) or array.dtype != first.dtype for array in arrays):
+        return False
+    backend = backend_of(first)
+    if not is_cheap_on_host(tuple(arrays), single=False):
+        return False
+    return first.dtype in (backend.xp.float32, backend.widest_float(backend.device(first)))
+
+
 def to_floats(
     inputs: Mapping[str, Any], xp: Any = None, device: Any = None
 ) -> tuple[list[Array], Array | None]:
@@ -128,6 +141,8 @@ def to_floats(
         raise TypeError(f"`xp` must be an array module such as jax.numpy; received {xp!r}.")
     for name, values in inputs.items():
         refuse_sparse(values, name)
+    if xp is device is None and _can_be_read_in_place(given):
+        return list(map(backend_of(given[0]).to_numpy, given)), template_of(given[0])
     typed = {name for name, values in inputs.items() if is_array_api_obj(values)}
     arrays = {
         name: values
@@ -182,6 +197,8 @@ def _place(
 
 def beside(values: Any, name: str, like: Array, *, constant: bool = False) -> Array:
     """A later argument in the dtype of a fit's arrays. A `constant` may come from NumPy."""
+    if type(values) is np.ndarray and is_numpy(like) and values.dtype == like.dtype == _FLOAT64:
+        return values
     refuse_sparse(values, name)
     backend = backend_of(like)
     if not is_array_api_obj(values) or isinstance(values, np.ndarray | np.generic):

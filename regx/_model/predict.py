@@ -96,6 +96,8 @@ def new_rows(new: Any, layout: Layout, fit: Fit, batch: tuple[int, ...] | None =
 
 def row_vector(values: Any, new: Any, name: str) -> Any:
     """The new rows' weights or offset, by a column's name or in the order of a frame's index."""
+    if values is None:
+        return None
     if isinstance(values, str):
         if not is_frame(new):
             raise TypeError(f"`{name}` can name a column only if `new` is a frame: {values!r}.")

@@ -6,13 +6,14 @@ import itertools
 import sys
 import warnings
 from traceback import walk_stack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._backend import Array, backend_of, tree_map
+from .._backend import Array, backend_of, is_numpy, tree_map
 from .._inference.status import Status
 from .._inputs.arrays import refuse_bad_values
+from .._inputs.placement import to_host
 from .._report.table import listing
 from .._solve.rank import aliased, dependent_set
 from .._sources.memory import InMemory
@@ -82,7 +83,7 @@ def not_estimable(known: np.ndarray) -> list[str]:
     ]
 
 
-def _dependences(fit: Fit, member: tuple[int, ...]) -> str:
+def _dependences(fit: Fit, member: tuple[Any, ...]) -> str:
     """What the first few aliased columns of one member of a batch are combinations of."""
 
     def of_member(array: Array) -> np.ndarray:
@@ -91,7 +92,9 @@ def _dependences(fit: Fit, member: tuple[int, ...]) -> str:
         )
         return backend_of(array).to_numpy(array[(*index, ...)])
 
-    solution = tree_map(of_member, fit._estimate.solution)
+    solution = fit._estimate.solution
+    if member or not is_numpy(fit._like):
+        solution = tree_map(of_member, solution)
     columns, names = np.flatnonzero(aliased(solution)), np.array(fit.names, object)
     parts = []
     for j in columns[:_MOST_EXPLAINED]:
@@ -105,18 +108,19 @@ def _dependences(fit: Fit, member: tuple[int, ...]) -> str:
 def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[str]:
     """What to warn of. Bad values raise instead, unless they spoil only part of a batch."""
     fit, source = fit._as_computed(), fit._source
-    backend = backend_of(fit.status)
-    xp, status = backend.xp, backend.to_numpy(fit.status)
-    bad = np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT))
+    status = to_host(fit.status)
+    if not (found := Status(int(np.bitwise_or.reduce(status, axis=None)))):
+        return []
+    bad = Status.NOT_FINITE in found or Status.NEGATIVE_WEIGHT in found
     if bad and isinstance(source, InMemory) and not (fit._absorbed or fit._instruments):
         refuse_bad_values(source.rows, fit._layout.names, in_batches=strict)
-    if status.ndim == 0 and status & Status.NO_ROWS:
+    if status.ndim == 0 and Status.NO_ROWS in found:
         raise ValueError("No row is left to fit: each has a missing value or zero weight.")
-    if status.ndim == 0 and status & Status.NOT_FINITE:
+    if status.ndim == 0 and Status.NOT_FINITE in found:
         raise OverflowError("The data is too near the limits of its dtype to fit. Rescale it.")
 
     if fit._members is not None and fit._members.windows is not None:
-        status = status & ~int(Status.NO_ROWS)  # The first windows are always too short.
+        found &= ~Status.NO_ROWS  # The first windows are always too short.
 
     def among(bit: Status) -> str:
         members = np.argwhere(status & bit)
@@ -129,22 +133,20 @@ def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[
     messages = [
         f"{among(bit)} have {cause}, so their results are NaN. See `fit.status`."
         for bit, cause in _FAILURES.items()
-        if np.any(status & bit)
+        if bit in found
     ]
     if fit._members is not None:
         messages += [
-            f"{among(bit)} have {cause}."
-            for bit, cause in _UNTESTED.items()
-            if np.any(status & bit)
+            f"{among(bit)} have {cause}." for bit, cause in _UNTESTED.items() if bit in found
         ]
-    if aliasing and np.any(status & Status.ALIASED):
-        flags = fit.aliased & (fit.status & int(Status.ALIASED) != 0)[..., None]
-        flags = backend.to_numpy(xp.any(xp.reshape(flags, (status.size, -1)), axis=0))
+    if aliasing and Status.ALIASED in found:
+        affected = status & int(Status.ALIASED) != 0
+        flags = to_host(fit.aliased)[affected].any(axis=0)
         columns = listing([name for name, flag in zip(fit.names, flags, strict=True) if flag])
         where = f" in {among(Status.ALIASED)}" if status.ndim else ""
         messages.append(
             f"Aliased{where}: {columns}. The coefficient of such a column is NaN, because "
-            f"{_dependences(fit, tuple(np.argwhere(status & Status.ALIASED)[0]))}."
+            f"{_dependences(fit, np.unravel_index(affected.argmax(), status.shape))}."
         )
     return messages
 

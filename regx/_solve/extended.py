@@ -159,10 +159,12 @@ def solve_exactly(
 
     with device.widened(rows.y) as wide:
         wide = getattr(xp, f"float{device.xp.finfo(wide).bits}")
-        scales, shift = cast((scales, shift), wide)
+        if wide != narrow:
+            scales, shift = cast((scales, shift), wide)
         shift = Shift(shift.x / scales.x, shift.y / scales.y, shift.include)
         products = exact_products(rows, shift, scales, intercept=intercept)
-        return cast(unscale(eliminate(products, shift, *tolerances), scales), narrow)
+        solved = unscale(eliminate(products, shift, *tolerances), scales)
+        return solved if wide == narrow else cast(solved, narrow)
 
 
 _PANEL = 16
@@ -286,8 +288,8 @@ def eliminate(
     y_length = y_length_from_zero(y_length, lengths, shift)
     lengths = lengths_from_zero(lengths, shift)
 
-    yy = tree_map(lambda part: xp.broadcast_to(part, products.xy.hi.shape[:-1]), products.yy)
-    products = products._replace(yy=yy)
+    if products.yy.hi.shape != (batch := products.xy.hi.shape[:-1]):
+        products = products._replace(yy=tree_map(lambda a: xp.broadcast_to(a, batch), products.yy))
     state = backend.sweep(products, lengths, tolerance) if p else None
     if state is None:
         none = xp.zeros_like(lengths, dtype=xp.bool)

@@ -322,6 +322,8 @@ def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[
     xp, lead = backend.xp, int(reduced.intercept)
 
     def flat(array: Array) -> Array:
+        if not rows.axis:
+            return array[None, ...]
         return xp.reshape(array, (1, *array.shape[rows.axis :]))
 
     # The suspects become a batch of responses on the design without them.

@@ -45,12 +45,13 @@ class SufficientStats(NamedTuple):
     @property
     def rounded(self) -> CrossProducts:
         """The products in ordinary precision."""
-        return CrossProducts(*(part.hi for part in self.products))
+        xx, xy, yy = self.products
+        return CrossProducts(xx.hi, xy.hi, yy.hi)
 
     @property
     def unscaled(self) -> bool:
         """Whether the products are in the data's own units."""
-        return all((scale == 1).all() for scale in self.scales)
+        return not any(np.count_nonzero(scale != 1) for scale in self.scales)
 
 
 def move(stats: SufficientStats, shift: Shift) -> SufficientStats:
@@ -92,7 +93,7 @@ def _recentre(stats: SufficientStats) -> SufficientStats:
 
     def follow(shift: np.ndarray, offset: np.ndarray, deviation: np.ndarray) -> np.ndarray:
         drifted = abs(offset) > _DRIFT * deviation
-        if not drifted.any():
+        if not np.count_nonzero(drifted):
             return shift
         # A round shift leaves dummies and counts with few digits, so their products sum exactly.
         mean, grid = shift + offset, dd.power_of_two(np.asarray(deviation))
@@ -262,7 +263,7 @@ def _in_range(products: CrossProducts, shift: Shift) -> bool:
     squares = np.concatenate([xx.diagonal(0, -2, -1), yy, shift.x**2, shift.y**2], axis=None)
     values = np.concatenate([xx[..., 0, :], xy[..., 0], shift.x, shift.y], axis=None)
     large_enough = (squares > _SAFE**-2) | (squares == 0) & (values == 0)
-    return bool((large_enough & (squares < _SAFE**2)).all())
+    return _HOST.all(large_enough & (squares < _SAFE**2))
 
 
 def _loss(products: CrossProducts, exact: np.ndarray | None = None) -> float:
@@ -276,7 +277,7 @@ def _loss(products: CrossProducts, exact: np.ndarray | None = None) -> float:
     if exact is not None:
         xx = xx + np.eye(xx.shape[-1]) * (_RIDGE * squares * exact)[..., None]
         counted = np.where(exact, 0.0, squares)
-    R_inv = _HOST.cholesky(pad_absent(xx, squares == 0))[1]
+    R_inv = _HOST.cholesky(xx if _HOST.all(squares != 0) else pad_absent(xx, squares == 0))[1]
     effects = _HOST.matvec(R_inv.mT, xy)
     size = yy + np.vecdot(squares, _HOST.matvec(R_inv, effects) ** 2)
     of_y = np.where(yy == 0, 0.0, size / np.maximum(yy - _HOST.sum_squares(effects), 0))
@@ -313,7 +314,7 @@ def _quickly(rows: Rows, before: SufficientStats | None) -> SufficientStats | No
             loss = _loss(judged, whole & (_on_device(_fractions, rows, shift) == 0))
 
     if loss <= _PLAIN_LOSS:
-        doubled = CrossProducts(*(dd.lift(np.array(part)) for part in products))
+        doubled = CrossProducts(*(Doubled(np.array(a), np.zeros(a.shape)) for a in products))
     elif loss <= _SPLIT_LOSS:
         lengths = np.sqrt(squares)[..., None, :], np.sqrt(products.yy)[..., None, None]
         rounders = tuple(dd.power_of_two(a) * (1.5 * 2.0 ** (52 - _HEAD_BITS)) for a in lengths)

@@ -61,8 +61,8 @@ def _count(rows: Rows, removed: int) -> RowCounts:
 
 
 def _check_arrays(before: Accumulated, like: Array, batch: tuple[int, ...]) -> None:
-    was, now = (library_name(backend_of(array).xp) for array in (before.like, like))
-    if was != now:
+    if backend_of(before.like) is not backend_of(like):
+        was, now = (library_name(backend_of(array).xp) for array in (before.like, like))
         raise TypeError(
             f"These are {now} arrays, but the earlier ones were {was} arrays. Convert them, or "
             "pass `xp` to move NumPy's to one library."
@@ -96,7 +96,7 @@ def accumulate(chunk: Chunk, before: Accumulated | None = None) -> Accumulated:
 
 def merge(a: Accumulated, b: Accumulated) -> Accumulated:
     """What is kept of the rows of both."""
-    counts = tree_map(operator.add, a.counts, b.counts)
+    counts = RowCounts(*map(operator.add, a.counts, b.counts))
     if a.layout is not None and b.layout is not None:
         check_alike(a.layout, b.layout)
     layout = a.layout or b.layout

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import regx
+from regx._backend import backend_of
 from tests import libraries
 from tests.problems import N, ordinary, truth
 
@@ -36,7 +37,7 @@ def route(request, monkeypatch):
     def load(name):
         library = libraries.load(name)
         if request.param != "in place":
-            backend = regx._backend.backend_of(library.asarray(0.0))
+            backend = backend_of(library.asarray(0.0))
             monkeypatch.setattr(backend, "on_host", lambda array: False)
         if request.param == "rows on the device":
             monkeypatch.setattr("regx._inputs.placement.MOST_FETCHED", 0)

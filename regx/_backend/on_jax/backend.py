@@ -63,11 +63,11 @@ class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
         return jax.device_get(arrays)
 
     def from_host(self, array: np.ndarray, like: Array) -> Array:
-        placed = self.is_concrete(like) and like.committed and self.on_one_device(like)
         array = np.asarray(array)
-        if self.on_host(like) and (placed or jax.device_count() == 1):
+        if self.on_host(like) and (like.committed or jax.device_count() == 1):
             # This takes half the time of `device_put`. With one device, committing is harmless.
             return jax.make_array_from_callback(array.shape, like.sharding, lambda _: array)
+        placed = self.is_concrete(like) and like.committed and self.on_one_device(like)
         return jax.device_put(array, like.sharding if placed else None)
 
     def on_host(self, array: Array) -> bool:

@@ -98,6 +98,8 @@ class NumPyBackend(Backend):
         if name == "shift_and_products" and size < loading.LEAST and _is_plain(*args):
             checksum_weights = self.checksum_weights(0, len(args[0].y), args[0].y)
             return products.of_small_problem(args[0], checksum_weights, int(options["intercept"]))
+        if name == "level_totals" and size < loading.LEAST and first.ndim == 1 and args[1] is None:
+            return np.bincount(first, minlength=args[2]).astype(args[3].dtype)
         # Without a kernel, each factor of `dummies` costs NumPy some twenty passes.
         extra = 20 * size * len(args[1]) if name == "dummies" else 0
         if name == "find_shift" or not loading.worthwhile(size, extra):
@@ -116,6 +118,9 @@ class NumPyBackend(Backend):
 
     def cast(self, array: Array, dtype: Any) -> Array:
         return dtype.type(array)
+
+    def may_keep(self, result: Array) -> bool:
+        return True
 
     def read_only(self, array: Array) -> Array:
         if type(array) is np.ndarray:
@@ -281,6 +286,8 @@ class NumPyBackend(Backend):
     def all(self, flags: Array) -> bool:
         return bool(flags) if not flags.ndim else np.count_nonzero(flags) == flags.size
 
+    surely_all = all
+
     def dot(self, u: Array, v: Array) -> Array:
         alike = u.shape[-1] == v.shape[-1] and u.size < 256 > v.size
         return np.vecdot(u, v) if alike else super().dot(u, v)
@@ -300,6 +307,8 @@ class NumPyBackend(Backend):
             return v.dtype.type(math.hypot(*v.tolist()))
         if v.size < 256:
             return np.hypot.reduce(v, axis=-1, initial=0)
+        if v.ndim == 1 and (peak := np.maximum.reduce(abs(v))):
+            return peak * np.sqrt(self.sum_squares(v / peak))
         return super().norm(v)
 
     def checksum_weights(self, start: int, count: int, like: Array) -> Array:
