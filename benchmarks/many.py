@@ -58,22 +58,43 @@ def in_windows(frame, window=WINDOW):
     return tests_of(regx.rolling(FORMULA, frame, window))
 
 
+def levels_of(n):
+    """Prices that follow one random walk closely, so that every window needs doubled precision."""
+    rng = np.random.default_rng(0)
+    steps = rng.standard_normal((n, 1)) + 0.03 * rng.standard_normal((n, len(NAMES)))
+    X = 100 + steps.cumsum(axis=0)
+    return pl.from_numpy(X, NAMES).with_columns(y=X.sum(axis=1) + rng.standard_normal(n))
+
+
+def polars_ds_windows(frame):
+    coef = pds.rolling_lin_reg(*NAMES, target="y", window_size=WINDOW, add_bias=True)
+    return frame.select(coef.alias("fit")).unnest("fit")["coeffs"]
+
+
+def level_row(n):
+    frame = levels_of(n)
+    work = f"windows of {WINDOW} over {n:,} × 5, near-collinear prices"
+    cost, theirs = measure(lambda: in_windows(frame)), best_time(lambda: polars_ds_windows(frame))
+    # The peer's updates lose digits on such data, so the last window is checked on its own.
+    last = frame[-WINDOW:].with_columns(one=1.0)
+    expected = np.linalg.lstsq(last["one", *NAMES].to_numpy(), last["y"].to_numpy())[0]
+    same = agree(regx.rolling(FORMULA, frame, WINDOW).coef[-1], expected)
+    return Row(work, cost, "polars-ds, coefficients alone", theirs, 1, agrees=same)
+
+
 def window_rows(n):
     frame = frame_of(n)
     work, cost = f"windows of {WINDOW} over {n:,} × 5", measure(lambda: in_windows(frame))
     fit = regx.rolling(FORMULA, frame[: n // 50], WINDOW)
-
-    def polars_ds(frame=frame):
-        coef = pds.rolling_lin_reg(*NAMES, target="y", window_size=WINDOW, add_bias=True)
-        return frame.select(coef.alias("fit")).unnest("fit")["coeffs"]
 
     def statsmodels():
         part = frame[: n // 50].with_columns(one=1.0)
         found = RollingOLS(part["y"].to_numpy(), part["one", *NAMES].to_numpy(), WINDOW).fit()
         return found.tvalues, found.pvalues
 
-    same = agree(fit.coef[-1], np.roll(polars_ds(frame[: n // 50])[-1].to_numpy(), 1))
-    yield Row(work, cost, "polars-ds, coefficients alone", best_time(polars_ds), 1, agrees=same)
+    same = agree(fit.coef[-1], np.roll(polars_ds_windows(frame[: n // 50])[-1].to_numpy(), 1))
+    theirs = best_time(lambda: polars_ds_windows(frame))
+    yield Row(work, cost, "polars-ds, coefficients alone", theirs, 1, agrees=same)
     same = agree(fit.t_stat[WINDOW:], statsmodels()[0][WINDOW:])
     theirs, note = 50 * best_time(statsmodels, least=1), "timed on 2% of the rows"
     yield Row(work, cost, "statsmodels", theirs, 30, agrees=same, note=note)
@@ -124,6 +145,7 @@ def run(quick=False):
     yield groups_row(20_000 // scale, shuffled=False)
     yield groups_row(20_000 // scale, shuffled=True)
     yield from window_rows(1_000_000 // scale)
+    yield level_row(1_000_000 // scale)
     for dtype, order in [("float64", "C"), ("float64", "F"), ("int8", "C")]:
         yield from scan_rows(100_000 // scale, dtype, order)
     yield from scan_rows(100_000 // scale, "float32", gaps=0.01)

@@ -287,6 +287,10 @@ class Backend(Blocking):
         """The Gram matrix of the scaled [D, y] as pairs (hi, lo) to be added, or else None."""
         return None
 
+    def doubled_window_products(self, rows: Any, blocks: Any, *, intercept: bool) -> Any:
+        """The shift of each window, and its unscaled cross products as pairs (hi, lo), or None."""
+        return None
+
     def sweep(self, products: Any, lengths: Array, tolerance: float) -> Any:
         """The third tier's elimination by a faster kernel, or None to leave it to the solver."""
         return None

@@ -41,8 +41,8 @@ def _through_zero(shift: Shift, products: CrossProducts, n: int) -> tuple[Soluti
     solved, evidence = judge(tree_map(xp.zeros_like, shift), sums, None, n=n, one=False)
     solution, spread = solved.solution, yy - xy[..., 0] ** 2 / weight
     effects = backend.matvec(solution.factor.R_inv.mT, xp.astype(x_total, narrow))
-    moments = (xp.astype(part, narrow) for part in (y_total / weight, xp.sqrt(spread)))
-    centre = Centre(xp.zeros_like(weight, dtype=xp.bool), effects, *moments)
+    mean, deviation = (xp.astype(part, narrow) for part in (y_total / weight, xp.sqrt(spread)))
+    centre = Centre(xp.zeros_like(weight, dtype=xp.bool), effects, mean, deviation)
 
     # Sums cannot prove that the columns combine to a constant, only that they do not.
     apart = backend.sum_squares(effects) < weight * (1 - 8 * epsilon(xp, narrow) ** 0.5)

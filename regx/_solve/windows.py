@@ -20,7 +20,7 @@ from .doubled import Doubled
 from .extended import Scales, eliminate, unscale
 from .guards import underflow
 from .segments import first_tier, solve_own_rows
-from .types import Centre, Rows, Shift, Solution, epsilon, prepend, rounding, slopes
+from .types import Centre, Rows, Shift, Solution, cast, fit_rounding, prepend, rounding, slopes
 
 _DOUBLED_COST = 32
 """A row of doubled running sums costs about as much as reading so many rows of single windows."""
@@ -58,7 +58,7 @@ def _running_doubled(terms: Doubled, axis: int) -> Doubled:
     return dd.two_sum(totals, running_sum((step.hi - totals) + step.lo + terms.lo, axis))
 
 
-def _running_moments(rows: Rows, shift: Shift, *, intercept: bool) -> CrossProducts:
+def _running_products(rows: Rows, shift: Shift, *, intercept: bool) -> CrossProducts:
     backend, axis = backend_of(rows), rows.axis
     xp, lead = backend.xp, float(intercept)
     D = dd.two_sum(rows.X, -lead * shift.x[..., None, :])
@@ -87,7 +87,7 @@ def _running_moments(rows: Rows, shift: Shift, *, intercept: bool) -> CrossProdu
 def _exact_sums(
     own: Rows, earlier: Rows | None, *, gaps: bool, intercept: bool
 ) -> tuple[Shift, CrossProducts, Scales]:
-    """For `by_block`: the doubled moments of scaled rows. Without an intercept, about zero."""
+    """For `by_block`: doubled cross products of scaled rows, about zero without an intercept."""
     xp, axis = namespace(own), own.axis
     sides = [_used(side) for side in (own, earlier) if side is not None]
 
@@ -102,10 +102,10 @@ def _exact_sums(
     own, *behind = (
         Rows(X / scales.x, y / scales.y, w / scales.weight / scales.weight) for X, y, w, *_ in sides
     )
-    shift, moments = merge_sides(
+    shift, products = merge_sides(
         own,
         behind[0] if behind else None,
-        functools.partial(_running_moments, intercept=intercept),
+        functools.partial(_running_products, intercept=intercept),
         lambda a, b: CrossProducts(*map(dd.add, a, b)),
         gaps=gaps,
     )
@@ -113,12 +113,12 @@ def _exact_sums(
     scales = tree_map(
         lambda a: xp.broadcast_to(a, (*a.shape[:axis], length, *a.shape[axis + 1 :])), scales
     )
-    return shift if intercept else tree_map(xp.zeros_like, shift), moments, scales
+    return shift if intercept else tree_map(xp.zeros_like, shift), products, scales
 
 
-def _split_constant(moments: CrossProducts) -> tuple[CrossProducts, CrossProducts]:
-    """The moments for the regressions on X alone: of y, and of the constant."""
-    xx, xy, yy = moments
+def _split_constant(products: CrossProducts) -> tuple[CrossProducts, CrossProducts]:
+    """The cross products for the regressions on X alone: of y, and of the constant."""
+    xx, xy, yy = products
 
     def rest(values: Doubled) -> Doubled:
         return tree_map(lambda a: slopes(a, intercept=True), values)
@@ -128,34 +128,40 @@ def _split_constant(moments: CrossProducts) -> tuple[CrossProducts, CrossProduct
     return CrossProducts(inner, rest(xy), yy), CrossProducts(inner, rest(sums), weight)
 
 
+def _unscaled(scaled: Solution, scales: Scales) -> Solution:
+    if (centre := scaled.centre) is not None:
+        centre = Centre(
+            centre.spanned,
+            centre.effects * scales.weight[..., None],
+            centre.mean * scales.y,
+            centre.deviation * scales.y * scales.weight,
+        )
+    shift = Shift(scaled.shift.x * scales.x, scaled.shift.y * scales.y)
+    return Solution(shift, *unscale(scaled, scales), centre)
+
+
 @kernel
 def _eliminated(
-    shift: Shift, moments: CrossProducts, scales: Scales, like: Array, *, intercept: bool
+    shift: Shift, products: CrossProducts, scales: Scales | None, like: Array, *, intercept: bool
 ) -> tuple[Solution, Array]:
     """The solution in the dtype of `like`, and which windows were out of the scales' range."""
     backend = backend_of(shift)
     xp, tolerance, centre = backend.xp, rounding(like), None
-    squares = backend.diagonal(moments.xx.hi)
+    squares = backend.diagonal(products.xx.hi)
     tiny = underflow(xp, squares.dtype)
-    in_range = [(s == 0) | ((s > tiny) & (s < 1 / tiny)) for s in (squares, moments.yy.hi)]
+    in_range = [(s == 0) | ((s > tiny) & (s < 1 / tiny)) for s in (squares, products.yy.hi)]
     if not intercept:
-        y_sum = tree_map(lambda a: a[..., 0], moments.xy)
-        moments, of_constant = _split_constant(moments)
+        y_sum = tree_map(lambda a: a[..., 0], products.xy)
+        products, of_constant = _split_constant(products)
         zero = shift._replace(y=xp.zeros_like(of_constant.yy.hi))
         constant = eliminate(of_constant, zero, tolerance, 4 * tolerance).projection
         mean = dd.divide(y_sum, of_constant.yy)
-        spread = dd.add(moments.yy, dd.negate(dd.multiply(mean, y_sum))).hi
-        centre = Centre(
-            constant.residual_norm == 0,
-            constant.effects * scales.weight[..., None],
-            mean.hi * scales.y,
-            xp.sqrt(xp.where(spread < 0, 0.0, spread)) * scales.y * scales.weight,
-        )
-    scaled = eliminate(moments, shift, tolerance, min(tolerance, 2 * epsilon(xp, like.dtype)))
-    shift = Shift(shift.x * scales.x, shift.y * scales.y)
-    solution = Solution(shift, *unscale(scaled, scales), centre)
-    solution = tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, like.dtype), solution)
-    return solution, ~(xp.all(in_range[0], axis=-1) & in_range[1])
+        spread = dd.add(products.yy, dd.negate(dd.multiply(mean, y_sum))).hi
+        deviation = xp.sqrt(xp.where(spread < 0, 0.0, spread))
+        centre = Centre(constant.residual_norm == 0, constant.effects, mean.hi, deviation)
+    solution = eliminate(products, shift, tolerance, fit_rounding(like))._replace(centre=centre)
+    solution = solution if scales is None else _unscaled(solution, scales)
+    return cast(solution, like.dtype), ~(xp.all(in_range[0], axis=-1) & in_range[1])
 
 
 def _doubled(
@@ -170,14 +176,17 @@ def _doubled(
             sides = tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, wide), sides)
             return _exact_sums(*sides, gaps=gaps, intercept=intercept)
 
-        found = by_block(sums, rows, blocks)
+        if (found := backend.doubled_window_products(rows, blocks, intercept=intercept)) is None:
+            found, copies = by_block(sums, rows, blocks), 16
+        else:
+            found, copies = (found[0], CrossProducts(*map(Doubled._make, found[1])), None), 3
 
         def job(first: int) -> tuple[Places, Any]:
             some = slice(first, first + size)
-            shift, moments, scales = take(found, members[some], axis)
-            return some, _eliminated(shift, moments, scales, like, intercept=intercept)
+            shift, products, scales = take(found, members[some], axis)
+            return some, _eliminated(shift, products, scales, like, intercept=intercept)
 
-        size = most_rows(rows, 16 * row_width(rows) * (rows.X.shape[-1] + 1))
+        size = most_rows(rows, copies * row_width(rows) * (rows.X.shape[-1] + 1))
         return collect(job, range(0, len(members), size), len(members), axis, rows)
 
 
@@ -201,6 +210,8 @@ def _later_tiers(rows: Rows, blocks: Blocks, members: np.ndarray, intercept: boo
 def _blank(solution: Solution, wanted: Array, *, factor: bool = True) -> Solution:
     """NaN in place of the solutions that are not `wanted`."""
     xp = namespace(solution)
+    if backend_of(wanted).surely_all(wanted):
+        return solution
 
     def blank(part: Any) -> Any:
         void = tree_map(lambda a: xp.full_like(a, False if a.dtype == xp.bool else xp.nan), part)
@@ -229,7 +240,7 @@ def _first(
 
 
 def _chunk_rows(rows: Rows) -> int:
-    return most_rows(rows, 2 * row_width(rows) * (rows.X.shape[-1] + 2))
+    return most_rows(rows, 3 * row_width(rows) * (rows.X.shape[-1] + 2))
 
 
 def _all_tiers(
@@ -240,7 +251,9 @@ def _all_tiers(
     if backend.is_concrete(failed):
         if len(members := flagged(failed)):
             again = _later_tiers(rows, blocks, members, intercept)
-            solution = put(solution, members, _blank(again, take(wanted, members, axis)), axis)
+            again = _blank(again, take(wanted, members, axis))
+            whole = len(members) == failed.shape[-1] and not axis
+            solution = again if whole else put(solution, members, again, axis)
         return solution, sound
 
     def fix(arrays: tuple[Rows, Array, Solution, Array]) -> Solution:

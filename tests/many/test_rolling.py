@@ -3,6 +3,7 @@
 import pickle
 
 import jax
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,7 +32,7 @@ def series(seed=0, n=60):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_each_window_equals_its_own_fit(seed, tier, monkeypatch):
+def test_each_window_equals_its_own_fit(seed, tier, route, monkeypatch):
     monkeypatch.setattr("regx._solve.windows._chunk_rows", lambda rows: 40)
     X, y, labels, w = table(
         seed, [50, 3, 28, 41], gaps=seed % 2, weights=seed % 4 > 1, intercept=seed < 5
@@ -49,7 +50,7 @@ def test_each_window_equals_its_own_fit(seed, tier, monkeypatch):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-def test_degenerate_windows(tier, intercept):
+def test_degenerate_windows(tier, route, intercept):
     X, y = series()
     X[10:30, 1], y[35:52] = 4.0, 1 + X[35:52, 0] * 3
     fit = quietly(regx.rolling, X, y, 8, intercept=intercept)
@@ -62,7 +63,7 @@ def test_degenerate_windows(tier, intercept):
 
 @pytest.mark.parametrize("wild", [1e12, 1e300, np.inf, np.nan])
 @pytest.mark.parametrize("noise", [1, 1e-7])
-def test_a_wild_value_leaves_no_trace(wild, noise, tier):
+def test_a_wild_value_leaves_no_trace(wild, noise, tier, route):
     X, y = series()
     y = X.sum(axis=1) + noise * y**2
     clean, dirty = regx.rolling(X, y, 10), (X.copy(), y.copy())
@@ -90,13 +91,32 @@ def test_a_drifting_level_costs_no_digits(seed):
     )
 
 
-def test_the_later_tiers_do_not_read_each_window(monkeypatch):
+def test_the_later_tiers_do_not_read_each_window(route, monkeypatch):
     monkeypatch.setattr("regx._solve.windows.solve_own_rows", None)
     X, y = series(n=1500)
     y = X.sum(axis=1) + 1e-6 * y**2
     fit = regx.rolling(X, y, min_rows=20)
     for i in (19, 255, 256, 257, 1499):
         assert_member(fit, i, alone(X, y, None, window_of(i, None)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_near_collinear_prices_keep_every_digit(seed, route, monkeypatch):
+    monkeypatch.setattr("regx._solve.windows.solve_own_rows", None)
+    rng, n, window = np.random.default_rng(seed), 500, (150, 67, None)[seed % 3]
+    X = 100 + (rng.standard_normal((n, 1)) + 1e-5 * rng.standard_normal((n, 3))).cumsum(axis=0)
+    y = X.sum(axis=1) + 1e-3 * rng.standard_normal(n)
+    w = rng.uniform(0.2, 3, n) * (rng.random(n) > 0.3) if seed % 2 else None
+    fit = regx.rolling(X, y, window, weights=w, min_rows=20)
+    for i in (150, 201, n - 1, rng.integers(150, n)):
+        rows = window_of(i, window)
+        with mpmath.workdps(60):
+            D, v = mpmath.matrix(np.c_[np.ones(n), X][rows]), mpmath.matrix(y[rows])
+            left = D.T.copy()
+            for j, t in np.ndindex(4, 0 if w is None else len(rows)):
+                left[j, t] *= w[rows[t]]
+            expected = np.array(mpmath.lu_solve(left * D, left * v), float).ravel()
+        np.testing.assert_allclose(fit.coef[i], expected, 1e-14)
 
 
 def test_which_windows_are_too_short():

@@ -267,6 +267,14 @@ class NumPyBackend(Backend):
 
         return doubled_products(rows, shift, scales, intercept=intercept)
 
+    def doubled_window_products(self, rows: Any, blocks: Any, *, intercept: bool) -> Any:
+        products = int(blocks.sizes.sum()) * (rows.X.shape[-1] + 2) ** 2
+        if not loading.worthwhile(0, _DOUBLED_CALLS + 64 * products):
+            return None
+        from .by_segment import doubled_window_products
+
+        return doubled_window_products(rows, blocks, intercept=intercept)
+
     def sweep(self, products: Any, lengths: Array, tolerance: float) -> Any:
         p = lengths.shape[-1]
         if not loading.worthwhile(0, p * (_DOUBLED_CALLS + lengths.size * p)):

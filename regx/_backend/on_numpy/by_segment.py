@@ -9,13 +9,17 @@ import numpy as np
 from ..passes import CrossProducts
 from ..records import Array
 from ..rows import Rows, Shift
+from ..segments import take
 from ..windows import Blocks
 from .fused import Batch, batch_of, sum_products
-from .kernels import columns, tiles, windows
+from .kernels import columns, doubled, tiles, windows
 from .kernels.vectors import LANES
 
 _COLUMN_TYPES = np.float64, np.float32, np.int8, np.uint8
 """Each dtype costs a compilation, so the rare ones are left to NumPy."""
+
+_MODERATE = 2.0**100
+"""Values within this factor of 1 need no scaling for doubled precision."""
 
 _MOST_VECTORS = 64
 """With more, BLAS is faster and the converted copy costs little beside it."""
@@ -46,6 +50,15 @@ def segment_products(rows: Rows, bounds: np.ndarray) -> Any:
     return _arranged(batch, rows.X.dtype, *sums[:5])
 
 
+def _of_windows(batch: Batch, dtype: Any, shift: Array, sums: Array) -> Any:
+    """The shift and the cross products, from the arrays that a kernel for windows fills."""
+    p = sums.shape[-1] - 1
+    for u in range(p - 1):
+        sums[..., u, u + 1 : p] = sums[..., u + 1 : p, u]
+    products = sums[..., :p, :p], sums[..., p:, :p], sums[..., p:, p]
+    return _arranged(batch, dtype, shift[..., : p - 1], shift[..., p - 1 :], *products)
+
+
 def window_products(rows: Rows, blocks: Blocks) -> Any:
     if (batch := batch_of(rows, Shift(None, None))) is None:
         return None
@@ -65,10 +78,40 @@ def window_products(rows: Rows, blocks: Blocks) -> Any:
         strict=True,
     ):
         windows.window_products(*design, *blocks, own_shift, own_sums, carried, work)
-    for u in range(p - 1):
-        sums[..., u, u + 1 : p] = sums[..., u + 1 : p, u]
-    products = sums[..., :p, :p], sums[..., p:, :p], sums[..., p:, p]
-    return _arranged(batch, dtype, shift[..., : p - 1], shift[..., p - 1 :], *products)
+    return _of_windows(batch, dtype, shift, sums)
+
+
+def _is_moderate(values: Array) -> bool:
+    sizes = np.abs(values, dtype=float)
+    return not (((sizes < 1 / _MODERATE) & (sizes > 0)) | (sizes > _MODERATE)).any()
+
+
+def doubled_window_products(rows: Rows, blocks: Blocks, *, intercept: bool) -> Any:
+    """`Backend.doubled_window_products`."""
+    first, stop = (blocks.starts - blocks.behind).min(), (blocks.starts + blocks.sizes).max()
+    read = take(rows, slice(first, stop), rows.axis)
+    batch = batch_of(rows, Shift(None, None))
+    if batch is None or not all(_is_moderate(a) for a in read[:3] if a is not None):
+        return None
+    dtype, p, count = rows.X.dtype, rows.X.shape[-1] + 1, int(blocks.sizes.sum())
+    width = p + batch.responses
+    shift = np.zeros((batch.count, width - 1, count)).mT
+    sums = np.zeros((2, batch.count, p + 1, width, count + LANES))
+    work = tiles.aligned(doubled.COLUMNS + 4 * width, tiles.ROWS + LANES)
+    work[doubled.COUNTING] = range(work.shape[1])
+    scratch = np.empty((width, p + 1, 2)), work
+    for *design, own_shift, hi, lo in zip(
+        batch.by_design(rows.X, 2, dtype),
+        batch.by_response(rows.y, dtype).mT,
+        batch.by_design(rows.weights, 1, dtype),
+        shift,
+        *sums,
+        strict=True,
+    ):
+        windows.doubled_window_products(*design, *blocks, own_shift, hi, lo, *scratch, intercept)
+    sums = sums[..., :count].swapaxes(2, 4)
+    (at, hi), (_, lo) = (_of_windows(batch, float, shift, part) for part in sums)
+    return at, list(zip(hi, lo, strict=True))
 
 
 def column_products(G: Array, shift: Array, vectors: Array, weights: Array | None) -> Any:

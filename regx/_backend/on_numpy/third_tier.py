@@ -10,6 +10,7 @@ import numpy as np
 from ..records import Array
 from ..rows import Rows, Shift
 from ..threads import GROUPS
+from .cholesky import SMALL
 from .fused import Batch, in_parallel
 from .kernels import doubled, tiles
 from .kernels.vectors import LANES
@@ -51,12 +52,36 @@ def doubled_products(rows: Rows, shift: Shift, scales: Any, *, intercept: bool) 
     return [(hi[:, i].reshape(*shape, c, c), lo[:, i].reshape(*shape, c, c)) for i in range(pieces)]
 
 
+def _sweep_in_lanes(products: Any, lengths: Array, tolerance: float) -> Any:
+    """`sweep` for many small designs. The problems vary fastest in the memory of the results."""
+    *shape, p = lengths.shape
+    count, c = math.prod(shape), p + 1
+
+    def by_problem(rows: Array, *own: int) -> Array:
+        return rows[:, :count].T.reshape(*shape, *own)
+
+    # With an odd number of cache lines in a row, the entries of a problem fill the cache evenly.
+    memory = tiles.aligned(2 * c * c + 3 * p, (-(-count // LANES) | 1) * LANES)
+    work, (sizes, effects, kept) = memory[3 * p :], np.split(memory[: 3 * p], 3)
+    halves = [by_problem(half, c, c) for half in np.split(work, 2)]
+    for G, xx, xy, yy in zip(halves, *products, strict=True):
+        G[..., :p, :p], G[..., :p, p], G[..., p, p] = xx, xy, yy
+    by_problem(sizes, p)[...] = lengths
+    doubled.sweep_in_lanes(work, sizes, float(tolerance), effects, kept)
+    swept = [
+        [G[at] for G in halves] for at in (np.s_[..., :p, :p], np.s_[..., p, :p], np.s_[..., p, p])
+    ]
+    return swept, by_problem(effects, p), by_problem(kept, p) == 0
+
+
 def sweep(products: Any, lengths: Array, tolerance: float) -> Any:
     xx, xy, yy = products
     (*designs, p), shape = lengths.shape, yy[0].shape
     count = math.prod(designs)
     if not count or (count > 1 and tuple(designs) != shape) or xx[0].shape[:-1] != lengths.shape:
         return None
+    if count >= 4 * LANES and p <= SMALL:
+        return _sweep_in_lanes(products, lengths, tolerance)
     r, width = math.prod(shape) // count, p + -p % LANES
     work = tiles.aligned(count * 2 * (p + r), width).reshape(count, 2, p + r, width)
     squares, effects = np.empty((count, 2, r)), np.zeros((count, r, p))

@@ -164,6 +164,24 @@ def square_root(builder: Any, values: Any) -> Any:
     return _call(builder, f"llvm.sqrt.v{LANES}f64", _VECTOR, values)
 
 
+@_instructions(vector, vector)
+def absolute(builder: Any, values: Any) -> Any:
+    """The absolute value of each lane."""
+    return _call(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, values)
+
+
+@_instructions(vector, vector, vector)
+def exceeds(builder: Any, a: Any, b: Any) -> Any:
+    """0 in the lanes where a ≤ b, and 1 in the others, which include those with NaN."""
+    return builder.uitofp(builder.fcmp_unordered(">", a, b), _VECTOR)
+
+
+@_instructions(vector, vector, vector)
+def only(builder: Any, used: Any, values: Any) -> Any:
+    """The values, with zeros where `used` is zero."""
+    return builder.select(builder.fcmp_ordered("!=", used, _VECTOR(None)), values, _VECTOR(None))
+
+
 @_instructions(_float, vector)
 def total(builder: Any, values: Any) -> Any:
     """The sum of the lanes."""
