@@ -57,12 +57,14 @@ def t_stat(estimate: Estimate) -> Array:
     return xp.where(undefined, xp.nan, effect / _scale(estimate))
 
 
-@kernel
-def df(estimate: Estimate) -> Array:
+def _df(estimate: Estimate) -> Array:
     """(..., p) or (..., 1): the df of the t tests."""
     if (factors := cluster_factors(estimate)) is None:
         return estimate.df_test[..., None]
     return factors.kept[0] if factors.kept else t_df(estimate, directions(estimate.solution))
+
+
+df = kernel(_df)
 
 
 def without_rows(estimate: Estimate) -> Estimate:
@@ -78,7 +80,7 @@ def without_rows(estimate: Estimate) -> Estimate:
 @kernel
 def p_value(estimate: Estimate, statistic: Array) -> Array:
     """The two-sided p-values of t statistics."""
-    return t_tail(statistic, df(estimate))
+    return t_tail(statistic, _df(estimate))
 
 
 def unshifted_inverse(solution: Solution) -> Array:
@@ -144,7 +146,7 @@ def conf_int(
     if chosen is not None:
         size = backend.count(~xp.take(estimate.solution.factor.absent, chosen, axis=-1))
     if simultaneous != "scheffe":
-        width = t_multiplier(tail, df(estimate), estimate.real(size) if simultaneous else None)
+        width = t_multiplier(tail, _df(estimate), estimate.real(size) if simultaneous else None)
     elif chosen is None:
         width = scheffe_multiplier(tail, estimate.real(size), surface_reference(estimate))
     else:

@@ -91,7 +91,7 @@ def same_sample(both: tuple[Rows, Rows], like: Array) -> Array:
     """Whether two fits have the same response and weights in each row that either uses."""
     xp, (a, b) = namespace(both), both
     if a.weights is b.weights is None:
-        return ~xp.any((a.y != b.y) & ~xp.isnan(a.y + b.y), axis=-1)
+        return backend_of(both).count((a.y != b.y) & ~xp.isnan(a.y + b.y)) == 0
     w_a, w_b = (xp.ones_like(r.y) if r.weights is None else r.weights for r in (a, b))
     differs = (w_a != w_b) | ((a.y != b.y) & (w_a != 0))
     return ~xp.any(differs & ~xp.isnan(a.y * w_a + b.y * w_b) | (w_a == 0) & (w_b != 0), axis=-1)

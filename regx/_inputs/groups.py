@@ -67,6 +67,8 @@ def ways_of(cluster: Any, n: int | None = None, batch: tuple[int, ...] = ()) -> 
     """The argument `cluster` of a fit to n rows. A frame, dict or list holds several ways."""
     if isinstance(cluster, Ways):
         return cluster
+    if type(cluster) is np.ndarray:
+        return Ways((cluster,))
     ways = Ways(() if cluster is None else _listed(cluster, n, batch))
     if cluster is not None and not 0 < len(ways) <= MOST_WAYS:
         raise ValueError(

@@ -97,6 +97,8 @@ def _with_rows(a: Fit, b: Fit) -> FTest:
         test, nested, same = _with_effects(first, second)
     else:
         test, nested = nested_test(first.estimate, first.rows, second.estimate, second.rows)
+        if backend.surely_all(~backend.xp.isnan(test.f_stat)):  # Either fault below gives NaN.
+            return test
 
     if backend.is_concrete(nested) and 0 not in test.f_stat.shape:
         same = same_sample((first.rows, second.rows), nested) if same is None else same

@@ -37,6 +37,6 @@ class lazy:
         value, template = self.computed(instance), getattr(instance, "_template", None)
         if template is not None and is_numpy(value):
             value = backend_of(template).from_host(value, template)
-        elif not is_dask(value):
+        elif is_numpy(value) or not is_dask(value):
             value = backend_of(value).read_only(value)
         return logged(instance, self.compute.__name__, value)

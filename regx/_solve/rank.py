@@ -274,6 +274,8 @@ def find_centre(solution: Solution, rows: Rows) -> Centre:
     condition = backend.dot(backend.norm(solution.factor.R.mT), solution.factor.unscaled_se)
     far = backend.xp.sqrt(0.01 + 8 * epsilon(backend.xp, length.dtype) * condition)
     possible = ~(constant.projection.residual_norm > far * length)
+    if backend.surely_all(~possible):
+        return centre
     arrays = (rows._replace(y=_ones(rows)), constant, possible)
     spanned, effects = backend.repair(possible, decide, arrays, (centre.spanned, centre.effects))
     return centre._replace(spanned=spanned, effects=effects)

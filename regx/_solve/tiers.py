@@ -105,6 +105,9 @@ def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
     correctable = verdict.factor | guards.factor_is_correctable(
         solution, squares, verdict.inflation, n
     )
+    needs_factor = ~correctable & ~x_is_nan
+    if needs_factor.ndim == 0 and backend.surely_all(needs_factor):
+        return _third_tier((rows, solution, needs_factor, needs_factor))
 
     factor = _corrected(
         reorthogonalise, correctable & ~verdict.factor, rows, solution, lambda s: s.factor
@@ -115,7 +118,6 @@ def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
     )
     solution = solution._replace(projection=projection)
 
-    needs_factor = ~correctable & ~x_is_nan
     sound = guards.corrected_is_sound(solution, squares, verdict.inflation, n)
     needed = needs_factor | (doubtful & ~sound)
     state = (rows, solution, needs_factor, needed)

@@ -89,6 +89,16 @@ def test_redundant_and_contradictory_hypotheses(xp):
     xp.assert_close(fit.test(L, [1, 2]).f_stat, NAN)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [1, 2, 3, 6])
+def test_a_saturated_design_spans_the_constant(n, dtype):
+    rng = np.random.default_rng(n)
+    X = rng.standard_normal((300, n, n)) * 10 ** rng.uniform(-3, 3, (300, 1, n))
+    fit = regx.ols(X.astype(dtype), rng.standard_normal(n).astype(dtype), intercept=False)
+    assert fit.has_constant.all()
+    assert (fit.df_model == n - 1).all()
+
+
 @pytest.mark.parametrize("offset", [0, 1e9])
 def test_a_constant_in_the_span_centres_the_sums(xp, offset):
     X, y = ordinary()

@@ -58,7 +58,7 @@ def _classical_if_exact(meat: Array, estimate: Estimate) -> Array:
     """In an exact fit every covariance is zero, and the classical form says so without 0/0."""
     backend = backend_of(meat)
     exact = (estimate.solution.projection.residual_norm == 0)[..., None, None]
-    if is_numpy(meat) and not exact.any():  # The meats of a large batch are costly to copy.
+    if is_numpy(meat) and backend.all(~exact):  # The meats of a large batch are costly to copy.
         return meat
     return backend.xp.where(exact, backend.eye(meat.shape[-1], meat), meat)
 
