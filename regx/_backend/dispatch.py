@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _by_type: dict[type, Backend] = {}
 
+_NUMPY_TYPES = (np.ndarray, np.generic)
+
 _LIBRARIES = {
     "numpy": ("NumPyBackend", "numpy"),
     "jax": ("JaxBackend", "jax.numpy"),
@@ -127,7 +129,7 @@ def methods_on_own_device(cls: type[T]) -> type[T]:
 
 def is_numpy(array: Array) -> bool:
     """Whether this is a NumPy array or scalar."""
-    return isinstance(array, (np.ndarray, np.generic))
+    return isinstance(array, _NUMPY_TYPES)
 
 
 def to_device(arrays: T, like: Array) -> T:

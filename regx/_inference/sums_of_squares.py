@@ -40,8 +40,9 @@ def explained(estimate: Estimate) -> Array:
 
 def _df_model(estimate: Estimate) -> Array:
     """The rank, less one for the constant."""
-    rank = estimate.rank
-    return rank - backend_of(rank).cast((rank > 0) & estimate.has_constant, rank.dtype)
+    rank, centre = estimate.rank, estimate.solution.centre
+    constant = rank > 0 if centre is None else (rank > 0) & centre.spanned
+    return rank - backend_of(rank).cast(constant, rank.dtype)
 
 
 df_model = kernel(_df_model)

@@ -26,6 +26,8 @@ _PIECE = 2**19
 
 def is_labelled(obj: Any) -> bool:
     """Whether `obj` is a pandas, polars or Arrow frame or series, or a mapping of columns."""
+    if type(obj) is np.ndarray:
+        return False
     return frame_library(obj) is not None or isinstance(obj, Mapping)
 
 

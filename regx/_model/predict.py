@@ -81,7 +81,7 @@ def new_rows(new: Any, layout: Layout, fit: Fit, batch: tuple[int, ...] | None =
             new = new.to_dict()  # A series that is indexed by the columns is one row.
     if labelled and layout.encode is not None:
         new = layout.encode(new)
-    elif is_frame(new):
+    elif labelled and is_frame(new):
         new = _by_name(new, layout)
     if labelled and is_device_array(new):  # A dict's columns may come from any library.
         is_own = template is not None and backend_of(new) is backend_of(template)

@@ -26,6 +26,8 @@ _FEW_COLUMNS = 5
 
 
 def _batch(parts: Parts) -> tuple[int, ...]:
+    if len(parts) == 1 and parts[0][0].ndim == parts[0][1].ndim == 2:
+        return ()
     shapes = {array.shape[:-2] for part in parts for array in part}
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
