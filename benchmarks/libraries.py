@@ -60,6 +60,6 @@ def run(quick=False):
         for n, k in [(200, 4), (large, 10), (large, 50), (large // 10, 500)]:
             yield from interfaces(n, k)
         yield from new_shapes()
-    yield start_up("`import regx`, in a new process", "import regx", 0.3)
+    yield start_up("importing `regx.ols`, in a new process", "from regx import ols", 0.3)
     yield start_up("a first large fit, which loads Numba, in a new process", FIRST_FIT, 1.5)
     yield start_up("a simulation's first result, in a new process", FIRST_RESULT, 3)

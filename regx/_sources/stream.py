@@ -56,8 +56,8 @@ def _count(rows: Rows, removed: int) -> RowCounts:
         return RowCounts(n, removed, n)
     nobs = backend.to_numpy(backend.count(rows.weights != 0)).astype(np.int64)
     logs, incomplete, _ = InMemory(rows).weights(nobs)
-    incomplete = np.int64(0 if incomplete is None else incomplete)
-    return RowCounts(n, removed, nobs, incomplete, np.float64(logs))
+    incomplete = np.asarray(0 if incomplete is None else incomplete, np.int64)
+    return RowCounts(n, removed, nobs, incomplete, np.asarray(logs, np.float64))
 
 
 def _check_arrays(before: Accumulated, like: Array, batch: tuple[int, ...]) -> None:

@@ -35,7 +35,7 @@ def test_exact_fits_and_aliased_columns_are_found_for_any_seed(xp, n, k):
     rng = np.random.default_rng(k)
     X = rng.standard_normal((60, n, k)) * 10.0 ** rng.integers(-3, 4, (60, 1, k))
     X[::2, :, -1] = X[::2, :, 0] / 3 + 7
-    y = np.matvec(X.astype(np.longdouble), rng.standard_normal((60, k))).astype(float)
+    y = np.vecdot(X.astype(np.longdouble), rng.standard_normal((60, 1, k))).astype(float)
     fit = regx.ols(X, y)
     assert fit.status.tolist() == [Status.EXACT_FIT | Status.ALIASED, Status.EXACT_FIT] * 30
     assert fit.rank.tolist() == [k, k + 1] * 30

@@ -117,7 +117,8 @@ class NumPyBackend(Backend):
         return arrays
 
     def cast(self, array: Array, dtype: Any) -> Array:
-        return dtype.type(array)
+        # In NumPy 2.1, calling the type would turn an array of one element into a number.
+        return array.astype(dtype) if getattr(array, "ndim", 0) else dtype.type(array)
 
     def may_keep(self, result: Array) -> bool:
         return True
