@@ -283,6 +283,13 @@ class Backend(Blocking):
         both = xp.concat(done, axis=-2)
         return xp.triu(both[..., :p]), both[..., p:].mT
 
+    def response_scores(self, rows: Any, *args: Any) -> Any:
+        """`passes.score_products` for many responses by a faster kernel, or None.
+
+        The arguments are `rows, shift, coef, basis, unit, factors`, and u is e·factors(h) / unit.
+        """
+        return None
+
     def doubled_products(self, rows: Any, shift: Any, scales: Any, *, intercept: bool) -> Any:
         """The Gram matrix of the scaled [D, y] as pairs (hi, lo) to be added, or else None."""
         return None

@@ -26,7 +26,7 @@ T = TypeVar("T")
 Checksum = tuple[Array, Array]
 """The products of `Backend.checksum_weights` with the shifted X (..., k) and y (...)."""
 
-_MOST_PAIRED = 48
+MOST_PAIRED = 48
 """Up to this many columns, the products of all pairs of them fit in a block."""
 
 SAMPLED_ROWS = 16
@@ -209,16 +209,21 @@ def row_forms(
     return backend.map_rows(block, read, rows.axis)
 
 
+def column_pairs(Q: Array) -> tuple[Array, Array]:
+    """The product of each pair of columns of `Q` (n, p), and the pair for each entry of Q'Q."""
+    backend, p = backend_of(Q), Q.shape[-1]
+    upper, place = np.triu_indices(p), np.zeros((p, p), int)
+    place[upper] = place.T[upper] = range(len(upper[0]))
+    left, right, place = (backend.from_host(index.ravel(), Q) for index in (*upper, place))
+    return backend.xp.take(Q, left, axis=1) * backend.xp.take(Q, right, axis=1), place
+
+
 def _scaled_gram(Q: Array, u: Array) -> Array:
     """Σ uᵢ² qᵢqᵢ'. Many `u` beside one `Q` make one matrix product."""
     backend, (n, p) = backend_of(Q), Q.shape[-2:]
-    if math.prod(Q.shape[:-2]) > 1 or not 0 < p <= min(math.prod(u.shape[:-1]), _MOST_PAIRED):
+    if math.prod(Q.shape[:-2]) > 1 or not 0 < p <= min(math.prod(u.shape[:-1]), MOST_PAIRED):
         return backend.gram(Q * u[..., None])
-    xp, Q, upper = backend.xp, backend.xp.reshape(Q, (n, p)), np.triu_indices(p)
-    place = np.zeros((p, p), int)
-    place[upper] = place.T[upper] = range(len(upper[0]))
-    left, right, place = (backend.from_host(index.ravel(), Q) for index in (*upper, place))
-    pairs = xp.take(Q, left, axis=1) * xp.take(Q, right, axis=1)
+    xp, (pairs, place) = backend.xp, column_pairs(backend.xp.reshape(Q, (n, p)))
     # With the batch varying fastest, each entry is copied to its mirror image in one run.
     sums = xp.take(pairs.mT @ xp.reshape(u * u, (-1, n)).mT, place, axis=0)
     return xp.reshape(sums.mT, (*u.shape[:-1], p, p))

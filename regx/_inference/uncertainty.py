@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, namespace
+from .._backend import Array, backend_of, is_numpy, namespace
 from .._distributions import f_quantile, t_quantile
 from .._solve.types import epsilon
 from .._stored import stored
@@ -36,6 +36,11 @@ def _resolution(meat: Array) -> Array:
     return 16 * epsilon(backend.xp, meat.dtype) * size
 
 
+def _forms(arrays: tuple[Array, Array]) -> tuple[Array, Array]:
+    vectors, meat = arrays
+    return backend_of(meat).quadratic_forms(vectors, meat), _resolution(meat)
+
+
 def variances(estimate: Estimate, vectors: Array, shares: Array | None = None) -> Array:
     """(..., m): the variances of the effects along `vectors` (..., m, p).
 
@@ -47,11 +52,14 @@ def variances(estimate: Estimate, vectors: Array, shares: Array | None = None) -
     if estimate.sandwich is None:
         return classical
     meat = estimate.sandwich.meat
-    robust = backend.quadratic_forms(vectors, meat)
+    if is_numpy(meat) and meat.ndim == vectors.ndim > 2:  # Threads share a large batch.
+        robust, resolution = backend.tight(meat).map_problems(_forms, (vectors, meat))
+    else:
+        robust, resolution = _forms((vectors, meat))
     if (far := estimate.sandwich.far) is not None:
         scores = vectors @ far[0].mT if shares is None else shares @ far[1].mT
         robust = robust + backend.sum_squares(scores)
-    unknown = robust < _resolution(meat)[..., None] * classical
+    unknown = robust < resolution[..., None] * classical
     if (undefined := estimate.sandwich.undefined) is not None:
         unknown = unknown | (backend.dot(backend.matmul(vectors, undefined), vectors) > classical)
     return xp.where(unknown, xp.nan, robust)

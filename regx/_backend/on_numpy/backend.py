@@ -261,6 +261,15 @@ class NumPyBackend(Backend):
         np.put_along_axis(result, order, v, axis=-1)
         return result
 
+    def response_scores(self, rows: Any, *args: Any) -> Any:
+        if rows.axis != 1 or len(rows.X) > 1 or len(rows.y) < 32:
+            return None
+        if not loading.worthwhile(rows.y.size):
+            return None
+        from .responses import response_scores
+
+        return with_cores(lambda: response_scores(rows, *args))
+
     def doubled_products(self, rows: Any, shift: Any, scales: Any, *, intercept: bool) -> Any:
         if not loading.worthwhile(0, _DOUBLED_CALLS + rows.X.size * (32 + rows.X.shape[-1] // 8)):
             return None

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-from ..._backend import Array, backend_of, kernel, namespace, passes, row_reduction
+from ..._backend import Array, backend_of, is_numpy, kernel, namespace, passes, row_reduction
 from ..._backend.rows import times_sqrt_w
 from ..._solve.types import Rows, Solution
 from ..._stored import stored
@@ -85,6 +85,9 @@ class HC(Robust, LeaveOneOut[Meat]):
 
         HC5 needs the `largest` leverage of all the rows, which by default are those of `h`.
         """
+        # Each response on a design has its own error. If none matters, they share the result.
+        if is_numpy(error) and error.size > 1 and (1 - h > error.max()).all():
+            return self.divisor(h, 1 - h, mean_leverage, largest)
         return self.divisor(h, remainder(h, error), mean_leverage, largest)
 
     def divisor(self, h: Array, rest: Array, mean_leverage: Array, largest: Array | None) -> Array:
@@ -176,15 +179,16 @@ class HC(Robust, LeaveOneOut[Meat]):
         if self.uses_leverage:
             least = leverage_error(solution) if least is None else least
             operands += [least, _mean_leverage(estimate), largest]
-        return passes.score_products(
-            rows,
-            solution.shift,
-            solution.shifted,
-            solution.factor.R_inv,
-            tuple(operands),
-            scale=self,
-            quadratic=self.uses_leverage,
-        )
+        arrays = rows, solution.shift, solution.shifted, solution.factor.R_inv
+
+        def factors(squares: Array) -> Array:
+            one = namespace(squares).ones_like(squares)
+            return self(one, squares, rows.weights, one, *operands[1:])
+
+        if (sums := backend_of(rows).response_scores(*arrays, operands[0], factors)) is not None:
+            return sums
+        options: dict[str, Any] = {"scale": self, "quadratic": self.uses_leverage}
+        return passes.score_products(*arrays, tuple(operands), **options)
 
     def small_sample_factor(self, n: Any, df_resid: Any) -> Any:
         """What the whole sum is multiplied by."""
