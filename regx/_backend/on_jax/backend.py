@@ -75,7 +75,8 @@ class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
         return whole and array.device.platform == "cpu"
 
     def on_one_device(self, array: Array) -> bool:
-        return isinstance(array.sharding, jax.sharding.SingleDeviceSharding)
+        sharding = array.sharding  # Results could not take the place of an array on a mesh.
+        return not isinstance(sharding, jax.NamedSharding) and len(sharding.device_set) == 1
 
     def eagerly(self) -> contextlib.AbstractContextManager[Any]:
         return jax.core.eval_context()
