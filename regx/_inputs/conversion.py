@@ -84,7 +84,9 @@ def _needs_float64(values: Array, available: bool) -> bool:
         values = xp.astype(values, xp.float32)
     if xp.any((values >= 2.0**24) | (values <= -(2.0**24))):
         return True
-    return available and backend is _HOST and bool(np.any(abs(values - values.astype(np.float32)) > 0))
+    return (
+        available and backend is _HOST and bool(np.any(abs(values - values.astype(np.float32)) > 0))
+    )
 
 
 def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend, Any]:

@@ -80,7 +80,9 @@ def test_batches_on_threads(shape):
         (regx.ols(X, y), np.linalg.pinv(D)),
         (regx.ols(X[1], y), np.linalg.pinv(D[1])),
     ):
-        np.testing.assert_allclose(fit.coef, np.vecdot(pinv, y[..., None, :]), rtol=1e-8, atol=1e-10)
+        np.testing.assert_allclose(
+            fit.coef, np.vecdot(pinv, y[..., None, :]), rtol=1e-8, atol=1e-10
+        )
         np.testing.assert_allclose(np.sum(fit.residuals**2, axis=-1), fit.ss_residual, rtol=1e-10)
 
 

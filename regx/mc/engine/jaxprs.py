@@ -77,10 +77,16 @@ def digest(jaxpr: Jaxpr) -> Digest:
         inside = set().union(*(digest(j).hidden for j in jaxprs_in_params(equation.params)))
         # regx's own batching rules change only with regx.
         hidden |= inside - {"custom_vmap_call"} if is_own(equation) else inside
-        hidden |= set() if operation in _TRANSPARENT else {operation}
+        if operation not in _TRANSPARENT and not _is_numpy_operation(equation.params.get("_prim")):
+            hidden.add(operation)
     lines.append(list(map(name, jaxpr.outvars)))
     found = Digest(hashlib.sha256(repr(lines).encode()).hexdigest(), frozenset(hidden))
     return _digests.setdefault(jaxpr, found)
+
+
+def _is_numpy_operation(value: Any) -> bool:
+    """Whether this is a function of `jax.numpy` as an object with options, as from JAX 0.12."""
+    return type(value).__module__.startswith("jax._src.numpy.") and hasattr(value, "params")
 
 
 def describe(value: Any) -> Any:
@@ -97,6 +103,8 @@ def describe(value: Any) -> Any:
     if not isinstance(value, type) and hasattr(value, "__array__"):
         array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
         return str(value.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+    if _is_numpy_operation(value):
+        return type(value).__name__, describe(value.params)
     if callable(value) and not isinstance(value, type):
         return type(value).__name__  # A derivative's rule, or part of a hidden operation.
     return _ADDRESS.sub("", repr(value))
