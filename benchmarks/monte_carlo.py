@@ -138,14 +138,14 @@ def run(quick=False):
     partial = functools.partial
     fixed = [
         ("chunked NumPy on Q", numpy_fixed, 0.2, 2.5),
-        ("the same on all cores", partial(on_threads, numpy_fixed), 0.4, None),
+        ("chunked NumPy on all cores", partial(on_threads, numpy_fixed), 0.4, None),
         ("JAX vmap", partial(plain_jax, redraw=False), 0.1, 4),
         ("statsmodels loop", statsmodels_loop, 0.001, 250),
     ]
     yield from simulations("fixed X", fixed_trial, reps, fixed)
     redrawn = [
         ("chunked NumPy", numpy_redrawn, 0.2, 2.5),
-        ("the same on all cores", partial(on_threads, numpy_redrawn), 0.4, None),
+        ("chunked NumPy on all cores", partial(on_threads, numpy_redrawn), 0.4, None),
         ("JAX vmap", partial(plain_jax, redraw=True), 0.1, 2.5),
         ("JAX lax.map", partial(plain_jax, redraw=True, batch=250), 0.1, 2.5),
     ]

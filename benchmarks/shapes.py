@@ -17,7 +17,7 @@ def compare(work, X, trial, by_hand, reps):
 
 def run(quick=False):
     for n, k in SHAPES[:2] if quick else SHAPES:
-        X = np.random.default_rng(0).standard_normal((n, k))
+        X = np.random.default_rng(1).standard_normal((n, k))  # The peer draws its y from seed 0.
         yield from compare("fixed X", X, fixed_trial, numpy_fixed, 60_000_000 // n)
         yield from compare(
             "X redrawn", X, redrawn_trial, numpy_redrawn, 60_000_000 // (n * (k + 1))
