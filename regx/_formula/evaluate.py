@@ -51,8 +51,10 @@ _OPERATORS: dict[type, tuple[Any, Callable[..., Any]]] = {
 _MAKES_GAPS = frozenset(
     {"NA", "NaN", "nan", "None", "where", "mask", "replace", "extrapolation", "cut"}
 )
-_FACTORS = ("C", "factor", "ordered", "relevel", "dummy", "interaction", f"as{DOT}character")
-_STEPS = (*operators.STEPS, *map(BUILTINS.get, (*_FACTORS, "cut", f"as{DOT}integer")))
+FACTORS = ("C", "factor", "ordered", "relevel", "dummy", "interaction", f"as{DOT}character")
+_STEPS = (*operators.STEPS, *map(BUILTINS.get, (*FACTORS, "cut", f"as{DOT}integer")))
+STATE = "state of "
+"""What precedes a transform's code in the key of its state."""
 _TAKE_GAPS = (np.isnan, np.isfinite, np.fmin, np.fmax)
 _FILLING_OPTIONS = ("na_rm", "default", "exclude")
 
@@ -70,6 +72,8 @@ class Expression:
     """Which rows a value depends on, apart from what `memory` holds."""
     panel: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The columns that `lag` takes for `by` and `time` if it is not given them."""
+    withheld: bool = False
+    """Whether it needs values that `without_rows` removed."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -113,7 +117,7 @@ class Expression:
             with np.errstate(all="ignore"):
                 result = walk.result()
         except Exception as error:
-            for name in variable.columns if self.words.isdisjoint(_FACTORS) else ():
+            for name in variable.columns if self.words.isdisjoint(FACTORS) else ():
                 refuse_disguised(columns[name], name)
             traced = [name for name in variable.columns if columns[name].is_traced]
             cause = str(error).partition("\n")[0].rstrip(".")
@@ -364,7 +368,7 @@ class _Evaluation:
         if is_lag:
             defaults = {key: v if key == "by" else v[0] for key, v in self.panel.items()}
             options = defaults | options | {"index": self.rows.given_index}
-        key = f"state of {self.key(node)}"
+        key = STATE + self.key(node)
         state = self.memory.get(key, {})
         value = builtin.function(*args, **options, **({"state": state} if builtin.learns else {}))
         if state and self.rows.learning:

@@ -57,6 +57,12 @@ def for_predicting(
     for expression in expressions:
         if expression.reach == Reach.ALL:
             raise depends_on_other_rows(expression.variable.name)
+        if expression.withheld:
+            raise ValueError(
+                f"{expression.variable.name} needs values that may be rows of the data, and "
+                "`without_rows()` removed them. Predict with the whole fit, or make the term a "
+                "column of the data before you fit."
+            )
     values = _evaluate(frame, expressions, columns, {}, learning=False)
     return ModelFrame(values, _complete(_gaps(values)), frame.rows)
 

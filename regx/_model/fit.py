@@ -11,6 +11,7 @@ from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, is_numpy, methods_on_own_device, record, static
 from .._backend.segments import in_chunks
+from .._formula.sharing import layout_without_rows
 from .._inference import (
     coefficients,
     collinearity,
@@ -374,6 +375,7 @@ class Fit:
         absorbed = self._absorbed and self._absorbed._replace(codes=(), weights=None)
         kept: dict[str, Any] = {
             "_absorbed": absorbed,
+            "_layout": layout_without_rows(self._layout, self._source.n_rows),
             "_instruments": instruments.without_rows(self),
         }
         return dataclasses.replace(self, _estimate=estimate, _source=source, _origin=None, **kept)

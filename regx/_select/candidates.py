@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, namespace, on_own_device, record, static
 from .._backend.rows import masked, times_sqrt_w
+from .._formula.sharing import layout_without_rows
 from .._inputs import arrays
 from .._inputs.arrays import refuse_bad_values
 from .._inputs.layout import Layout
@@ -35,7 +36,8 @@ class FullModel:
         return self.fit._template
 
     def without_rows(self) -> FullModel:
-        return FullModel(self.fit.without_rows(), None, self.layout)
+        layout = layout_without_rows(self.layout, self.fit._source.n_rows)
+        return FullModel(self.fit.without_rows(), None, layout)
 
 
 def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> FullModel:

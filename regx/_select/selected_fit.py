@@ -10,6 +10,7 @@ import numpy as np
 from .._backend import Array, backend_of, record, static
 from .._formula.deparse import deparse
 from .._formula.encoding import Encoding
+from .._formula.sharing import layout_without_rows
 from .._inference.estimate import Estimate, estimate
 from .._inputs import arrays
 from .._inputs.frames import Frame, is_frame, is_labelled
@@ -50,6 +51,11 @@ class SelectedFit(Fit):
         if isinstance(report, table.Tables):
             return table.Tables([*map(_with_caveat, report.parts)])
         return _with_caveat(report)
+
+    def without_rows(self) -> SelectedFit:
+        """As `Fit.without_rows`."""
+        candidates = layout_without_rows(self._candidates, self._source.n_rows)
+        return dataclasses.replace(super().without_rows(), _candidates=candidates)
 
     def _has_own_columns(self, new: Any) -> bool:
         if is_labelled(new) and self._layout.encode is not None:

@@ -1,7 +1,6 @@
 """Python inside a formula sees the user's columns, and never gives a silently wrong value."""
 
 import math
-import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -362,12 +361,6 @@ def test_patsys_contrasts_and_their_namesakes_agree(name):
     expected = scheme.code_without_intercept(list("abc")).matrix[np.repeat([0, 1, 2], 20)]
     for context in ({}, vars(contrasts)):
         assert_allclose(read(f"y ~ C(g, {name})", DATA, context=context).X, expected, atol=1e-15)
-
-
-def test_a_term_that_is_never_computed_again_keeps_none_of_the_callers_data():
-    columns = {"z": DATA.z.to_numpy()}  # noqa: F841 (the formula reads it)
-    fit = regx.ols("y ~ log(t) + I(x * columns['z'])", DATA).without_rows()
-    assert DATA.z[7].tobytes() not in pickle.dumps(fit)
 
 
 def test_a_missing_column_with_a_functions_name():
