@@ -47,8 +47,8 @@ from ._solve.doubled import Doubled
 from ._solve.extended import Scales
 from ._solve.streaming import SufficientStats
 from ._solve.types import Centre, CholeskyFactor, Projection, Rows, Shift, Solution
-from ._sources.absent import NoRows
-from ._sources.memory import InMemory, WeightSummary
+from ._sources.base import NoRows, WeightSummary
+from ._sources.memory import InMemory
 from ._sources.stream import Accumulated, RowCounts
 from ._stored import _restore, stored
 

@@ -24,6 +24,7 @@ from .._solve.connections import connect
 from .._solve.two_stage import of_predictors
 from .._solve.types import Rows
 from .._sources.memory import InMemory
+from .covariances import with_covariance
 from .estimator import assemble
 from .fit import Fit
 from .prepared import blocks_of
@@ -142,7 +143,7 @@ def fit_prepared(
             if np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)):
                 arrays.refuse_bad_values(data.rows, names, in_batches=data.strict)
             _refuse_failure(fit, status)
-            messages += describe_problems(fit, strict=data.strict)
+            messages += describe_problems(fit)
     if covariance is not CLASSICAL:
-        fit = fit._with_covariance(covariance, data.cluster, source)
+        fit = with_covariance(fit, covariance, data.cluster, source)
     return fit, messages + negative_variances(fit)

@@ -10,7 +10,6 @@ from .._inference.hypotheses import FTest, nested_test, same_sample, subset_test
 from .._inputs.arrays import common_batch, with_axes, with_more_axes
 from .._inputs.placement import hand_back
 from .._solve.submodel import find_columns, profile
-from .._sources.memory import InMemory
 from .fit import Fit
 from .prepared import refuse
 
@@ -156,6 +155,6 @@ def compare(a: Fit, b: Fit) -> FTest:
         raise TypeError("The fits differ in array library or dtype. Fit both to the same data.")
     if is_numpy(a._like) != is_numpy(b._like):
         a, b = hand_back((a, b), first)
-    held = isinstance(a._source, InMemory) and isinstance(b._source, InMemory)
+    held = a._source.is_in_memory and b._source.is_in_memory
     held = held or bool(a._absorbed or b._absorbed)  # Without rows, that raises.
     return hand_back(_with_rows(a, b) if held else _without_rows(a, b), a._template)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 from array_api_compat import is_array_api_obj
 
 from .._inference.covariance import Covariance, parse
@@ -14,8 +13,7 @@ from .._inputs.conversion import is_tracked
 from .._inputs.frames import AS_GIVEN
 from .._inputs.groups import Ways, ways_of
 from .._inputs.placement import hand_back
-from .._sources.dask import Partitioned
-from .._sources.segmented import Segmented
+from .._sources.base import Source
 from . import prepared
 from .warnings import negative_variances, warn
 
@@ -27,18 +25,7 @@ F = TypeVar("F", bound="Fit")
 
 def refuse_unsorted(fit: Fit, what: str) -> None:
     """Raise if the fit's index shows that `what` would take the rows out of their order in time."""
-    source, origin = fit._source, fit._origin
-    if isinstance(source, Partitioned):
-        unsorted = times.is_unsorted_in_dask(getattr(source.data.X, "index", None))
-    elif origin is None or origin.index is None:
-        return
-    elif isinstance(source, Segmented):
-        groups = source.grouping.codes()[source.grouping.inverse]
-        groups[groups < 0] = -1 - np.flatnonzero(groups < 0)  # These rows are in no group.
-        unsorted = times.is_unsorted(origin.index, groups)
-    else:
-        unsorted = times.is_unsorted(origin.labels(source.n_rows))
-    if unsorted:
+    if fit._source.is_unsorted(fit._origin or AS_GIVEN):
         other = " pass `time`," if what == "Newey-West" else ""
         raise ValueError(
             f"{what} takes the rows in their given order, but the index holds times that are not "
@@ -47,7 +34,7 @@ def refuse_unsorted(fit: Fit, what: str) -> None:
         )
 
 
-def with_covariance(fit: F, chosen: Covariance, labels: Any, source: Any) -> F:
+def with_covariance(fit: F, chosen: Covariance, labels: Any, source: Source) -> F:
     """The fit with a covariance, given the cluster or the period of each row that it has kept."""
     if labels is not None:
         labels = ways_of(labels, source.n_rows, fit._estimate.batch)
@@ -60,10 +47,8 @@ def with_covariance(fit: F, chosen: Covariance, labels: Any, source: Any) -> F:
     chosen = chosen.for_fit(estimate, source)
     if fit._absorbed or fit._instruments:
         sandwich = prepared.sandwich(fit, chosen, estimate, labels)
-    elif isinstance(source, Segmented):
-        sandwich = source.sandwich(chosen, estimate, labels)
     else:
-        sandwich = chosen.sandwich(estimate, source, labels)
+        sandwich = source.sandwich(chosen, estimate, labels)
     return dataclasses.replace(
         fit, _estimate=estimate._replace(sandwich=sandwich), _covariance=chosen
     )
@@ -79,7 +64,7 @@ def with_cov(fit: F, cov: Any, cluster: Any, lags: Any, time: Any) -> F:
     """`Fit.with_cov`."""
     chosen, labels = parse(cov, cluster, lags, time), None
     if time is not None:
-        if isinstance(fit._source, Partitioned):
+        if fit._source.is_lazy:
             raise ValueError(times.NOT_IN_DASK)
         labels = times.periods(of_kept_rows(fit, time, "`time`"), fit._source.n_rows)
     elif cluster is not None:

@@ -11,10 +11,10 @@ from .._inputs import arrays
 from .._inputs.frames import RowOrigin
 from .._inputs.layout import Layout
 from .._inputs.placement import template_of
-from .._sources.absent import NoRows
+from .._sources.base import NoRows, Source
 from .._sources.memory import InMemory, keep
-from .._sources.segmented import Segmented
 from .._sources.stream import Accumulated
+from .covariances import with_covariance
 from .fit import Fit
 from .reading import Reading
 from .warnings import describe_problems, dropped, negative_variances
@@ -22,7 +22,7 @@ from .warnings import describe_problems, dropped, negative_variances
 
 def assemble(
     result: Estimate,
-    source: InMemory | NoRows | Segmented,
+    source: Source,
     layout: Layout,
     template: Array | None,
     removed: int = 0,
@@ -49,11 +49,11 @@ def fit_rows(
     source = keep(rows, solved, template)
     fit = assemble(result, source, layout, template, data.removed, data.origin)
     if covariance is not CLASSICAL:  # The rows have just been read, and need no check.
-        fit = fit._with_covariance(covariance, data.cluster, InMemory(rows))
+        fit = with_covariance(fit, covariance, data.cluster, InMemory(rows))
     backend = backend_of(solved.first_tier_ok)
     messages = [*dropped(fit), *data.doubts, *negative_variances(fit)]
     if backend.is_concrete(solved.first_tier_ok) and not backend.all(solved.first_tier_ok):
-        messages += describe_problems(fit, strict=data.strict, aliasing=warn_of_aliasing)
+        messages += describe_problems(fit, rows, strict=data.strict, aliasing=warn_of_aliasing)
     return fit, messages
 
 
@@ -61,4 +61,4 @@ def fit_chunks(whole: Accumulated, result: Estimate, source: NoRows) -> tuple[Fi
     """The classical fit of a stream or of Dask partitions, and what to warn of."""
     assert whole.layout is not None
     fit = assemble(result, source, whole.layout, template_of(whole.like), whole.counts.removed)
-    return fit, [*dropped(fit), *whole.doubts, *describe_problems(fit, strict=True)]
+    return fit, [*dropped(fit), *whole.doubts, *describe_problems(fit)]

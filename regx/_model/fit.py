@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar
 from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, is_numpy, methods_on_own_device, record, static
-from .._backend.segments import in_chunks
 from .._formula.sharing import layout_without_rows
 from .._inference import (
     coefficients,
     collinearity,
+    group_tests,
     hypotheses,
     influence,
     prediction,
@@ -23,7 +23,6 @@ from .._inference import (
 )
 from .._inference.absorbed import Absorbed
 from .._inference.covariance import CLASSICAL, Covariance
-from .._inference.covariance.base import RowSource
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
 from .._inference.instruments import Instruments
@@ -32,6 +31,7 @@ from .._inference.status import status
 from .._inputs import arrays
 from .._inputs.conversion import is_tracked
 from .._inputs.frames import AS_GIVEN, RowOrigin
+from .._inputs.groups import group_codes
 from .._inputs.hypothesis import restrictions
 from .._inputs.layout import Layout
 from .._inputs.members import Members
@@ -43,15 +43,12 @@ from .._report.results import Anova, Influence, Prediction
 from .._report.table import Table, Tables
 from .._solve.rank import aliased
 from .._solve.types import Rows
-from .._sources.absent import NoRows
-from .._sources.memory import InMemory, WeightSummary
-from .._sources.segmented import Segmented
+from .._sources.base import Source, Statistic, WeightSummary
 from .._stored import stored
-from . import combinations, covariances, diagnostics, effects, instruments, prepared
+from . import combinations, covariances, effects, instruments, prepared
 from .habits import missing_attribute, refuse_alpha
-from .lazy import lazy
-from .predict import by_row, forecast, new_rows, predict
-from .results_log import logged
+from .lazy import lazy, logged
+from .predict import forecast, new_rows, predict
 from .terms import analyse, term_vifs
 
 if TYPE_CHECKING:
@@ -59,6 +56,10 @@ if TYPE_CHECKING:
     import pandas
 
 T = TypeVar("T")
+
+
+def _for_each_row(statistic: Callable[..., Array], rows: Rows, estimate: Estimate) -> tuple[Array]:
+    return (estimate.for_each(statistic(rows, estimate.solution), 1),)
 
 
 @stored("Fit")
@@ -73,7 +74,7 @@ class Fit:
     """
 
     _estimate: Estimate
-    _source: InMemory | NoRows | Segmented
+    _source: Source
     _layout: Layout = static()
     _template: Array | None = None
     """An empty array of the library and device of the results, unless that is NumPy."""
@@ -95,23 +96,15 @@ class Fit:
         prepared.refuse(self, what)
         return self._source.in_memory()
 
-    def _of_rows(
-        self, statistic: Callable[[Rows, Estimate], T], what: str = "", *, by_row: bool = False
-    ) -> T:
-        """A statistic of each fit's own rows. One that `what` names needs ordinary rows."""
-        if isinstance(source := self._source, Segmented):
-            return (source.by_row if by_row else source.by_member)(statistic, self._estimate)
-        return statistic(self._rows(what) if what else source.in_memory(), self._estimate)
+    def _of_rows(self, statistic: Statistic[T], what: str) -> T:
+        """A statistic of each member's own rows, for an ordinary least-squares fit."""
+        prepared.refuse(self, what)
+        return self._source.by_member(statistic, self._estimate)
 
-    def _in_chunks(self, statistic: Callable[..., Array], *more: Array) -> Array:
-        """A statistic of the estimate. A million windows leave no room for whole temporaries."""
-        if self._members is None or self._members.windows is None:
-            return statistic(self._estimate, *more)
-        return in_chunks(statistic, (self._estimate, *more), self._like.ndim - 1)
-
-    def _row_count(self) -> int:
-        source = self._source
-        return source.n_rows if isinstance(source, Segmented) else source.in_memory().y.shape[-1]
+    def _by_row(self, name: str) -> Array:
+        """(..., n): `fitted`, `residuals` or `leverage`, lazily if the rows are in Dask."""
+        function = functools.partial(_for_each_row, effects.row_statistic(self, name))
+        return self._source.map(function, self._estimate, self._template, 1)[0]
 
     def _new_rows(self, new: Any, batch: tuple[int, ...] | None = None) -> Array:
         return new_rows(new, self._layout, self, batch)
@@ -152,22 +145,23 @@ class Fit:
     @lazy
     def coef(self) -> Array:
         """``(..., p)``: the estimates b, with NaN for an aliased column."""
-        return self._in_chunks(coefficients.coef)
+        return self._source.of_estimate(coefficients.coef, self._estimate)
 
     @lazy
     def std_err(self) -> Array:
         """``(..., p)``: the standard errors s(b)."""
-        return self._in_chunks(coefficients.std_err)
+        return self._source.of_estimate(coefficients.std_err, self._estimate)
 
     @lazy
     def t_stat(self) -> Array:
         """``(..., p)``: b / s(b)."""
-        return self._in_chunks(coefficients.t_stat)
+        return self._source.of_estimate(coefficients.t_stat, self._estimate)
 
     @lazy
     def p_value(self) -> Array:
         """``(..., p)``: the two-sided p-values of `t_stat`."""
-        return self._in_chunks(coefficients.p_value, Fit.t_stat.computed(self))
+        t = Fit.t_stat.computed(self)
+        return self._source.of_estimate(coefficients.p_value, self._estimate, t)
 
     @lazy
     def vcov(self) -> Array:
@@ -269,10 +263,8 @@ class Fit:
     @lazy
     def n_dropped(self) -> Array:
         """The number of rows dropped for missing values."""
-        count, incomplete = (
-            Fit.nobs.computed(self) * 0 + self._n_removed,
-            self._weights().incomplete,
-        )
+        count = Fit.nobs.computed(self) * 0 + self._n_removed
+        incomplete = self._weights().incomplete
         return count if incomplete is None else count + incomplete
 
     @lazy
@@ -347,9 +339,6 @@ class Fit:
         """
         return covariances.with_cov(self, cov, cluster, lags, time)
 
-    def _with_covariance(self, chosen: Covariance, labels: Any, source: RowSource) -> Self:
-        return covariances.with_covariance(self, chosen, labels, source)
-
     # Rows
 
     def without_rows(self) -> Self:
@@ -365,12 +354,7 @@ class Fit:
         >>> fit.predict([6]).mean.round(2)
         array([5.95])
         """
-        if self._members is not None and self._members.windows is not None:
-            raise ValueError(
-                "The rows can be recovered from a fit of regx.rolling, because neighbouring "
-                "windows differ by one row. Share the results that you need from `to_frame()`."
-            )
-        source = NoRows(self._weights(), self._source.n_rows)
+        source = self._source.without_rows(self._like)
         estimate = coefficients.without_rows(self._estimate)
         absorbed = self._absorbed and self._absorbed._replace(codes=(), weights=None)
         kept: dict[str, Any] = {
@@ -383,27 +367,27 @@ class Fit:
     @property
     def row_positions(self) -> np.ndarray:
         """``(n,)``: where each row of `fitted` and `residuals` is in the data that was given."""
-        return (self._origin or AS_GIVEN).positions(self._row_count())
+        return (self._origin or AS_GIVEN).positions(self._source.n_held())
 
     @property
     def row_labels(self) -> Any:
         """The pandas index of those rows or, for data that has none, `row_positions`."""
-        return (self._origin or AS_GIVEN).labels(self._row_count())
+        return (self._origin or AS_GIVEN).labels(self._source.n_held())
 
     @lazy
     def fitted(self) -> Array:
         """``(..., n)``: Xb, plus any offset."""
-        return by_row(self, effects.row_statistic(self, "fitted"))
+        return self._by_row("fitted")
 
     @lazy
     def residuals(self) -> Array:
         """``(..., n)``: y - Xb, not multiplied by any weight."""
-        return by_row(self, effects.row_statistic(self, "residuals"))
+        return self._by_row("residuals")
 
     @lazy
     def leverage(self) -> Array:
         """``(..., n)``: the diagonal of the hat matrix, found without forming it."""
-        return by_row(self, effects.row_statistic(self, "leverage"))
+        return self._by_row("leverage")
 
     def hat_matrix(self) -> Array:
         """``(..., n, n)``: the matrix H = X(X'WX)⁻¹X'W, for which Hy is `fitted`."""
@@ -483,7 +467,8 @@ class Fit:
         >>> print(fit.influence().cooks_distance.argmax())
         4
         """
-        measures = diagnostics.measures(self)
+        prepared.refuse(self, "`influence`")
+        measures = self._source.influence(self._estimate)
         return Influence(*hand_back(measures, self._template), self._layout, self._origin)
 
     @lazy
@@ -505,7 +490,7 @@ class Fit:
     def durbin_watson(self) -> Array:
         """Σ(eᵢ - eᵢ₋₁)² / Σeᵢ²: near 2 for independent errors, and less if they persist."""
         covariances.refuse_unsorted(self, "`durbin_watson`")
-        return self._of_rows(residual_tests.durbin_watson)
+        return self._source.by_member(residual_tests.durbin_watson, self._estimate)
 
     def breusch_pagan(self, *, studentize: bool = True) -> ChiSquareTest:
         """Test that the errors' variance is unrelated to the predictors, as lmtest's ``bptest``.
@@ -522,15 +507,30 @@ class Fit:
         `groups` has a label for each row. By default there are two groups: the rows whose fitted
         value is above the median, and the others. With two groups, F is the square of t.
         """
-        return diagnostics.brown_forsythe(self, groups)
+        if groups is None:
+            test = self._of_rows(group_tests.brown_forsythe, "`brown_forsythe`")
+        else:
+            rows = self._rows("`brown_forsythe`")
+            groups = covariances.of_kept_rows(self, groups, "`groups`")
+            codes = group_codes(groups, rows, self._estimate.batch, "`groups`")
+            test = group_tests.brown_forsythe(rows, self._estimate, codes)
+        return hand_back(test, self._template)
 
     def lack_of_fit(self) -> FTest:
         """Test the model against the pure error of replicates: rows with the same predictors."""
-        return diagnostics.lack_of_fit(self)
+        test = self._of_rows(group_tests.lack_of_fit, "`lack_of_fit`")
+        if backend_of(test.df_den).surely_all(test.df_den == 0):
+            raise ValueError(
+                "The test for lack of fit needs replicates, but no two rows have the same "
+                "predictors. Compare the fit with a more flexible one instead: see regx.compare."
+            )
+        return hand_back(test, self._template)
 
     def jarque_bera(self) -> ChiSquareTest:
         """Test that the errors have the skewness and kurtosis of a normal distribution."""
-        test = self._of_rows(lambda rows, estimate: residual_tests.jarque_bera(estimate, rows))
+        test = self._source.by_member(
+            lambda rows, estimate: residual_tests.jarque_bera(estimate, rows), self._estimate
+        )
         return hand_back(test, self._template)
 
     # Absorbed effects and instruments

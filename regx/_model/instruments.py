@@ -18,7 +18,7 @@ from .._inputs.groups import Ways
 from .._inputs.placement import hand_back
 from .._report.effects import FirstStage
 from .._solve.two_stage import reduced_form_rows
-from .prepared import blocks_of, joint_rows, sandwich_of
+from .prepared import blocks_of, sandwich_of
 
 if TYPE_CHECKING:
     from .fit import Fit
@@ -39,7 +39,7 @@ def _reduced_form(fit: Fit, joint: Estimate, of_y: float, of_x: Array) -> Estima
     reduced = instruments.on_instruments(widened(joint), *factors, blocks)
     if fit._covariance == CLASSICAL:
         return reduced
-    rows = reduced_form_rows(widened(joint_rows(fit)), *factors, blocks=blocks)
+    rows = reduced_form_rows(widened(fit._source.with_all_columns()), *factors, blocks=blocks)
     labels, absorbed = widened((fit._estimate.sandwich.codes, fit._absorbed))  # type: ignore[union-attr]
     labels = Ways(labels) if isinstance(labels, tuple) else labels
     return reduced._replace(sandwich=sandwich_of(fit._covariance, reduced, rows, labels, absorbed))
@@ -50,12 +50,8 @@ def _first_stage(fit: Fit) -> tuple[Array, ...]:
     joint, kept = _instruments_of(fit, "first_stage")
     if kept is not None:
         return kept
-    backend, blocks, for_each = (
-        backend_of(fit._like),
-        blocks_of(fit._layout),
-        fit._estimate.for_each,
-    )
-    identity = backend.eye(blocks.endogenous, fit._like)
+    backend, blocks = backend_of(fit._like), blocks_of(fit._layout)
+    identity, for_each = backend.eye(blocks.endogenous, fit._like), fit._estimate.for_each
 
     def results(j: int) -> list[Array]:
         stage = _reduced_form(fit, joint, 0.0, identity[j, :])

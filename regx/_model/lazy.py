@@ -1,13 +1,39 @@
-"""Attributes that are computed on first use."""
+"""Attributes that are computed on first use, and a log of which ones were read."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from .._backend import backend_of, is_numpy, on_own_device
 from .._sources.graphs import is_dask
-from .results_log import logged
+
+T = TypeVar("T")
+
+_log: ContextVar[list[tuple[Any, str, Any]] | None] = ContextVar("log", default=None)
+
+
+@contextlib.contextmanager
+def logging_results() -> Iterator[list[tuple[Any, str, Any]]]:
+    """Yield a list, which gains `(owner, attribute, array)` for each result that is read.
+
+    With it, a simulation names the elements of its outputs.
+    """
+    log: list[tuple[Any, str, Any]] = []
+    token = _log.set(log)
+    try:
+        yield log
+    finally:
+        _log.reset(token)
+
+
+def logged(owner: Any, attribute: str, array: T) -> T:
+    """The array itself."""
+    if (log := _log.get()) is not None:
+        log.append((owner, attribute, array))
+    return array
 
 
 class lazy:

@@ -20,6 +20,7 @@ from .._inputs.members import Grouping, Members, sort_codes
 from .._solve.segments import solve_groups
 from .._solve.types import Rows, Solution
 from .._sources.segmented import Segmented, private_copy
+from .covariances import with_covariance
 from .estimator import assemble
 from .fit import Fit
 from .reading import Reading
@@ -146,9 +147,9 @@ def finish(
     fit = assemble(result, source, data.layout, data.template, 0, origin)
     fit = dataclasses.replace(fit, _members=members)
     if covariance is not CLASSICAL:
-        fit = fit._with_covariance(covariance, cluster, source)
+        fit = with_covariance(fit, covariance, cluster, source)
     if backend.is_concrete(ordinary) and not backend.all(ordinary):
-        messages += describe_problems(fit, strict=False)
+        messages += describe_problems(fit)
     return fit, messages + negative_variances(fit)
 
 

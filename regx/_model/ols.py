@@ -16,6 +16,7 @@ from .._inputs.times import NOT_IN_DASK
 from .._sources.dask import first_pass
 from .._sources.graphs import is_dask
 from .absorbing import fit_prepared, with_factors
+from .covariances import with_covariance
 from .estimator import fit_chunks, fit_rows
 from .fit import Fit
 from .members import fit_groups
@@ -143,7 +144,7 @@ def ols(
             device=device,
         )
         fit, messages = fit_chunks(*first_pass(reader, X, y, weights, cluster))
-        fit = fit._with_covariance(covariance, cluster, fit._source)
+        fit = with_covariance(fit, covariance, cluster, fit._source)
         warn(messages + negative_variances(fit))
         return fit
     data = read(

@@ -1,4 +1,4 @@
-"""A fit's results for each row: of the rows that it was fitted to, or of new ones."""
+"""Predictions at the rows that were fitted, or at new ones."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from array_api_compat import is_array_api_obj
@@ -31,30 +31,14 @@ from .._report.results import Prediction
 from .._solve.rank import aliased
 from .._solve.types import Rows
 from .._sources import graphs
-from .._sources.dask import Partitioned, as_block, split
-from .._sources.segmented import Segmented, at_members
+from .._sources.base import Statistic
+from .._sources.dask import as_block, empty_block, split
+from .._sources.segmented import at_members
 from . import effects
 from .warnings import NOT_ESTIMABLE, not_estimable, warn
 
 if TYPE_CHECKING:
     from .fit import Fit
-
-
-def _example(fit: Fit) -> Array:
-    """A block of results for no rows, which tells Dask their form."""
-    return as_block(np.empty((*fit._like.shape, 0), fit._like.dtype), fit._template)
-
-
-def _of_rows(statistic: Callable[..., Array], estimate: Estimate, rows: Rows) -> list[Array]:
-    return [estimate.for_each(statistic(rows, estimate.solution), 1)]
-
-
-def by_row(fit: Fit, statistic: Callable[..., Array]) -> Array:
-    """(..., n): `statistic(rows, solution)` for the fitted rows, lazily if they are in Dask."""
-    if isinstance(fit._source, Segmented):
-        return fit._of_rows(lambda rows, part: _of_rows(statistic, part, rows)[0], by_row=True)
-    function = functools.partial(_of_rows, statistic, fit._estimate)
-    return fit._source.map(function, functools.partial(_example, fit))[0]
 
 
 def _by_name(new: Any, layout: Layout) -> Any:
@@ -141,26 +125,64 @@ def _with_offset(fit: Fit, new: Any, given: Any, batch: tuple[int, ...] | None =
     return Rows(X, None, offset=functools.reduce(operator.add, parts) if parts else None)
 
 
-def _at_rows(
-    estimate: Estimate,
-    tail: Array,
-    weights: Any,
-    options: dict[str, Any],
-    notes: list[str],
-    rows: Rows,
-) -> list[Array]:
-    if weights is not None:
-        rows = rows._replace(weights=arrays.new_weights(weights, rows.X, estimate.batch))
-    limits, known = prediction.predict(estimate, rows, tail, **options)
-    if known is not None and (backend := backend_of(known)).is_concrete(known):
-        notes += not_estimable(backend.to_numpy(known))
-    return [part for part in limits if part is not None]
+class _Request(NamedTuple):
+    """The options of one call of `predict`, checked."""
+
+    tail: Array
+    weights: Any
+    options: dict[str, Any]
+    """`interval` and `simultaneous`."""
+    notes: list[str]
+    """Gathers what to warn of."""
+
+    def weighted(self, rows: Rows, batch: tuple[int, ...]) -> Rows:
+        if self.weights is None:
+            return rows
+        return rows._replace(weights=arrays.new_weights(self.weights, rows.X, batch))
+
+    def at_rows(self, rows: Rows, estimate: Estimate) -> list[Array]:
+        """The parts of a `Prediction`, in which every member predicts every row."""
+        rows = self.weighted(rows, estimate.batch)
+        limits, known = prediction.predict(estimate, rows, self.tail, **self.options)
+        if known is not None and (backend := backend_of(known)).is_concrete(known):
+            self.notes.extend(not_estimable(backend.to_numpy(known)))
+        return [part for part in limits if part is not None]
+
+    def under_members(self, rows: Rows, codes: np.ndarray, estimate: Estimate) -> list[Array]:
+        """The parts of a `Prediction`, with each row under the member that `codes` names."""
+        xp, batch = backend_of(rows).xp, estimate.batch[:-1]
+        if rows.axis != len(batch):
+            raise ValueError(f"With `by`, `new` must have shape (m, k); received {rows.X.shape}.")
+        rows = self.weighted(rows, batch)
+        if (simultaneous := self.options["simultaneous"]) not in (None, "working_hotelling"):
+            raise ValueError(
+                f"simultaneous={simultaneous!r} is not available for rows of different groups or "
+                "windows. Use 'working_hotelling', or a higher `level`."
+            )
+
+        def limits(some: Rows, part: Estimate) -> tuple[Array, ...]:
+            found, known = prediction.predict(part, some, self.tail, **self.options)
+            xp, mean = backend_of(part).xp, found.mean
+            lacking = xp.zeros_like(mean) if known is None else xp.astype(~known, mean.dtype)
+            return tuple(xp.broadcast_arrays(lacking, *(v for v in found if v is not None)))
+
+        def for_each_row(values: Array) -> Array:
+            shape = (*values.shape[:-1], len(codes))
+            return arrays.with_axes(xp.broadcast_to(values, shape), rows.axis + 1)
+
+        weights, offset = tree_map(for_each_row, (rows.weights, rows.offset))
+        rows = Rows(rows.X, None, weights, None, offset)
+        lacking, *parts = at_members(limits, rows, codes, estimate)
+        if backend_of(lacking).is_concrete(lacking):
+            self.notes.extend(not_estimable(on_host(lacking) != 1))
+        return parts
 
 
-def _at_partition(fit: Fit, at: Callable[[Rows], list[Array]], new: Any) -> list[Array]:
+def _at_partition(fit: Fit, request: _Request, new: Any) -> list[Array]:
     if not is_labelled(new) and fit._template is not None:
         new = beside(new, "new", fit._template, constant=True)
-    return [as_block(part, fit._template) for part in at(_with_offset(fit, new, None))]
+    parts = request.at_rows(_with_offset(fit, new, None), fit._estimate)
+    return [as_block(part, fit._template) for part in parts]
 
 
 def _check_lazy(new: Any, k: int, weights: Any, simultaneous: str | None) -> None:
@@ -204,49 +226,12 @@ def _group_codes(groups: Any, new: Any, by: Any, m: int, notes: list[str]) -> np
     return codes
 
 
-def _under_members(
-    fit: Fit, rows: Rows, codes: np.ndarray, tail: Array, options: Any, notes: list[str]
-) -> list[Array]:
-    """The parts of a prediction for each row, under the member that `codes` names."""
-    if options["simultaneous"] not in (None, "working_hotelling"):
-        raise ValueError(
-            f"simultaneous={options['simultaneous']!r} is not available for rows of different "
-            "groups or windows. Use 'working_hotelling', or a higher `level`."
-        )
-
-    def limits(batch: Rows, part: Estimate) -> tuple[Array, ...]:
-        found, known = prediction.predict(part, batch, tail, **options)
-        xp = backend_of(part).xp
-        lacking = xp.zeros_like(found.mean) if known is None else xp.astype(~known, tail.dtype)
-        return tuple(xp.broadcast_arrays(lacking, *(v for v in found if v is not None)))
-
-    def for_each_row(values: Array) -> Array:
-        shape = (*values.shape[:-1], rows.X.shape[-2])
-        return arrays.with_axes(backend_of(rows).xp.broadcast_to(values, shape), rows.axis + 1)
-
-    weights, offset = tree_map(for_each_row, (rows.weights, rows.offset))
-    rows = Rows(rows.X, None, weights, None, offset)
-    lacking, *parts = at_members(limits, rows, fit._estimate, codes)
-    if backend_of(lacking).is_concrete(lacking):
-        notes += not_estimable(on_host(lacking) != 1)
-    return parts
-
-
-def _by_member(fit: Fit, new: Any, by: Any, weights: Any, offset: Any, *others: Any) -> list[Array]:
-    """`_under_members` for new rows, or for the fitted ones."""
-    batch, source = fit._estimate.batch[:-1], fit._source
-    if new is None:
-        assert isinstance(source, Segmented)
-        rows, codes = source.given_rows(), source.grouping.owners()
-    else:
-        rows = _with_offset(fit, new, offset, batch)
-        rows = to_device(rows, fit._like)
-        codes = _group_codes(fit.groups, new, by, rows.X.shape[-2], others[-1])
-    if rows.axis != len(batch):
-        raise ValueError(f"With `by`, `new` must have shape (m, k); received {rows.X.shape}.")
-    if weights is not None:
-        rows = rows._replace(weights=arrays.new_weights(weights, rows.X, batch))
-    return _under_members(fit, rows, codes, *others)
+def _result(
+    fit: Fit, parts: Sequence[Array], request: _Request, origin: Any, members: Members | None
+) -> Prediction:
+    warn(request.notes)
+    mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)
+    return Prediction(mean, std_err, lower, upper, origin, fit._layout.responses, members)
 
 
 def forecast(fit: Fit, interval: Any, level: Any) -> Prediction:
@@ -254,18 +239,14 @@ def forecast(fit: Fit, interval: Any, level: Any) -> Prediction:
     check_interval(interval, None)
     if fit._members is None or fit._members.windows is None:
         raise ValueError("`forecast` needs a fit of regx.rolling. For other fits, use `predict`.")
-    if not isinstance(source := fit._source, Segmented):
-        source.in_memory()
     fit, (level,) = fit._meet(level=level)
-    source, notes = cast(Segmented, fit._source), list[str]()
-    rows, tail = source.given_rows(), arrays.tail_of(level, fit._like)
+    rows, codes = fit._source.with_members(previous=True)
     if rows.complete is not None:  # A row that was dropped is predicted with weight 1.
         rows = rows._replace(weights=backend_of(rows).xp.where(rows.complete, rows.weights, 1.0))
     options = {"interval": interval, "simultaneous": None}
-    parts = _under_members(fit, rows, source.grouping.previous(), tail, options, notes)
-    warn(notes)
-    mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)
-    return Prediction(mean, std_err, lower, upper, fit._origin, fit._layout.responses)
+    request = _Request(arrays.tail_of(level, fit._like), None, options, [])
+    parts = request.under_members(rows, codes, fit._estimate)
+    return _result(fit, parts, request, fit._origin, None)
 
 
 def predict(
@@ -283,41 +264,48 @@ def predict(
     check_interval(interval, simultaneous)
     if absorb is not None and fit._members is not None:
         raise ValueError("`absorb` cannot be given here: this fit has no absorbed effects.")
-    by, members = _new_groups(fit._members, new, by), fit._members
-    layout, origin, count = fit._layout, None, 2 if interval is None else 4
-    notes: list[str] = []
-    parts: Sequence[Array]
-    if graphs.is_dask(new) or (new is None and isinstance(fit._source, Partitioned)):
-        _check_lazy(new, len(layout.names), weights, simultaneous)
-        if new is not None and on_host(aliased(fit._estimate.solution)).any():
+    by, in_dask = _new_groups(fit._members, new, by), graphs.is_dask(new)
+    if in_dask or (new is None and fit._source.is_lazy):
+        _check_lazy(new, len(fit._layout.names), weights, simultaneous)
+        if in_dask and on_host(aliased(fit._estimate.solution)).any():
             warn([f"Some predictions may be NaN. {NOT_ESTIMABLE}"])
     elif is_tracked(fit._template, new=new):
         fit = hand_back(fit, fit._template)
-    if offset is not None and (new is None or graphs.is_dask(new)):
+    if offset is not None and (new is None or in_dask):
         raise ValueError("`offset` goes with `new` rows that are in memory.")
     weights, offset = row_vector(weights, new, "weights"), row_vector(offset, new, "offset")
     fit, (level, weights, offset) = fit._meet(level=level, weights=weights, offset=offset)
     options = {"interval": interval, "simultaneous": simultaneous}
-    tail = arrays.tail_of(level, fit._like)
-    at = functools.partial(_at_rows, fit._estimate, tail, weights, options, notes)
+    request = _Request(arrays.tail_of(level, fit._like), weights, options, [])
+    estimate, members, count = fit._estimate, fit._members, 2 if interval is None else 4
+    origin = fit._origin if new is None else None
+
+    at: Statistic[Sequence[Array]] = request.at_rows
     if fit._absorbed is not None or absorb is not None:
-        if graphs.is_dask(new):
+        if in_dask:
             raise TypeError("With absorbed effects, `new` must be in memory. Pass `new.compute()`.")
-        at = functools.partial(effects.predict, fit, new, absorb, weights, tail, options, notes)
-    if by is not None or (new is None and isinstance(fit._source, Segmented)):
-        parts, members = _by_member(fit, new, by, weights, offset, tail, options, notes), None
-        origin = fit._origin if new is None else RowOrigin(index_of(new), None)
+
+        def at(rows: Rows, _: Estimate) -> list[Array]:
+            tail, notes = request.tail, request.notes
+            return effects.predict(fit, new, absorb, weights, tail, options, notes, rows)
+
+    parts: Sequence[Array]
+    if new is None and members is not None:
+        parts, members = request.under_members(*fit._source.with_members(), estimate), None
     elif new is None:
-        parts, origin = fit._source.map(at, functools.partial(_example, fit), count), fit._origin
-    elif graphs.is_dask(new):
+        parts = fit._source.map(at, estimate, fit._template, count)
+    elif by is not None:
+        rows = to_device(_with_offset(fit, new, offset, estimate.batch[:-1]), fit._like)
+        codes = _group_codes(fit.groups, new, by, rows.X.shape[-2], request.notes)
+        parts, members = request.under_members(rows, codes, estimate), None
+        origin = RowOrigin(index_of(new), None)
+    elif in_dask:
         pieces = split(new)
-        rows = new.chunks[0] if graphs.is_array(new) else [math.nan] * len(pieces)
-        task = functools.partial(_at_partition, fit if members else fit.without_rows(), at)
-        parts = graphs.assemble(task, pieces, rows, [_example(fit)] * count)
+        sizes = new.chunks[0] if graphs.is_array(new) else [math.nan] * len(pieces)
+        task = functools.partial(_at_partition, fit if members else fit.without_rows(), request)
+        parts = graphs.assemble(task, pieces, sizes, empty_block(estimate, fit._template), count)
     else:
-        parts = at(_with_offset(fit, new, offset))
+        parts = at(_with_offset(fit, new, offset), estimate)
         if (index := index_of(new)) is not None and len(index) == parts[0].shape[-1]:
             origin = RowOrigin(index, None)
-    warn(notes)
-    mean, std_err, lower, upper = hand_back((*parts, None, None)[:4], fit._template)
-    return Prediction(mean, std_err, lower, upper, origin, layout.responses, members)
+    return _result(fit, parts, request, origin, members)

@@ -32,12 +32,6 @@ def blocks_of(layout: Layout) -> ColumnCounts:
     return ColumnCounts(len(layout.names) - layout.n_endog, len(layout.instruments), layout.n_endog)
 
 
-def joint_rows(fit: Fit) -> Rows:
-    """The rows of that regression."""
-    source = fit._source
-    return source.rows if isinstance(source, InMemory) else source.in_memory()
-
-
 def refuse(fit: Fit, what: str, *, effects: bool = True) -> None:
     """Raise if the fit has instruments or, unless `effects` is false, absorbed effects."""
     if fit._instruments is not None:
@@ -56,7 +50,7 @@ def _score_rows(fit: Fit) -> Rows:
     if fit._instruments is None:
         return fit._source.in_memory()
     solutions = fit._instruments.joint.solution, fit._estimate.solution
-    return projected_rows(joint_rows(fit), *solutions, blocks=blocks_of(fit._layout))
+    return projected_rows(fit._source.with_all_columns(), *solutions, blocks=blocks_of(fit._layout))
 
 
 @row_map

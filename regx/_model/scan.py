@@ -139,7 +139,7 @@ def _scan(data: Reading, G: Wide, cov: HC | None, progress: bool | None) -> tupl
         messages.insert(0, f"{data.removed:,} of {total:,} rows were dropped for missing values.")
     if backend_of(sound).is_concrete(sound) and not backend_of(sound).all(sound):
         fit = assemble(base, InMemory(rows), layout, None)
-        messages += describe_problems(fit, strict=data.strict and data.origin is None)
+        messages += describe_problems(fit, rows, strict=data.strict and data.origin is None)
 
     shared = adjust_for(rows, base, sound)
     test = functools.partial(_test_block, intercept=layout.intercept, cov=cov)

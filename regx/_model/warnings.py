@@ -16,7 +16,7 @@ from .._inputs.arrays import refuse_bad_values
 from .._inputs.placement import to_host
 from .._report.table import listing
 from .._solve.rank import aliased, dependent_set
-from .._sources.memory import InMemory
+from .._solve.types import Rows
 
 if TYPE_CHECKING:
     from .fit import Fit
@@ -105,15 +105,19 @@ def _dependences(fit: Fit, member: tuple[Any, ...]) -> str:
     return "; ".join(parts) + "; and so on" * (len(columns) > _MOST_EXPLAINED)
 
 
-def describe_problems(fit: Fit, *, strict: bool, aliasing: bool = True) -> list[str]:
-    """What to warn of. Bad values raise instead, unless they spoil only part of a batch."""
-    fit, source = fit._as_computed(), fit._source
+def describe_problems(
+    fit: Fit, rows: Rows | None = None, *, strict: bool = False, aliasing: bool = True
+) -> list[str]:
+    """What to warn of. Bad values in the `rows` raise instead, unless they spoil only some fits.
+
+    With `strict`, they raise then too.
+    """
+    fit = fit._as_computed()
     status = to_host(fit.status)
     if not (found := Status(int(np.bitwise_or.reduce(status, axis=None)))):
         return []
-    bad = Status.NOT_FINITE in found or Status.NEGATIVE_WEIGHT in found
-    if bad and isinstance(source, InMemory) and not (fit._absorbed or fit._instruments):
-        refuse_bad_values(source.rows, fit._layout.names, in_batches=strict)
+    if rows is not None and found & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT):
+        refuse_bad_values(rows, fit._layout.names, in_batches=strict)
     if status.ndim == 0 and Status.NO_ROWS in found:
         raise ValueError("No row is left to fit: each has a missing value or zero weight.")
     if status.ndim == 0 and Status.NOT_FINITE in found:

@@ -19,7 +19,7 @@ from .._model.fit import Fit
 from .._model.predict import new_rows
 from .._report import table
 from .._solve.submodel import extract, restrict
-from .._sources.memory import InMemory, keep
+from .._sources.memory import keep
 from .._stored import stored
 from .candidates import FullModel
 from .indexing import take
@@ -103,7 +103,7 @@ def fit_of(full: FullModel, mask: Array) -> SelectedFit:
         fields |= {"_candidates": fit._candidates, "_columns": original}
     regular = single and full.rows is None and all_sweepable(solution)
 
-    if regular or not isinstance(fit._source, InMemory):
+    if regular or not fit._source.is_in_memory:
         if single:
             solution = extract(solution, backend.xp.nonzero(mask)[0], regular=regular)
         else:

@@ -13,8 +13,8 @@ from .._backend import Array, backend_of, library_name, record, static
 from .._formula import chunks
 from .._formula.chunks import LevelSample, Reader, numbered
 from .._inference.estimate import Estimate
-from .._inputs import arrays
-from .._inputs.frames import is_labelled
+from .._inputs import arrays, times
+from .._inputs.frames import RowOrigin, is_labelled
 from .._inputs.groups import Ways, partition_groups, ways_of
 from .._inputs.layout import Layout
 from .._inputs.placement import hand_back
@@ -22,7 +22,7 @@ from .._solve import streaming
 from .._solve.checksum import PartitionChecksum, matches, partition_checksum
 from .._solve.types import Rows
 from . import graphs
-from .absent import NoRows
+from .base import NoRows, Statistic
 from .graphs import Part, is_dask
 from .memory import chain, take_columns
 from .stream import Accumulated, accumulate, merge, solve
@@ -85,6 +85,12 @@ def as_block(values: Array, template: Array | None) -> Array:
     return backend_of(values).to_numpy(values)
 
 
+def empty_block(estimate: Estimate, template: Array | None) -> Array:
+    """A block of results for no rows, which tells Dask their form."""
+    like = estimate.solution.projection.residual_norm
+    return as_block(np.empty((*like.shape, 0), like.dtype), template)
+
+
 class Visit(NamedTuple):
     """What the first pass found in a partition that has usable rows."""
 
@@ -145,8 +151,10 @@ class _Collections:
         return [(visit, *parts[visit.number]) for visit in self.visits]
 
 
-def _as_blocks(function: Callable[[Rows], Sequence[Array]], template: Array, rows: Rows) -> Any:
-    return [as_block(values, template) for values in function(rows)]
+def _as_blocks(
+    function: Statistic[Sequence[Array]], estimate: Estimate, template: Array, rows: Rows
+) -> list[Array]:
+    return [as_block(values, template) for values in function(rows, estimate)]
 
 
 @record
@@ -155,6 +163,7 @@ class Partitioned(NoRows):
 
     data: _Collections = static()
     columns: tuple[int, ...] | None = static(default=None)
+    is_lazy = True
 
     def in_memory(self) -> NoReturn:
         raise RuntimeError(
@@ -172,16 +181,15 @@ class Partitioned(NoRows):
         return graphs.reduce(self._task(function), combine, self.data.parts(cluster))
 
     def map(
-        self,
-        function: Callable[[Rows], Sequence[Array]],
-        example: Callable[[], Array],
-        count: int = 1,
+        self, function: Statistic[Sequence[Array]], estimate: Estimate, template: Array, count: int
     ) -> list[Any]:
-        """`count` lazy arrays (..., n), each like the `example`, which has no rows."""
-        examples = [example()] * count
-        task = self._task(functools.partial(_as_blocks, function, examples[0]))
+        example = empty_block(estimate, template)
+        task = self._task(functools.partial(_as_blocks, function, estimate, example))
         rows = [visit.rows for visit in self.data.visits]
-        return graphs.assemble(task, self.data.parts(), rows, examples)
+        return graphs.assemble(task, self.data.parts(), rows, example, count)
+
+    def is_unsorted(self, origin: RowOrigin) -> bool:
+        return times.is_unsorted_in_dask(getattr(self.data.X, "index", None))
 
     def take(self, columns: tuple[int, ...]) -> Partitioned:
         return dataclasses.replace(self, columns=chain(self.columns, columns))

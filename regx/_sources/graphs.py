@@ -77,20 +77,21 @@ def assemble(
     function: Callable[..., Sequence[Any]],
     parts: Sequence[Part],
     rows: Sequence[float],
-    examples: Sequence[Any],
+    example: Any,
+    count: int,
 ) -> list[Any]:
-    """Lazy arrays (..., n) from the blocks that `function(*part)` gives, each like an example."""
+    """`count` lazy arrays (..., n) like the example, from the blocks of `function(*part)`."""
     import dask.array
 
     results = _tasks(function, parts)
 
-    def whole(i: int, example: Any) -> Any:
+    def whole(i: int) -> Any:
         blocks = [
             dask.array.from_delayed(
-                operator.getitem(result, i), (*example.shape[:-1], count), meta=example
+                operator.getitem(result, i), (*example.shape[:-1], size), meta=example
             )
-            for result, count in zip(results, rows, strict=True)
+            for result, size in zip(results, rows, strict=True)
         ]
         return dask.array.concatenate(blocks, axis=-1)
 
-    return [whole(i, example) for i, example in enumerate(examples)]
+    return list(map(whole, range(count)))

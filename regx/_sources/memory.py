@@ -4,35 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._backend import Array, backend_of, record, row_reduction, static
 from .._backend.passes import Checksum
-from .._inputs.groups import cluster_codes
 from .._solve.checksum import unchanged
 from .._solve.tiers import Solved
 from .._solve.types import Rows, Solution
 from .._stored import stored
-
-T = TypeVar("T")
+from .base import Source, WeightSummary
 
 MOST_COPIED = 2**15
 """Up to this many numbers, a copy takes a few microseconds, and a check over a hundred."""
-
-
-@stored("WeightSummary")
-class WeightSummary(NamedTuple):
-    """What a fit's statistics need of its weights. Each is (...), or None if there is nothing."""
-
-    log_weights: Array | None = None
-    """The sum of the logarithms of those that are not zero."""
-    incomplete: Array | None = None
-    """The number of rows of arrays that were dropped for missing values."""
-    negative: Array | None = None
-    """Whether any is negative."""
 
 
 @row_reduction
@@ -62,7 +46,7 @@ def chain(first: tuple[int, ...] | None, then: tuple[int, ...]) -> tuple[int, ..
 
 @stored("InMemory")
 @record
-class InMemory:
+class InMemory(Source):
     """Rows in one piece. If they are the caller's own arrays, a checksum guards them."""
 
     rows: Rows
@@ -86,31 +70,13 @@ class InMemory:
                 )
         return take_columns(self.rows, self.columns)
 
-    def reduce(
-        self,
-        function: Callable[..., T],
-        combine: Callable[[T, T], T],
-        cluster: Any = None,
-        batch: tuple[int, ...] = (),
-    ) -> T:
-        rows = self.in_memory()
-        if cluster is None:
-            return function(rows)
-        return function(rows, *cluster_codes(cluster, rows, batch))
-
-    def map(
-        self,
-        function: Callable[[Rows], Sequence[Array]],
-        example: Callable[[], Array],
-        count: int = 1,
-    ) -> Sequence[Array]:
-        return function(self.in_memory())
+    def with_all_columns(self) -> Rows:
+        return self.rows
 
     def take(self, columns: tuple[int, ...]) -> InMemory:
         return dataclasses.replace(self, columns=chain(self.columns, columns))
 
     def weights(self, like: Array) -> WeightSummary:
-        """The summary of the weights, on the host if `like` is there."""
         if self.rows.weights is None:
             return WeightSummary()
         return _summarise((self.rows.weights, self.rows.complete), like)

@@ -6,33 +6,38 @@ A bucket of padded members is an ordinary batch, so each statistic of rows serve
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from .._backend import Array, backend_of, is_numpy, record, static, to_device, tree_map
+from .._backend import Array, backend_of, is_numpy, record, select, static, to_device, tree_map
 from .._backend.segments import (
     Places,
     Segments,
     buckets,
     by_segment,
     collect,
+    in_chunks,
     most_rows,
     padded,
     row_width,
     segment_sums,
     take,
 )
+from .._inference import influence
 from .._inference.covariance import Covariance
 from .._inference.estimate import Estimate, Sandwich
 from .._inference.high_leverage import most_places
+from .._inputs import times
 from .._inputs.arrays import with_axes
+from .._inputs.frames import RowOrigin
 from .._inputs.groups import Ways, cluster_codes
 from .._inputs.members import Grouping, sort_codes
 from .._solve.types import Rows
 from .._stored import stored
-from .memory import InMemory, WeightSummary
+from .base import NoRows, Source, Statistic, WeightSummary
+from .memory import InMemory
 
 T = TypeVar("T")
 
@@ -40,9 +45,7 @@ MOST_REREAD = 2**34
 """The most numbers in all windows together, for a statistic that reads each window's rows."""
 
 
-def at_members(
-    function: Callable[[Rows, Estimate], T], rows: Rows, estimate: Estimate, codes: np.ndarray
-) -> T:
+def at_members(function: Statistic[T], rows: Rows, codes: np.ndarray, estimate: Estimate) -> T:
     """Results (..., n, ...) for each row under the member that `codes` names. -1 gives NaN.
 
     `function` gives a tuple of them for a batch, and treats each row on its own.
@@ -81,13 +84,11 @@ def at_members(
 
 @stored("Segmented")
 @record
-class Segmented:
+class Segmented(Source):
     """A copy of the rows, sorted by group."""
 
     rows: Rows
     grouping: Grouping = static()
-
-    is_in_memory = False
 
     @property
     def n_rows(self) -> int:
@@ -100,14 +101,26 @@ class Segmented:
             "Fit the rows of one member with regx.ols."
         )
 
-    def reduce(self, *args: Any, **options: Any) -> Any:
-        self.in_memory()
+    def with_members(self, *, previous: bool = False) -> tuple[Rows, np.ndarray]:
+        return self._given_rows(), self.grouping.previous() if previous else self.grouping.owners()
 
-    def map(self, *args: Any, **options: Any) -> Any:
-        self.in_memory()
+    def n_held(self) -> int:
+        return self.n_rows
 
-    def take(self, columns: tuple[int, ...]) -> NoReturn:
-        self.in_memory()
+    def without_rows(self, like: Array) -> NoRows:
+        if self.grouping.window is not None:
+            raise ValueError(
+                "The rows can be recovered from a fit of regx.rolling, because neighbouring "
+                "windows differ by one row. Share the results that you need from `to_frame()`."
+            )
+        return super().without_rows(like)
+
+    def is_unsorted(self, origin: RowOrigin) -> bool:
+        if origin.index is None:
+            return False
+        groups = self.grouping.codes()[self.grouping.inverse]
+        groups[groups < 0] = -1 - np.flatnonzero(groups < 0)  # These rows are in no group.
+        return times.is_unsorted(origin.index, groups)
 
     def weights(self, like: Array) -> WeightSummary:
         backend, (_, _, weights, complete, _) = backend_of(self.rows), self.rows
@@ -122,15 +135,39 @@ class Segmented:
             segment_sums(weights < 0, segments) > 0,
         )
 
-    def given_rows(self) -> Rows:
+    def map(
+        self, function: Statistic[Sequence[Array]], estimate: Estimate, template: Array, count: int
+    ) -> Sequence[Array]:
+        return self._by_row(function, estimate)
+
+    def of_estimate(self, function: Callable[..., T], estimate: Estimate, *more: Array) -> T:
+        if self.grouping.window is None:
+            return function(estimate, *more)
+        # A million windows leave no room for whole temporaries.
+        return in_chunks(function, (estimate, *more), len(estimate.batch) - 1)
+
+    def influence(self, estimate: Estimate) -> influence.Measures:
+        if self.grouping.window is None:
+            return self._by_row(influence.measures, estimate)
+        # A row's own window is read only if its leverage there is high.
+        found, high = self._by_row(influence.of_some_rows, estimate)
+        backend, high = backend_of(high), high > 0
+        if not backend.is_concrete(high) or not backend.xp.any(high):
+            return found
+        chosen = backend.to_numpy(high).reshape(-1, high.shape[-1]).any(axis=0)
+        better = self.by_member(influence.of_last_row, estimate, np.flatnonzero(chosen))
+        better = take(better, np.maximum(np.cumsum(chosen) - 1, 0), high.ndim - 1)
+        return select(backend.xp, high, better, found)
+
+    def _given_rows(self) -> Rows:
         """The rows in the order in which they were given."""
         return take(self.rows, self.grouping.inverse, self.rows.axis)
 
-    def by_row(self, function: Callable[[Rows, Estimate], T], estimate: Estimate) -> T:
+    def _by_row(self, function: Statistic[T], estimate: Estimate) -> T:
         """`at_members` for each given row, under its group or the window that ends at it."""
         if self.grouping.window is not None:
-            return at_members(function, self.given_rows(), estimate, self.grouping.owners())
-        result = at_members(function, self.rows, estimate, self.grouping.codes())
+            return at_members(function, *self.with_members(), estimate)
+        result = at_members(function, self.rows, self.grouping.codes(), estimate)
         return take(result, self.grouping.inverse, self.rows.axis)
 
     def _segments(self, chosen: np.ndarray | None = None) -> Segments:
@@ -145,10 +182,7 @@ class Segmented:
         return segments
 
     def by_member(
-        self,
-        function: Callable[[Rows, Estimate], T],
-        estimate: Estimate,
-        chosen: np.ndarray | None = None,
+        self, function: Statistic[T], estimate: Estimate, chosen: np.ndarray | None = None
     ) -> T:
         """The arrays that `function` finds from the rows of each member, or of the `chosen`."""
         estimate = estimate if chosen is None else take(estimate, chosen, self.rows.axis)
@@ -165,7 +199,6 @@ class Segmented:
         return kinds.pop()(*joined) if kinds else joined
 
     def sandwich(self, chosen: Covariance, estimate: Estimate, cluster: Any) -> Sandwich | None:
-        """A covariance within each member. `cluster` has labels for the given rows."""
         if chosen.name == "classical":
             return None
         if chosen.name == "CR2":
@@ -176,7 +209,7 @@ class Segmented:
         if cluster is None or chosen.uses_time:  # Periods keep their numbers, and so their gaps.
             ways = [with_axes(to_device(way, self.rows.X), axis + 1) for way in cluster or ()]
         else:
-            ways = [way.codes for way in cluster_codes(cluster, self.given_rows(), ())]
+            ways = [way.codes for way in cluster_codes(cluster, self._given_rows(), ())]
         codes = [way if order is None else take(way, order, axis) for way in ways]
         places = most_places(self.rows, estimate.solution)
 

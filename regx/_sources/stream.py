@@ -16,8 +16,8 @@ from .._solve import streaming
 from .._solve.streaming import SufficientStats
 from .._solve.types import Rows
 from .._stored import stored
-from .absent import NoRows
-from .memory import InMemory, WeightSummary
+from .base import NoRows, WeightSummary
+from .memory import InMemory
 
 
 @stored("RowCounts")

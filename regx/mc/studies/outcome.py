@@ -17,7 +17,7 @@ import numpy as np
 import regx
 
 from ..._model.fit import Fit
-from ..._model.results_log import logging_results
+from ..._model.lazy import logging_results
 from ..engine.schedule import Fold
 from ..samplers.rng import GENERATOR, stream
 from . import scenarios
