@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from ._model.iv import iv
     from ._model.ols import ols
     from ._model.rolling import rolling
-    from ._model.scan import scan
-    from ._model.scan_result import Scan
+    from ._model.scan import Scan, scan
     from ._model.stream import Accumulator, ols_stream
     from ._model.warnings import RegxWarning
     from ._report.combinations import Combinations
@@ -82,7 +81,7 @@ _HOMES = {
     "Prediction": "._report.results",
     "RegressionTable": "._table",
     "RegxWarning": "._model.warnings",
-    "Scan": "._model.scan_result",
+    "Scan": "._model.scan",
     "Selection": "._select.results",
     "Status": "._inference.status",
     "adjust": "._model.adjust",

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ._inputs.layout import INTERCEPT
 from ._model.fit import Fit
+from ._model.reading import Options
 from ._select.candidates import FullModel, full_model
 from ._select.stepwise import stepwise
 
@@ -29,8 +30,8 @@ def __dir__() -> list[str]:
 
 def _read(X: np.ndarray, y: np.ndarray, *, wide: bool = False, **options: Any) -> FullModel:
     """The model of all the columns, without the warnings that every fold would repeat."""
-    options = dict.fromkeys(["weights", "missing", "names", "xp", "device"]) | options
-    return full_model(X, y, sys._getframe(), None if wide else lambda _: None, **options)[0]
+    check = None if wide else lambda _: None
+    return full_model(X, y, sys._getframe(), Options(**options), check)[0]
 
 
 def _least_norm(

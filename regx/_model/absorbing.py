@@ -29,7 +29,7 @@ from .estimator import assemble
 from .fit import Fit
 from .prepared import blocks_of
 from .reading import Reading
-from .warnings import describe_problems, dropped, negative_variances
+from .warnings import describe_problems, negative_variances
 
 
 def with_factors(data: Reading, absorb: Any) -> Reading:
@@ -135,7 +135,7 @@ def fit_prepared(
         names = (*names[: blocks.exogenous], *layout.instruments, *names[blocks.exogenous :])
     fit = assemble(result, source, layout, data.template, data.removed, data.origin)
     fit = dataclasses.replace(fit, _absorbed=absorbed, _instruments=instruments)
-    messages = [*dropped(fit), *data.doubts]
+    messages = data.messages
     if backend_of(fit._like).is_concrete(fit._like):
         plain = fit._as_computed()
         messages += _singletons(plain)

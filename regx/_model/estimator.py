@@ -5,19 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from .._backend import Array, backend_of, on_own_device
-from .._inference.covariance import CLASSICAL, Covariance
+from .._inference.covariance import CLASSICAL
 from .._inference.estimate import Estimate, estimate
 from .._inputs import arrays
 from .._inputs.frames import RowOrigin
 from .._inputs.layout import Layout
 from .._inputs.placement import template_of
-from .._sources.base import NoRows, Source
+from .._sources.base import Source
 from .._sources.memory import InMemory, keep
-from .._sources.stream import Accumulated
 from .covariances import with_covariance
 from .fit import Fit
 from .reading import Reading
-from .warnings import describe_problems, dropped, negative_variances
+from .warnings import describe_problems, negative_variances
 
 
 def assemble(
@@ -36,11 +35,7 @@ def assemble(
 
 @on_own_device
 def fit_rows(
-    data: Reading,
-    include: Any = None,
-    covariance: Covariance = CLASSICAL,
-    *,
-    warn_of_aliasing: bool = True,
+    data: Reading, include: Any = None, *, warn_of_aliasing: bool = True
 ) -> tuple[Fit, list[str]]:
     """The least-squares fit of rows in memory, and what to warn of."""
     rows, layout, template = data.rows, data.layout, data.template
@@ -48,17 +43,11 @@ def fit_rows(
     result, solved = estimate(rows, include, intercept=layout.intercept)
     source = keep(rows, solved, template)
     fit = assemble(result, source, layout, template, data.removed, data.origin)
-    if covariance is not CLASSICAL:  # The rows have just been read, and need no check.
+    if (covariance := data.options.covariance) is not CLASSICAL:
+        # The rows have just been read, and need no check.
         fit = with_covariance(fit, covariance, data.cluster, InMemory(rows))
     backend = backend_of(solved.first_tier_ok)
-    messages = [*dropped(fit), *data.doubts, *negative_variances(fit)]
+    messages = data.messages + negative_variances(fit)
     if backend.is_concrete(solved.first_tier_ok) and not backend.all(solved.first_tier_ok):
         messages += describe_problems(fit, rows, strict=data.strict, aliasing=warn_of_aliasing)
     return fit, messages
-
-
-def fit_chunks(whole: Accumulated, result: Estimate, source: NoRows) -> tuple[Fit, list[str]]:
-    """The classical fit of a stream or of Dask partitions, and what to warn of."""
-    assert whole.layout is not None
-    fit = assemble(result, source, whole.layout, template_of(whole.like), whole.counts.removed)
-    return fit, [*dropped(fit), *whole.doubts, *describe_problems(fit)]

@@ -11,19 +11,17 @@ import numpy as np
 
 from .._backend import Array, on_own_device
 from .._backend.dummies import cut, join
-from .._inference.covariance import parse
 from .._inputs import arrays
-from .._inputs.conversion import to_floats
 from .._inputs.frames import is_frame, is_labelled
 from .._inputs.layout import Layout
 from .._report.table import listing
 from .._sources.graphs import is_dask
 from .absorbing import fit_prepared, with_factors
 from .fit import Fit
-from .reading import Reading, read, second_argument, time_for_covariance, with_time
+from .reading import Options, Reading, convert, covariance_of, of_arrays, read, second_argument
 from .warnings import warn
 
-_ALLOWED = ("effects", "instruments", "clusters")
+_ALLOWED = ("effects", "instruments")
 
 
 def _columns(values: Any, what: str, default: Callable[[int], str]) -> dict[str, Any]:
@@ -48,10 +46,10 @@ def _columns(values: Any, what: str, default: Callable[[int], str]) -> dict[str,
 
 
 def _read_labelled(
-    W: Any, y: Any, endog: Any, instruments: Any, caller: FrameType, options: dict[str, Any]
+    W: Any, y: Any, endog: Any, instruments: Any, caller: FrameType, options: Options, **place: Any
 ) -> Reading:
     """Read [W, X, Z] as one frame, so that they lose the same rows, and then set Z apart."""
-    names = None if options["names"] is None else arrays.listed_names(options["names"])
+    names = None if options.names is None else arrays.listed_names(options.names)
 
     def default(j: int) -> str:
         return names[j] if j < len(names or ()) else f"x{j + 1}"  # type: ignore[index]
@@ -68,8 +66,8 @@ def _read_labelled(
     count = len(exogenous) + len(own)
     if names is not None:
         names = (*arrays.checked_names(names, count), *excluded)
-    options = options | {"names": names}
-    data = read(exogenous | own | excluded, y, caller, **options)
+    columns = exogenous | own | excluded
+    data = read(columns, y, caller, options._replace(names=names), _ALLOWED, **place)
     layout, terms = data.layout, data.layout.terms
     first, k = (sum(len(term.columns) for term in terms[:stop]) for stop in (len(exogenous), count))
     X, Z = cut(data.rows.X, (k, len(layout.names) - k), -1)
@@ -84,20 +82,15 @@ def _read_labelled(
 
 
 @on_own_device
-def _read_arrays(W: Any, y: Any, endog: Any, instruments: Any, options: dict[str, Any]) -> Reading:
-    given = {"endog": endog, "y": y, "W": W, "instruments": instruments}
-    given |= {name: options[name] for name in ("weights", "offset")}
-    given = {name: values for name, values in given.items() if values is not None}
-    converted, template = to_floats(given, options["xp"], options["device"])
-    floats = dict(zip(given, converted, strict=True))
-    response = floats["y"]
-    n = (
-        response.shape[-2]
-        if response.shape[1:] == (1,)
-        else response.shape[-1]
-        if response.ndim
-        else 1
-    )
+def _read_arrays(
+    W: Any, y: Any, endog: Any, instruments: Any, options: Options, *, xp: Any, device: Any
+) -> Reading:
+    """Read [W, Z, X] as one design."""
+    options.check()
+    optional = {"W": W, "instruments": instruments, **options.numbers()}
+    floats, template = convert({"endog": endog, "y": y}, optional, xp, device)
+    shape = floats["y"].shape or (1,)
+    n = shape[0] if shape[1:] == (1,) else shape[-1]
 
     def matrix(name: str) -> Array:
         values = floats[name]
@@ -112,17 +105,9 @@ def _read_arrays(W: Any, y: Any, endog: Any, instruments: Any, options: dict[str
     blocks = {name: matrix(name) for name in ("W", "instruments", "endog") if name in floats}
     arrays.common_batch(**{name: block.shape[:-2] for name, block in blocks.items()})
     q, m = blocks["instruments"].shape[-1], blocks["endog"].shape[-1]
-    joint = join(list(blocks.values()), -1)
-    rows = arrays.arrange(joint, response, floats.get("weights"), floats.get("offset"))
-    layout = arrays.plain_layout(joint.shape[-1] - q, options["names"], bool(options["intercept"]))
-    layout = layout._replace(
-        n_endog=m,
-        instruments=tuple(f"z{j + 1}" for j in range(q)),
-        offset_vector="offset" in floats,
-    )
-    missing = options["missing"]
-    rows = arrays.drop_incomplete(rows) if missing == "drop" else rows
-    return Reading(rows, layout, options["cluster"], None, 0, missing == "raise", template=template)
+    data = of_arrays(join(list(blocks.values()), -1), floats, template, options, q)
+    excluded = tuple(f"z{j + 1}" for j in range(q))
+    return data._replace(layout=data.layout._replace(n_endog=m, instruments=excluded))
 
 
 @on_own_device
@@ -205,39 +190,28 @@ def iv(
     (array([0., 2.]), array([6.]))
     """
     y, caller = second_argument(W, y, data), sys._getframe(1)
-    covariance = parse(cov, cluster, lags, time_for_covariance(W, time))
+    covariance = covariance_of(W, cov, cluster, lags, time)
     inputs = W, y, endog, instruments
     if any(map(is_dask, inputs)):
         raise TypeError("regx.iv needs the rows in memory. Call `.compute()` on Dask data.")
-    options: dict[str, Any] = {
-        "intercept": intercept or absorb is not None,
-        "weights": weights,
-        "offset": offset,
-        "missing": missing,
-        "names": names,
-        "xp": xp,
-        "device": device,
-        "cluster": cluster,
-        "extra": {"absorb": absorb, "time": time},
-        "allow": _ALLOWED,
-    }
+    intercept = intercept or absorb is not None
+    options = Options(
+        intercept, weights, offset, missing, names, cluster, time, absorb, covariance=covariance
+    )
     if isinstance(W, str):
         if endog is not None or instruments is not None:
             raise TypeError(
                 "`endog` and `instruments` cannot be given with a formula. Write them in it, as in "
                 "y ~ w + [x ~ z1 + z2]."
             )
-        reading = read(W, y, caller, **options)
+        reading = read(W, y, caller, options, _ALLOWED, xp=xp, device=device)
     elif endog is None or instruments is None:
         raise TypeError("Pass `endog` and `instruments`, or a formula: y ~ w + [x ~ z1 + z2].")
     elif any(map(is_labelled, inputs)):
-        reading = _read_labelled(*inputs, caller, options)
+        reading = _read_labelled(*inputs, caller, options, xp=xp, device=device)
     else:
-        arrays.choice(intercept, "intercept", (True, False))
-        arrays.choice(missing, "missing", (None, "raise", "drop"))
-        reading = _read_arrays(*inputs, options)
+        reading = _read_arrays(*inputs, options, xp=xp, device=device)
     _count_instruments(reading.layout)
-    reading = with_time(reading, time, covariance)
     drop = missing == "drop"
     if reading.instruments is not None:
         reading = _with_instruments(reading, drop and reading.rows.complete is None)

@@ -10,7 +10,7 @@ import numpy as np
 from .._backend import Array, backend_of, on_own_device, to_device
 from .._backend.segments import segment_sums, take
 from .._formula.arguments import gather, read_labels
-from .._inference.covariance import CLASSICAL, Covariance
+from .._inference.covariance import CLASSICAL
 from .._inference.estimate import Estimate, void_if_empty
 from .._inputs import arrays
 from .._inputs.frames import Frame, RowOrigin
@@ -88,12 +88,11 @@ def _labels(data: Reading, given: tuple[Any, Any], by: Any) -> Labels:
     return both._replace(codes=codes)
 
 
-def sort_rows(
-    data: Reading, rows: Rows, given: tuple[Any, Any], by: Any, missing: str | None
-) -> Sorted:
+def sort_rows(data: Reading, rows: Rows, given: tuple[Any, Any]) -> Sorted:
     """Sort `all_rows` by group. `given` holds the first two arguments of the public function."""
     arrays.check_width(rows.X)
-    if data.strict and data.origin is None:
+    by, missing = data.options.by, data.options.missing
+    if missing == "raise" and data.origin is None:
         arrays.refuse_bad_values(rows, data.layout.names, in_batches=True)
     n = rows.y.shape[-1]
     if by is None:
@@ -123,30 +122,22 @@ def used_rows(rows: Rows, grouping: Grouping) -> Array:
 
 
 def finish(
-    data: Reading,
-    source: Segmented,
-    members: Members,
-    solved: tuple[Solution, Array],
-    nobs: Array,
-    covariance: Covariance,
+    data: Reading, source: Segmented, members: Members, solved: tuple[Solution, Array], nobs: Array
 ) -> tuple[Fit, list[str]]:
     """The fit of some members, and what to warn of. `solved` says which of them are ordinary."""
     (solution, ordinary), origin, cluster = solved, data.origin, data.cluster
-    backend, messages = backend_of(solution), list(data.doubts)
+    backend, messages = backend_of(solution), data.messages
     rank = backend.count(~solution.factor.absent)
     nobs = backend.xp.astype(nobs, rank.dtype, copy=False)
     result = Estimate(solution, nobs, backend.xp.where(nobs == 0, nobs, rank))
     if origin is not None and (kept := origin.kept) is not None:
-        messages.insert(
-            0, f"{data.removed:,} of {source.n_rows:,} rows were dropped for missing values."
-        )
         if cluster is not None:
             ways = ways_of(cluster, data.rows.y.shape[-1])
             cluster = Ways(take(way, _nearest_kept(kept), 0) for way in ways)
         origin = RowOrigin(origin.index, None)
     fit = assemble(result, source, data.layout, data.template, 0, origin)
     fit = dataclasses.replace(fit, _members=members)
-    if covariance is not CLASSICAL:
+    if (covariance := data.options.covariance) is not CLASSICAL:
         fit = with_covariance(fit, covariance, cluster, source)
     if backend.is_concrete(ordinary) and not backend.all(ordinary):
         messages += describe_problems(fit)
@@ -154,13 +145,11 @@ def finish(
 
 
 @on_own_device
-def fit_groups(
-    data: Reading, given: tuple[Any, Any], by: Any, missing: str | None, covariance: Covariance
-) -> tuple[Fit, list[str]]:
+def fit_groups(data: Reading, given: tuple[Any, Any]) -> tuple[Fit, list[str]]:
     """The fit of each group, and what to warn of."""
-    rows, grouping, members, _ = sort_rows(data, all_rows(data), given, by, missing)
+    rows, grouping, members, _ = sort_rows(data, all_rows(data), given)
     solution, sound = solve_groups(rows, grouping.bounds, intercept=data.layout.intercept)
     nobs = used_rows(rows, grouping)
     if rows.weights is not None and not backend_of(sound).surely_all(sound):
         solution = void_if_empty(solution, nobs)
-    return finish(data, Segmented(rows, grouping), members, (solution, sound), nobs, covariance)
+    return finish(data, Segmented(rows, grouping), members, (solution, sound), nobs)

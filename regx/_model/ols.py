@@ -6,22 +6,17 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from .._formula import chunks
-from .._formula.scope import caller_context
-from .._inference.covariance import parse
 from .._inputs import arrays
 from .._inputs.conversion import is_tracked
 from .._inputs.placement import hand_back
-from .._inputs.times import NOT_IN_DASK
-from .._sources.dask import first_pass
 from .._sources.graphs import is_dask
 from .absorbing import fit_prepared, with_factors
-from .covariances import with_covariance
-from .estimator import fit_chunks, fit_rows
+from .estimator import fit_rows
 from .fit import Fit
 from .members import fit_groups
-from .reading import read, second_argument, time_for_covariance, with_time
-from .warnings import negative_variances, warn
+from .reading import Options, covariance_of, read, second_argument
+from .stream import fit_dask
+from .warnings import warn
 
 
 def ols(
@@ -114,76 +109,39 @@ def ols(
     (array([0.13, 0.97]), array([0.212, 0.064]))
     """
     y = second_argument(X, y, data)
-    covariance = parse(cov, cluster, lags, time_for_covariance(X, time))
-    if by is not None and (include is not None or is_dask(X) or is_dask(y)):
-        other = "Dask data. Call `.compute()`" if include is None else "`include`. Take the columns"
-        raise ValueError(f"`by` cannot be given with {other} first.")
+    covariance = covariance_of(X, cov, cluster, lags, time)
+    intercept = intercept or absorb is not None
+    options = Options(
+        intercept, weights, offset, missing, names, cluster, time, absorb, by, covariance
+    )
+    if by is not None and include is not None:
+        raise ValueError("`by` cannot be given with `include`. Take the columns first.")
     if is_dask(X) or is_dask(y):
         if include is not None:
             raise ValueError(
                 "`include` cannot be given with Dask data. Take those columns instead."
             )
-        if absorb is not None:
-            raise ValueError("`absorb` needs the rows in memory. Call `.compute()` on Dask data.")
-        if time is not None:
-            raise ValueError(NOT_IN_DASK)
-        if offset is not None:
-            raise ValueError(
-                "`offset` cannot be given with Dask data. Write offset(z) in a formula, or "
-                "subtract it from y."
-            )
-        formula, X, y = (X, y, None) if isinstance(X, str) else (None, X, y)
-        context = caller_context(sys._getframe(1), globals())
-        reader = chunks.reader(
-            formula,
-            context,
-            intercept=intercept,
-            missing=missing,
-            names=names,
-            xp=xp,
-            device=device,
-        )
-        fit, messages = fit_chunks(*first_pass(reader, X, y, weights, cluster))
-        fit = with_covariance(fit, covariance, cluster, fit._source)
-        warn(messages + negative_variances(fit))
+        fit, messages = fit_dask(X, y, sys._getframe(1), options, xp, device)
+        warn(messages)
         return fit
-    data = read(
-        X,
-        y,
-        sys._getframe(1),
-        intercept=intercept or absorb is not None,
-        weights=weights,
-        offset=offset,
-        missing=missing,
-        names=names,
-        xp=xp,
-        device=device,
-        cluster=cluster,
-        extra={"absorb": absorb, "by": by, "time": time},
-        allow=("clusters", "effects"),
-    )
-    data = with_time(data, time, covariance)
+    data = read(X, y, sys._getframe(1), options, ("effects",), xp=xp, device=device)
+    absorbs = data.effects or absorb is not None
+    if include is not None:
+        tracked = is_tracked(data.template, include=include)
+        rows = hand_back(data.rows, data.template) if tracked else data.rows
+        rows, include = arrays.arrange_include(include, rows)
+        data = data._replace(rows=rows)
     if by is not None:
-        if data.effects or absorb is not None:
+        if absorbs:
             raise ValueError(
                 "`by` cannot be given with absorbed effects. Write them as factors, as in "
                 "y ~ x + C(year), or fit each group in a loop."
             )
-        fit, messages = fit_groups(data, (X, y), by, missing, covariance)
-        warn(messages)
-        return fit
-    if include is not None:
-        rows = (
-            hand_back(data.rows, data.template)
-            if is_tracked(data.template, include=include)
-            else data.rows
-        )
-        rows, include = arrays.arrange_include(include, rows)
-        data = data._replace(rows=rows)
-    if data.effects or absorb is not None:
+        fit, messages = fit_groups(data, (X, y))
+    elif absorbs:
         data = with_factors(data, absorb)
         fit, messages = fit_prepared(data, include, covariance, drop=missing == "drop")
     else:
-        fit, messages = fit_rows(data, include, covariance)
+        fit, messages = fit_rows(data, include)
     warn(messages)
     return fit

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._backend import backend_of, is_numpy, on_own_device, to_device
 from .._backend.segments import take
-from .._inference.covariance import Covariance, parse
+from .._inference.covariance import parse
 from .._inputs.frames import is_frame
 from .._solve.types import Rows
 from .._solve.windows import solve_windows
@@ -22,7 +22,7 @@ from .._sources.segmented import Segmented
 from .covariances import refuse_unsorted
 from .fit import Fit
 from .members import all_rows, finish, sort_rows, used_rows
-from .reading import Reading, read, second_argument
+from .reading import Options, Reading, read, second_argument
 from .warnings import warn
 
 
@@ -50,13 +50,7 @@ def _with_known_predictors(data: Reading, given: tuple[Any, Any]) -> Rows:
 
 @on_own_device
 def _fit_windows(
-    data: Reading,
-    given: tuple[Any, Any],
-    by: Any,
-    missing: str | None,
-    window: int | None,
-    min_rows: int | None,
-    covariance: Covariance,
+    data: Reading, given: tuple[Any, Any], window: int | None, min_rows: int | None
 ) -> tuple[Fit, list[str]]:
     import pandas
 
@@ -64,9 +58,7 @@ def _fit_windows(
     if window is not None and window < max(p, min_rows or 0):
         needed = f"the {p} coefficients" if window < p else f"`min_rows`, which is {min_rows}"
         raise ValueError(f"`window` must not be less than {needed}; received {window}.")
-    rows, grouping, members, codes = sort_rows(
-        data, _with_known_predictors(data, given), given, by, missing
-    )
+    rows, grouping, members, codes = sort_rows(data, _with_known_predictors(data, given), given)
     backend, n = backend_of(rows), len(codes)
     grouping = dataclasses.replace(grouping, window=min(window or n, n))
 
@@ -84,10 +76,10 @@ def _fit_windows(
     members = dataclasses.replace(
         members,
         windows=pandas.RangeIndex(n) if index is None else index,
-        codes=None if by is None else codes,
+        codes=None if data.options.by is None else codes,
         length=window,
     )
-    fit, messages = finish(data, Segmented(rows, grouping), members, solved, nobs, covariance)
+    fit, messages = finish(data, Segmented(rows, grouping), members, solved, nobs)
     refuse_unsorted(fit, "regx.rolling")
     times = isinstance(index, pandas.DatetimeIndex | pandas.PeriodIndex)
     if times and index.is_monotonic_decreasing and not index.is_monotonic_increasing:  # type: ignore[union-attr]
@@ -166,21 +158,10 @@ def rolling(
     min_rows = _count(min_rows, "min_rows")
     if is_dask(X) or is_dask(y):
         raise ValueError("regx.rolling cannot take Dask data. Call `.compute()` on it first.")
-    reading = read(
-        X,
-        y,
-        sys._getframe(1),
-        intercept=intercept,
-        weights=weights,
-        offset=offset,
-        missing=missing,
-        names=names,
-        xp=xp,
-        device=device,
-        cluster=cluster,
-        extra={"by": by},
-        allow=("clusters",),
+    options = Options(
+        intercept, weights, offset, missing, names, cluster, by=by, covariance=covariance
     )
-    fit, messages = _fit_windows(reading, (X, y), by, missing, window, min_rows, covariance)
+    reading = read(X, y, sys._getframe(1), options, xp=xp, device=device)
+    fit, messages = _fit_windows(reading, (X, y), window, min_rows)
     warn(messages)
     return fit

@@ -1,4 +1,4 @@
-"""Least squares in one pass over chunks of rows."""
+"""Least squares in one pass over chunks of rows: those of a stream, or Dask's partitions."""
 
 from __future__ import annotations
 
@@ -7,20 +7,58 @@ import copy
 import sys
 import threading
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any, Literal
 
 from .._formula import chunks
 from .._formula.scope import caller_context
-from .._inputs import arrays
+from .._inference.estimate import Estimate
 from .._inputs.frames import is_frame
+from .._inputs.placement import template_of
+from .._report.progress import bar_options
+from .._sources.base import NoRows
+from .._sources.dask import first_pass
 from .._sources.stream import Accumulated, accumulate, merge, solve
 from .._stored import stored
-from .estimator import fit_chunks
+from .covariances import with_covariance
+from .estimator import assemble
 from .fit import Fit
-from .warnings import warn
+from .reading import Options
+from .warnings import describe_problems, dropped, negative_variances, warn
 
-_QUIET_SECONDS = 2
-"""A stream that ends sooner shows no progress unless it is asked to."""
+
+def _reader(
+    formula: Any, caller: FrameType, options: Options, xp: Any, device: Any
+) -> chunks.Reader:
+    return chunks.reader(
+        formula,
+        caller_context(caller, globals()),
+        intercept=options.intercept,
+        missing=options.missing,
+        names=options.names,
+        xp=xp,
+        device=device,
+    )
+
+
+def _fit(whole: Accumulated, result: Estimate, source: NoRows) -> tuple[Fit, list[str]]:
+    """The classical fit, and what to warn of."""
+    assert whole.layout is not None
+    removed = whole.counts.removed
+    fit = assemble(result, source, whole.layout, template_of(whole.like), removed)
+    return fit, [*dropped(removed, removed + source.n_rows), *whole.doubts, *describe_problems(fit)]
+
+
+def fit_dask(
+    X: Any, y: Any, caller: FrameType, options: Options, xp: Any, device: Any
+) -> tuple[Fit, list[str]]:
+    """`regx.ols` for Dask data, and what to warn of."""
+    options.refuse_in_dask()
+    formula, X, y = (X, y, None) if isinstance(X, str) else (None, X, y)
+    reader = _reader(formula, caller, options, xp, device)
+    fit, messages = _fit(*first_pass(reader, X, y, options.weights, options.cluster))
+    fit = with_covariance(fit, options.covariance, options.cluster, fit._source)
+    return fit, messages + negative_variances(fit)
 
 
 @stored("Accumulator")
@@ -56,16 +94,8 @@ class Accumulator:
         xp: Any = None,
         device: Any = None,
     ) -> None:
-        context = caller_context(sys._getframe(1), globals())
-        self._reader = chunks.reader(
-            formula,
-            context,
-            intercept=intercept,
-            missing=missing,
-            names=names,
-            xp=xp,
-            device=device,
-        )
+        options = Options(intercept, missing=missing, names=names)
+        self._reader = _reader(formula, sys._getframe(1), options, xp, device)
         self._whole, self._chunks, self._lock = Accumulated(), 0, threading.RLock()
 
     @property
@@ -115,13 +145,10 @@ class Accumulator:
 
     def fit(self) -> Fit:
         """The fit of the rows so far. More may be added afterwards."""
-        fit, messages = self._fit()
+        whole = self._whole
+        fit, messages = _fit(whole, *solve(whole))
         warn(messages)
         return fit
-
-    def _fit(self) -> tuple[Fit, list[str]]:
-        whole = self._whole
-        return fit_chunks(whole, *solve(whole))
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:
@@ -200,22 +227,15 @@ def ols_stream(
         )
     if not isinstance(weights, str | None):
         raise TypeError("`weights` must name a column. Give arrays in each chunk: (X, y, weights).")
-    arrays.choice(progress, "progress", (None, True, False))
+    shown = bar_options(progress)
     total = Accumulator(
         formula, intercept=intercept, missing=missing, names=names, xp=xp, device=device
     )
-    with tqdm(
-        unit=" rows",
-        unit_scale=True,
-        disable=None if progress is None else not progress,
-        delay=0 if progress else _QUIET_SECONDS,
-    ) as bar:
+    with tqdm(unit=" rows", unit_scale=True, **shown) as bar:
         for chunk in given:
             with chunks.numbered("Chunk", total.n_chunks):
                 arguments = _arguments(chunk, formula is not None, weights)
             done = total.n_rows
             bar.update(total.update(*arguments).n_rows - done)
             del chunk, arguments  # Otherwise they would be held while the next is made.
-    fit, messages = total._fit()
-    warn(messages)
-    return fit
+    return total.fit()

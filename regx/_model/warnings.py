@@ -43,13 +43,9 @@ class RegxWarning(UserWarning):
     """A fit succeeded, but rows were dropped, columns aliased, or members of a batch failed."""
 
 
-def dropped(fit: Fit) -> list[str]:
+def dropped(count: int, total: int) -> list[str]:
     """The message about the rows of a frame that were dropped, if any were."""
-    if not (removed := fit._n_removed):
-        return []
-    return [
-        f"{removed:,} of {removed + fit._source.n_rows:,} rows were dropped for missing values."
-    ]
+    return [f"{count:,} of {total:,} rows were dropped for missing values."] if count else []
 
 
 def negative_variances(fit: Fit) -> list[str]:

@@ -14,7 +14,7 @@ from .._inputs.arrays import refuse_bad_values
 from .._inputs.layout import Layout
 from .._model.estimator import fit_rows
 from .._model.fit import Fit
-from .._model.reading import read, second_argument
+from .._model.reading import Options, read, second_argument
 from .._solve.types import Rows, Shift, Solution, epsilon, rounding, slopes
 from .._sources.graphs import is_dask
 from .._stored import stored
@@ -40,9 +40,9 @@ class FullModel:
         return FullModel(self.fit.without_rows(), None, layout)
 
 
-def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> FullModel:
-    given = [name for name, value in {"y": y, **options}.items() if value is not None]
-    if given := [name for name in given if name != "intercept" or options[name] is not True]:
+def _of_fit(fit: Fit, options: Options, **others: Any) -> FullModel:
+    defaults, arguments = Options._field_defaults, others | options._asdict()
+    if given := [name for name, value in arguments.items() if value is not defaults.get(name)]:
         raise TypeError(f"`{given[0]}` cannot be given with a fit, which has its data already.")
     if fit._layout.n_endog:
         raise ValueError(
@@ -67,7 +67,15 @@ def _of_fit(fit: Fit, y: Any, options: dict[str, Any]) -> FullModel:
 
 @on_own_device
 def full_model(
-    X: Any, y: Any, caller: FrameType, check: Callable[[Layout], None] | None, **options: Any
+    X: Any,
+    y: Any,
+    caller: FrameType,
+    options: Options,
+    check: Callable[[Layout], None] | None = None,
+    *,
+    data: Any = None,
+    xp: Any = None,
+    device: Any = None,
 ) -> tuple[FullModel, list[str]]:
     """The full model of a fit, or of the arguments of `ols`; and what to warn of.
 
@@ -78,11 +86,10 @@ def full_model(
     if isinstance(X, Fit):
         if check is not None:
             check(X._layout)
-        return _of_fit(X, y, options), []
-    frame = options.pop("data", None)
-    if any(map(is_dask, (X, y, frame))):
+        return _of_fit(X, options, y=y, data=data, xp=xp, device=device), []
+    if any(map(is_dask, (X, y, data))):
         raise TypeError("Dask data must be fitted first: pass `regx.ols(...)` as the only data.")
-    data = read(X, second_argument(X, y, frame), caller, **options)
+    data = read(X, second_argument(X, y, data), caller, options, xp=xp, device=device)
     rows, layout = data.rows, data.layout
     n, k = rows.X.shape[-2:]
     if check is not None:

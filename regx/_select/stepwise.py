@@ -26,6 +26,7 @@ from .._backend import (
 )
 from .._inference.estimate import Estimate
 from .._inputs.placement import hand_back, to_host
+from .._model.reading import Options
 from .._model.warnings import warn
 from .._report.frames import on_host
 from .._solve.types import Rows
@@ -147,9 +148,8 @@ def stepwise(
     (3,)
     """
     rule = rule_of(direction, criterion, start, alpha_enter, alpha_remove)
-    options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
-    options |= {"data": data, "offset": offset, "xp": xp, "device": device}
-    full, messages = full_model(X, y, sys._getframe(1), None, **options)
+    caller, options = sys._getframe(1), Options(intercept, weights, offset, missing, names)
+    full, messages = full_model(X, y, caller, options, data=data, xp=xp, device=device)
     if rule.full:
         need_full_model(full, "A search from the full model", "Use direction='forward' or 'mixed'.")
     need_variance(full, rule.criterion)

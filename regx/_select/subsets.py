@@ -17,6 +17,7 @@ from .._backend import Array, backend_of, is_numpy, kernel, tree_map
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.layout import Layout
+from .._model.reading import Options
 from .._model.warnings import warn
 from .._report.frames import on_host
 from .._solve.submodel import restrict
@@ -98,14 +99,13 @@ def best_subsets(
     ('x2', 'x5', 'x6')
     """
     choice(progress, "progress", (True, False))
-    options = {"intercept": intercept, "weights": weights, "missing": missing, "names": names}
-    options |= {"data": data, "offset": offset, "xp": xp, "device": device}
+    caller, options = sys._getframe(1), Options(intercept, weights, offset, missing, names)
 
     def check(layout: Layout) -> None:
         hierarchy = hierarchy_of(layout, keep)
         _check_size(hierarchy, size_limit(max_terms, hierarchy))
 
-    full, messages = full_model(X, y, sys._getframe(1), check, **options)
+    full, messages = full_model(X, y, caller, options, check, data=data, xp=xp, device=device)
     hierarchy = hierarchy_of(full.layout, keep)
     estimate, size = full.fit._estimate, size_limit(max_terms, hierarchy)
     warn(messages)
