@@ -275,11 +275,11 @@ class _Evaluation:
     def call_python(
         self, function: Any, args: Any, options: Any = None, reach: int | None = None
     ) -> Step:
-        """Call Python code whose `reach` is a row's own, or else unknown."""
+        """Call Python code. If its `reach` is a row's own, it is missing where an argument is."""
         from .python_calls import call_python
 
         return call_python(
-            self.rows, function, args, options or {}, reach, strict=reach is not None
+            self.rows, function, args, options or {}, reach, strict=reach == Reach.ROW
         )
 
     def operation(self, op: ast.AST, parts: list[ast.expr], wide: bool) -> Step:
@@ -349,9 +349,8 @@ class _Evaluation:
         if function is np.digitize and not has_rows(*args[1:], *options.values()):
             # It would put NaN in the last bin.
             return self.call_python(given, args, options, Reach.ROW)
-        step = self.call_python(given, args, options)
         is_lookup = function is np.isin and has_rows(*args[1:], *options.values())
-        return step._replace(reach=Reach.ALL) if is_lookup else step
+        return self.call_python(given, args, options, Reach.ALL if is_lookup else None)
 
     def builtin(self, node: ast.expr, builtin: Builtin, args: Any, options: dict[str, Any]) -> Step:
         if builtin is BUILTINS["I"] and len(args) == 1:

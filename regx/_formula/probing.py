@@ -16,6 +16,7 @@ import pandas as pd
 from .._backend import backend_of
 from .._inputs.columns import is_device_array, is_known
 from .._inputs.frames import index_of, is_default_index
+from .gaps import mistaken_gaps
 from .values import as_column
 from .vectors import (
     Function,
@@ -58,7 +59,9 @@ def call_unknown(function: Function, values: list[Any], index: Any, *, copy: boo
     labels = index_of(result)
     if gaps is None or not is_vector(result, size) or not (labels is None or labels.equals(index)):
         return result
-    return _with_unintended_gaps(function, values, result, gaps, index)
+    if (wrong := mistaken_gaps(function, values, result, size)) is None:
+        return result
+    return spread(take_rows(result, np.flatnonzero(~wrong), size), ~wrong, index)
 
 
 def _copies(values: list[Any], size: int) -> list[Any]:
@@ -103,37 +106,6 @@ def _with_fresh_labels_replaced(
         if _close(_comparable(result, size), _comparable(again, size)):
             return result.set_axis(index)
     return result
-
-
-def _with_unintended_gaps(
-    function: Function, values: list[Any], result: Any, gaps: np.ndarray, index: Any
-) -> Any:
-    """The result, missing where the function only took NaN for a value, as `NaN > 0` does.
-
-    pandas' nullable dtypes tell: with them, a comparison is missing, but `fillna` still fills.
-    """
-    size, lacking = len(index), gaps_in(result, len(index))
-    if not (filled := gaps if lacking is None else gaps & ~lacking).any():
-        return result
-    nullable = map_vectors(_nullable, values, size)
-    try:
-        still = gaps_in(function(*nullable), size)
-    except Exception:
-        still = gaps
-    if still is None or not (wrong := filled & still).any():
-        return result
-    return spread(take_rows(result, np.flatnonzero(~wrong), size), ~wrong, index)
-
-
-def _nullable(vector: Any) -> Any:
-    if not isinstance(vector, pd.Series):
-        return vector
-    if vector.dtype.kind == "f":
-        return vector.astype("Float32" if vector.dtype == np.float32 else "Float64")
-    if isinstance(vector.dtype, pd.CategoricalDtype):
-        vector = vector.astype(object)
-    is_text = pd.api.types.infer_dtype(vector) in ("string", "empty")
-    return vector.astype("string") if is_text else vector
 
 
 def is_row_wise(function: Function, values: list[Any], result: Any, index: Any) -> bool:

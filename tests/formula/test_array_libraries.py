@@ -134,8 +134,9 @@ def test_gradients_pass_through_a_formula():
 
 def test_an_eager_array_with_nan_drops_its_row(eager):
     columns = {"y": eager.asarray(DRAWN["y"]), "z": eager.asarray(FIXED["z"]), "g": FIXED["g"]}
-    got = read("y ~ z + g", columns)
-    assert_array_equal(np.flatnonzero(~got.kept), [5])
+    for term in ("z", "positive(z)"):
+        got = read(f"y ~ {term} + g", columns, context={"positive": lambda z: z > 0})
+        assert_array_equal(np.flatnonzero(~got.kept), [5])
 
 
 def test_a_matrix_in_a_dict_is_one_term():

@@ -172,6 +172,47 @@ def test_a_term_has_its_value_in_the_fit_and_in_each_row_alone(term, code):
             assert_allclose(encode(new)[0, -1], expected[row], rtol=1e-14)
 
 
+@pytest.mark.parametrize(
+    ("name", "code", "fills"),
+    [
+        *(("u", f"{a} > 0", False) for a in ("v.to_numpy()", "np.asarray(v)", "v.values")),
+        *(("u", f"{a} > 0", False) for a in ("v.to_numpy(float)", "v.astype(float)")),
+        ("u", "np.log(np.asarray(v + 5)) < 1.6", False),
+        ("u", "np.log(abs(v.to_numpy())) > 0", False),
+        ("u", "np.asarray(v).astype(int)", False),
+        ("u", "np.digitize(v, [0])", False),
+        ("u", "np.where(abs(v.to_numpy()) < 0.5, 'near', 'far') == 'near'", False),
+        ("u", "1 * (v.to_numpy() > 1) - (v.to_numpy() < -1)", False),
+        ("j", "v.to_numpy() == 2", False),
+        ("when", "v > '2021'", False),
+        ("when", "v.dt.year > 2020", False),
+        ("u", "v.fillna(0).to_numpy() > 0", True),
+        ("u", "np.log(v.fillna(0) + 5) > 1.6", True),
+        ("u", "np.where(np.isnan(v.to_numpy()), 0.5, v.to_numpy())", True),
+        ("u", "np.where(v.isna(), 2, v.to_numpy() > 0)", True),
+        ("u", "np.nan_to_num(v.to_numpy(float))", True),
+        ("u", "np.isnan(np.asarray(v))", True),
+        ("when", "v.fillna(DATA.day[0]) > '2021'", True),
+    ],
+)
+def test_a_function_may_fill_a_gap_but_not_compare_it(name, code, fills):
+    data, function = DATA.assign(when=DATA.day.where(DATA.u.notna())), eval(f"lambda v: {code}")
+    with np.errstate(invalid="ignore"):
+        expected = np.where(fills | data[name].notna(), function(data[name]), np.nan)
+    got = read(f"y ~ f({name})", data, context={"f": function})
+    assert_array_equal(got.X[:, 0], expected[~np.isnan(expected)])
+    assert_array_equal(got.layout.encode(data)[:, 0], expected)
+    for row in (2, 3):  # Each is the first gap of a column.
+        assert_array_equal(got.layout.encode(data[row : row + 1])[0, 0], expected[row])
+
+
+def test_each_argument_of_a_function_has_its_own_gaps():
+    def both(u, j):
+        return j.fillna(1) * (u.to_numpy() > 0)
+
+    assert_array_equal(read("y ~ both(u, j)", DATA, context={"both": both}).kept, DATA.u.notna())
+
+
 def test_an_event_after_the_first_chunk_is_not_forgotten():
     def since(event):
         return event.cumsum() > 0
