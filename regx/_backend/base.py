@@ -63,7 +63,7 @@ class Backend(Blocking):
         """Refuse more rows than the library can count."""
 
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
-        """The result of the pass `name` by a faster kernel, or None to leave it to `passes`."""
+        """The result of the pass `name` by a faster kernel, or None to leave it to the caller."""
         return None
 
     # Arrays and devices
@@ -282,25 +282,6 @@ class Backend(Blocking):
                 rest = rest[..., 1:, :] - row[..., j + 1 : p].mT * row
         both = xp.concat(done, axis=-2)
         return xp.triu(both[..., :p]), both[..., p:].mT
-
-    def response_scores(self, rows: Any, *args: Any) -> Any:
-        """`passes.score_products` for many responses by a faster kernel, or None.
-
-        The arguments are `rows, shift, coef, basis, unit, factors`, and u is e·factors(h) / unit.
-        """
-        return None
-
-    def doubled_products(self, rows: Any, shift: Any, scales: Any, *, intercept: bool) -> Any:
-        """The Gram matrix of the scaled [D, y] as pairs (hi, lo) to be added, or else None."""
-        return None
-
-    def doubled_window_products(self, rows: Any, blocks: Any, *, intercept: bool) -> Any:
-        """The shift of each window, and its unscaled cross products as pairs (hi, lo), or None."""
-        return None
-
-    def sweep(self, products: Any, lengths: Array, tolerance: float) -> Any:
-        """The third tier's elimination by a faster kernel, or None to leave it to the solver."""
-        return None
 
     def eigh(self, A: Array) -> tuple[Array, Array]:
         """The eigenvalues and eigenvectors of symmetric matrices; NaN if one is not finite."""

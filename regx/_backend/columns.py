@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from .blocking import add, pairwise
 from .dispatch import backend_of, is_numpy, kernel
-from .passes import SAMPLED_ROWS, named_pass
+from .passes import named_pass, sampled_rows
 from .records import Array, tree_map
 
 T = TypeVar("T")
@@ -50,9 +50,9 @@ def sum_tiles(function: Callable[[Array, slice, slice], T], G: Array, shift: Arr
 @kernel
 def column_shift(G: Array, like: Array) -> Array:
     """(m,): the mean of a few evenly spaced rows, in the dtype of `like`, passing over NaN."""
-    backend, n = backend_of(G), G.shape[0]
-    xp, count = backend.xp, min(SAMPLED_ROWS, 2 ** (n.bit_length() - 1))
-    sample = xp.astype(G[0 : n // count * count : n // count, :], like.dtype)
+    backend = backend_of(G)
+    xp = backend.xp
+    sample = xp.astype(G[sampled_rows(G.shape[0]), :], like.dtype)
     mean = xp.mean(sample, axis=0)
     if backend.surely_all(~xp.isnan(mean)):
         return mean

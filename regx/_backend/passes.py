@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from .._stored import stored
-from .dispatch import backend_of, row_map, row_reduction
+from .blocking import Blocking
+from .dispatch import backend_of, row_map, row_reduction, to_device
 from .records import Array
 from .rows import Rows, Shift, design, design_and_residuals, masked, only_weighted
 
@@ -229,6 +230,19 @@ def _scaled_gram(Q: Array, u: Array) -> Array:
     return xp.reshape(sums.mT, (*u.shape[:-1], p, p))
 
 
+def sum_blocks(blocking: Blocking, function: Callable[..., T], rows: Rows, *others: Any) -> T:
+    """Sum `function(block, *others)` over the rows, for one chunk of a batch at a time."""
+
+    def problems(arrays: tuple[Any, ...]) -> T:
+        return blocking.sum_rows(
+            lambda block, _: function(block, *arrays[1:]), arrays[0], rows.axis
+        )
+
+    # Compiled code fuses the batch, and a loop over its chunks would hinder derivatives.
+    whole = rows.axis == 0 or backend_of(rows).compiles
+    return problems((rows, *others)) if whole else blocking.map_problems(problems, (rows, *others))
+
+
 @named_pass
 @row_reduction
 def score_products(
@@ -248,21 +262,29 @@ def score_products(
     """
     backend = backend_of(rows)
 
-    def problems(arrays: tuple[Rows, Shift, Array, Array, tuple[Array, ...]]) -> Array:
-        rows, shift, coef, basis, operands = arrays
+    def block(rows: Rows, shift: Shift, coef: Array, basis: Array, operands: Any) -> Array:
+        D, e = design_and_residuals(rows, shift, coef)
+        Q = backend.matmul(only_weighted(D, rows.weights), basis)
+        h = backend.sum_squares(Q) if quadratic else None
+        return _scaled_gram(Q, scale(e, h, rows.weights, *operands))
 
-        def block(rows: Rows, _: Any) -> Array:
-            D, e = design_and_residuals(rows, shift, coef)
-            Q = backend.matmul(only_weighted(D, rows.weights), basis)
-            h = backend.sum_squares(Q) if quadratic else None
-            return _scaled_gram(Q, scale(e, h, rows.weights, *operands))
+    return sum_blocks(backend.tight(rows.X), block, rows, shift, coef, basis, operands)
 
-        return backend.sum_rows(block, rows, rows.axis)
 
-    arrays = rows, shift, coef, basis, operands
-    # Compiled code fuses the batch, and a loop over its chunks would hinder derivatives.
-    whole = rows.axis == 0 or backend.compiles
-    return problems(arrays) if whole else backend.tight(rows.X).map_problems(problems, arrays)
+def scores_in_two_passes(
+    forms: Callable[..., Any],
+    scaled_gram: Callable[..., Array],
+    *args: Any,
+    scale: Any,
+    quadratic: bool,
+) -> Array:
+    """`score_products(*args)` from a kernel for `row_forms` and one for Σ uᵢ² qᵢqᵢ'."""
+    rows, shift, coef, basis, operands = args
+    e, h = forms(rows, shift, coef, basis if quadratic else None)
+    u = scale(e, h, rows.weights, *to_device(operands, rows.X))
+    if rows.weights is not None:  # In a row without weight, h may have overflowed.
+        u = backend_of(rows).xp.where(rows.weights == 0, 0.0, u)
+    return scaled_gram(rows, shift, basis, u)
 
 
 @named_pass

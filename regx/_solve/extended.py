@@ -108,7 +108,8 @@ def exact_products(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool)
     # float64 products of float32 data have doubled precision as they are.
     count = dd.SLICES if shift.y.dtype == rows.y.dtype else 0
     backend = backend_of(rows)
-    if (found := backend.doubled_products(rows, shift, scales, intercept=intercept)) is not None:
+    found = backend.fused("doubled_products", rows, shift, scales, intercept=intercept)
+    if found is not None:
         G = pairwise(dd.add, lambda i: Doubled(*found[i]), 0, len(found))
         rest = slice(-1)
         return CrossProducts(*(dd.entries(G, *at) for at in ((rest, rest), (rest, -1), (-1, -1))))
@@ -290,7 +291,7 @@ def eliminate(
 
     if products.yy.hi.shape != (batch := products.xy.hi.shape[:-1]):
         products = products._replace(yy=tree_map(lambda a: xp.broadcast_to(a, batch), products.yy))
-    state = backend.sweep(products, lengths, tolerance) if p else None
+    state = backend.fused("sweep", products, lengths, tolerance) if p else None
     if state is None:
         none = xp.zeros_like(lengths, dtype=xp.bool)
         state = _Sweep(products, xp.zeros_like(products.xy.hi), none)

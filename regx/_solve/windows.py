@@ -176,7 +176,8 @@ def _doubled(
             sides = tree_map(lambda a: a if a.dtype == xp.bool else xp.astype(a, wide), sides)
             return _exact_sums(*sides, gaps=gaps, intercept=intercept)
 
-        if (found := backend.doubled_window_products(rows, blocks, intercept=intercept)) is None:
+        found = backend.fused("doubled_window_products", rows, blocks, intercept=intercept)
+        if found is None:
             found, copies = by_block(sums, rows, blocks), 16
         else:
             found, copies = (found[0], CrossProducts(*map(Doubled._make, found[1])), None), 3

@@ -148,11 +148,10 @@ class GpuBackend(Backend):
         if self.compiles or first.shape[axis] <= run or self.card(first) is None:
             return super().sum_runs(function, arrays, axis, combine, total, most)
 
+        before = (slice(None),) * axis
+
         def block(arrays: Any, _: int) -> T:
-            (runs, left), before = (
-                divmod(first_leaf(arrays).shape[axis], run),
-                (slice(None),) * axis,
-            )
+            runs, left = divmod(first_leaf(arrays).shape[axis], run)
             if not runs:
                 return function(arrays)
 

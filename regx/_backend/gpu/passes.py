@@ -6,6 +6,7 @@ be on the host, where it costs no launch to prepare them.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from ..base import CHECKSUM_PERIOD, checksum_period
 from ..dispatch import backend_of, is_numpy, to_device
-from ..passes import Checksum, CrossProducts
+from ..passes import Checksum, CrossProducts, scores_in_two_passes
 from ..passes import find_shift as any_shift
 from ..records import Array, tree_map
 from ..rows import Rows, Shift
@@ -125,9 +126,8 @@ def _gram(card: Card, operands: Operands, extra: int = 0, longest: int | None = 
     """The float64 Gram matrix of [1, x, y], after `extra` columns for the checksum."""
     xp, order = backend_of(operands).xp, operands.X.shape[-1] + 2 + extra
     batch, (parts,) = _run(card, "gram", operands, ("float64",), order, longest)
-    return xp.reshape(
-        parts if parts.shape[1] == 1 else xp.sum(parts, axis=1), (*batch, order, order)
-    )
+    total = parts if parts.shape[1] == 1 else xp.sum(parts, axis=1)
+    return xp.reshape(total, (*batch, order, order))
 
 
 def _roots(weights: Array | None) -> Array | None:
@@ -193,21 +193,18 @@ def _with_checksum(card: Card, rows: Rows, shift: Shift) -> tuple[Array | None, 
     k = rows.X.shape[-1]
     room = k + 3 <= tile_width(k)
     G = _gram(card, _operands(rows, shift, checksum=_checksum_weights(card, rows.X)), room)
-    return G[..., 1:, 1:] if room else None, (G[..., 0, -k - 1 : -1], G[..., 0, -1])
+    checksum = _narrow(G[..., 0, -k - 1 : -1], rows), _narrow(G[..., 0, -1], rows)
+    return G[..., 1:, 1:] if room else None, checksum
 
 
 def checksums(card: Card, rows: Rows, shift: Shift) -> Checksum:
-    x, y = _with_checksum(card, rows, shift)[1]
-    return _narrow(x, rows), _narrow(y, rows)
+    return _with_checksum(card, rows, shift)[1]
 
 
 def cross_products(
     card: Card, rows: Rows, shift: Shift, *, intercept: bool
 ) -> tuple[CrossProducts, Checksum | None]:
-    G = checksum = None
-    if backend_of(rows).mutable:
-        G, (x, y) = _with_checksum(card, rows, shift)
-        checksum = _narrow(x, rows), _narrow(y, rows)
+    G, checksum = _with_checksum(card, rows, shift) if backend_of(rows).mutable else (None, None)
     if G is None or rows.weights is not None:  # The checksum covers the rows without weight too.
         G = _gram(card, _operands(rows, shift, scale=_roots(rows.weights)))
     D = slice(0 if intercept else 1, -1)
@@ -272,22 +269,9 @@ def row_forms(
     return linear, quadratic
 
 
-def score_products(
-    card: Card,
-    rows: Rows,
-    shift: Shift,
-    coef: Array,
-    basis: Array,
-    operands: tuple[Array, ...],
-    *,
-    scale: Callable[..., Array],
-    quadratic: bool,
-) -> Array:
-    e, h = row_forms(card, rows, shift, coef, basis if quadratic else None)
-    u = scale(e, h, rows.weights, *to_device(operands, rows.X))
-    if rows.weights is not None:
-        u = backend_of(rows).xp.where(rows.weights == 0, 0.0, u)
-    return _scaled_gram(card, rows, shift, basis, u)
+def score_products(card: Card, *args: Any, **options: Any) -> Array:
+    kernels = functools.partial(row_forms, card), functools.partial(_scaled_gram, card)
+    return scores_in_two_passes(*kernels, *args, **options)
 
 
 SUMS = (checksums, cross_products, transformed_gram, residual_products, score_products)

@@ -66,10 +66,6 @@ def _on_card(*args: Any, function: Callable[..., Any], card: Card, **options: An
     return function(card, *args, **options)
 
 
-def _as_dtypes(results: Any, like: Any) -> Any:
-    return jax.tree.map(lambda a, b: a.astype(b.dtype), results, like)
-
-
 either_p = Primitive("regx_pass")
 either_p.multiple_results = True
 either_p.def_impl(lambda *arrays, portable, **_: portable(*arrays))
@@ -100,7 +96,8 @@ def _either(fused: Callable[..., Any], portable: Callable[..., Any], args: tuple
 
     def flat_fused(*arrays: Array) -> list[Array]:
         with jax.enable_x64(True):
-            return jax.tree.leaves(_as_dtypes(fused(*jax.tree.unflatten(inputs, arrays)), expected))
+            results = fused(*jax.tree.unflatten(inputs, arrays))
+            return jax.tree.leaves(jax.tree.map(lambda a, b: a.astype(b.dtype), results, expected))
 
     # Tracing tries the kernels on a small problem now, while the portable pass can still be chosen.
     types = tuple(jax.make_jaxpr(flat_fused)(*arrays).out_avals)
@@ -174,11 +171,6 @@ class JaxOnGpu(GpuBackend):
         if to_host:
             return self.to_host(result)
         # Without x64, JAX cannot compute with float64. The solver takes its products to the host.
-        narrow = (
-            function is not passes.shift_and_products and self.widest_float(None) != jnp.float64
-        )
-        return (
-            tree_map(lambda a: a if a.dtype == bool else a.astype(X.dtype), result)
-            if narrow
-            else result
-        )
+        if function is passes.shift_and_products or self.widest_float(None) == jnp.float64:
+            return result
+        return tree_map(lambda a: a if a.dtype == bool else a.astype(X.dtype), result)

@@ -42,9 +42,34 @@ def _size(arrays: Any) -> int:
     return sum([array.size for array in leaves(arrays)])
 
 
-def _is_plain(rows: Any, include: Array | None) -> bool:
-    """Whether this is one problem of at most one block, with all its rows and columns."""
-    return rows.X.ndim == 2 and rows.complete is include is None and 0 < len(rows.y) <= LEAST_ROWS
+def _is_small_problem(rows: Any, include: Array | None) -> bool:
+    """Whether this is one problem too small for the kernels, with all its rows and columns."""
+    whole = rows.X.ndim == 2 and rows.complete is include is None
+    return whole and 0 < len(rows.y) <= LEAST_ROWS and rows.X.size + rows.y.size < loading.LEAST
+
+
+def _work(name: str, first: Any, *others: Any) -> tuple[int, int]:
+    """The numbers that a pass reads, and NumPy's further work on them, for `loading.worthwhile`."""
+    if name == "doubled_products":
+        return 0, _DOUBLED_CALLS + first.X.size * (32 + first.X.shape[-1] // 8)
+    if name == "doubled_window_products":
+        return 0, _DOUBLED_CALLS + 64 * int(others[0].sizes.sum()) * (first.X.shape[-1] + 2) ** 2
+    if name == "sweep":
+        p = others[0].shape[-1]
+        return 0, p * (_DOUBLED_CALLS + others[0].size * p)
+    if name == "response_scores":
+        return first.y.size, 0
+    size = _size(first[:2]) if isinstance(first, tuple) else first.size  # Of rows, X and y count.
+    # Without a kernel, each factor of `dummies` costs NumPy some twenty passes.
+    return size, 20 * size * len(others[0]) if name == "dummies" else 0
+
+
+@functools.cache
+def _compiled_passes() -> dict[str, Callable[..., Any]]:
+    from . import by_segment, dummies, fused, responses, third_tier
+
+    modules = by_segment, dummies, fused, responses, third_tier
+    return {name: function for module in modules for name, function in module.PASSES.items()}
 
 
 def _is_small_batch(matrices: Array) -> bool:
@@ -91,22 +116,15 @@ class NumPyBackend(Backend):
 
     def fused(self, name: str, *args: Any, **options: Any) -> Any:
         first = args[0]
-        if not isinstance(first, tuple):
-            size = first.size
-        else:  # Of rows, X and y count.
-            size = first[0].size + (0 if len(first) < 2 or first[1] is None else first[1].size)
-        if name == "shift_and_products" and size < loading.LEAST and _is_plain(*args):
-            checksum_weights = self.checksum_weights(0, len(args[0].y), args[0].y)
-            return products.of_small_problem(args[0], checksum_weights, int(options["intercept"]))
-        if name == "level_totals" and size < loading.LEAST and first.ndim == 1 and args[1] is None:
+        if name == "shift_and_products" and _is_small_problem(*args):
+            checksum_weights = self.checksum_weights(0, len(first.y), first.y)
+            return products.of_small_problem(first, checksum_weights, int(options["intercept"]))
+        plain_count = name == "level_totals" and first.ndim == 1 and args[1] is None
+        if plain_count and first.size < loading.LEAST:
             return np.bincount(first, minlength=args[2]).astype(args[3].dtype)
-        # Without a kernel, each factor of `dummies` costs NumPy some twenty passes.
-        extra = 20 * size * len(args[1]) if name == "dummies" else 0
-        if name == "find_shift" or not loading.worthwhile(size, extra):
+        if name == "find_shift" or not loading.worthwhile(*_work(name, *args)):
             return None
-        from . import by_segment, dummies, fused
-
-        function = fused.PASSES.get(name) or by_segment.PASSES.get(name) or dummies.PASSES.get(name)
+        function = _compiled_passes().get(name)
         with np.errstate(all="ignore"):
             return None if function is None else function(*args, **options)
 
@@ -260,38 +278,6 @@ class NumPyBackend(Backend):
         result = np.empty(v.shape, v.dtype)
         np.put_along_axis(result, order, v, axis=-1)
         return result
-
-    def response_scores(self, rows: Any, *args: Any) -> Any:
-        if rows.axis != 1 or len(rows.X) > 1 or len(rows.y) < 32:
-            return None
-        if not loading.worthwhile(rows.y.size):
-            return None
-        from .responses import response_scores
-
-        return with_cores(lambda: response_scores(rows, *args))
-
-    def doubled_products(self, rows: Any, shift: Any, scales: Any, *, intercept: bool) -> Any:
-        if not loading.worthwhile(0, _DOUBLED_CALLS + rows.X.size * (32 + rows.X.shape[-1] // 8)):
-            return None
-        from .third_tier import doubled_products
-
-        return doubled_products(rows, shift, scales, intercept=intercept)
-
-    def doubled_window_products(self, rows: Any, blocks: Any, *, intercept: bool) -> Any:
-        products = int(blocks.sizes.sum()) * (rows.X.shape[-1] + 2) ** 2
-        if not loading.worthwhile(0, _DOUBLED_CALLS + 64 * products):
-            return None
-        from .by_segment import doubled_window_products
-
-        return doubled_window_products(rows, blocks, intercept=intercept)
-
-    def sweep(self, products: Any, lengths: Array, tolerance: float) -> Any:
-        p = lengths.shape[-1]
-        if not loading.worthwhile(0, p * (_DOUBLED_CALLS + lengths.size * p)):
-            return None
-        from .third_tier import sweep
-
-        return sweep(products, lengths, tolerance)
 
     def diagonal(self, A: Array) -> Array:
         return A.diagonal(0, -2, -1)

@@ -11,7 +11,7 @@ from ..records import Array
 from ..rows import Rows, Shift
 from ..segments import take
 from ..windows import Blocks
-from .fused import Batch, batch_of, sum_products
+from .fused import NO_SHIFT, Batch, batch_of, sum_products
 from .kernels import columns, doubled, tiles, windows
 from .kernels.vectors import LANES
 
@@ -25,28 +25,18 @@ _MOST_VECTORS = 64
 """With more, BLAS is faster and the converted copy costs little beside it."""
 
 
-def _by_design(batch: Batch, sums: Array) -> Array:
-    """(..., segments, ...) from (designs, segments, ...)."""
-    return sums.reshape(batch.designs + sums.shape[1:])
-
-
-def _by_response(batch: Batch, sums: Array) -> Array:
-    """(..., segments, ...) from (designs, segments, responses, ...)."""
-    sums = sums.swapaxes(1, 2)
-    return sums.reshape(batch.shape + sums.shape[2:])
-
-
 def _arranged(batch: Batch, dtype: Any, x: Array, y: Array, *sums: Array) -> Any:
-    shift = (a.astype(dtype, copy=False) for a in (_by_design(batch, x), _by_response(batch, y)))
-    xy, yy = (_by_response(batch, part) for part in sums[1:])
-    return Shift(*shift), CrossProducts(_by_design(batch, sums[0]), xy, yy)
+    """The shift and the cross products, with the segments as their last batch axis."""
+    x, xx = batch.of_designs(x), batch.of_designs(sums[0])
+    y, xy, yy = (batch.of_responses(part.swapaxes(1, 2)) for part in (y, *sums[1:]))
+    shift = Shift(x.astype(dtype, copy=False), y.astype(dtype, copy=False))
+    return shift, CrossProducts(xx, xy, yy)
 
 
 def segment_products(rows: Rows, bounds: np.ndarray) -> Any:
-    unknown = Shift(None, None)
-    if (batch := batch_of(rows, unknown)) is None:
+    if (batch := batch_of(rows)) is None:
         return None
-    sums = sum_products(batch, rows, unknown, intercept=True, wanted="xx xy", bounds=bounds)
+    sums = sum_products(batch, rows, NO_SHIFT, intercept=True, wanted="xx xy", bounds=bounds)
     return _arranged(batch, rows.X.dtype, *sums[:5])
 
 
@@ -60,7 +50,7 @@ def _of_windows(batch: Batch, dtype: Any, shift: Array, sums: Array) -> Any:
 
 
 def window_products(rows: Rows, blocks: Blocks) -> Any:
-    if (batch := batch_of(rows, Shift(None, None))) is None:
+    if (batch := batch_of(rows)) is None:
         return None
     dtype, p, count = rows.X.dtype, rows.X.shape[-1] + 1, int(blocks.sizes.sum())
     width = p + batch.responses
@@ -87,10 +77,10 @@ def _is_moderate(values: Array) -> bool:
 
 
 def doubled_window_products(rows: Rows, blocks: Blocks, *, intercept: bool) -> Any:
-    """`Backend.doubled_window_products`."""
+    """The shift of each window, and its unscaled cross products as pairs (hi, lo)."""
     first, stop = (blocks.starts - blocks.behind).min(), (blocks.starts + blocks.sizes).max()
     read = take(rows, slice(first, stop), rows.axis)
-    batch = batch_of(rows, Shift(None, None))
+    batch = batch_of(rows)
     if batch is None or not all(_is_moderate(a) for a in read[:3] if a is not None):
         return None
     dtype, p, count = rows.X.dtype, rows.X.shape[-1] + 1, int(blocks.sizes.sum())
@@ -121,11 +111,7 @@ def column_products(G: Array, shift: Array, vectors: Array, weights: Array | Non
         return None
     lead, out = -(-len(vectors) // LANES) * LANES, np.zeros((len(vectors) + 1, G.shape[1]))
     strip = 256 if abs(G.strides[0]) > abs(G.strides[1]) else 48
-    # With an odd number of cache lines in a row, a column of the tile fills the cache evenly.
-    width = ((lead + strip) // LANES | 1) * LANES
-    size = (tiles.ROWS + lead + 2) * width
-    memory = np.zeros(size + LANES)
-    work = memory[-memory.ctypes.data // memory.itemsize % LANES :][:size].reshape(-1, width)
+    work = tiles.aligned(tiles.ROWS + lead + 2, tiles.odd_lines(lead + strip))
     others = shift, vectors, np.empty(0) if weights is None else weights[0]
     columns.column_products(G, *(np.asarray(a, float) for a in others), out, work, lead)
     out = out.astype(shift.dtype, copy=False)
@@ -133,5 +119,6 @@ def column_products(G: Array, shift: Array, vectors: Array, weights: Array | Non
 
 
 PASSES = {
-    function.__name__: function for function in (segment_products, window_products, column_products)
+    function.__name__: function
+    for function in (segment_products, window_products, doubled_window_products, column_products)
 }

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..base import CHECKSUM_PERIOD
 from ..dispatch import backend_of
-from ..passes import Checksum, CrossProducts
+from ..passes import Checksum, CrossProducts, scores_in_two_passes, sum_blocks
 from ..records import Array
 from ..rows import Rows, Shift
 from ..threads import GROUPS, is_shared_out, reduce_in_parallel
@@ -36,8 +36,8 @@ _MOST_PIECES = 64
 _TOGETHER = 96
 """The least number of responses that share a tile with their design."""
 
-_SCORED = 2**17
-"""The numbers that are still in the cache when `score_products` reads them a second time."""
+NO_SHIFT = Shift(None, None)
+"""Leaves the kernel to find the shift."""
 
 
 def in_parallel(run: Callable[[int, int], None], tasks: int, size: int) -> None:
@@ -85,6 +85,14 @@ class Batch:
         own = array.shape[len(self.shape) :]
         return _stretch(array, self.shape + own, dtype).reshape(self.count, self.responses, *own)
 
+    def of_designs(self, array: Array) -> Array:
+        """The inverse of `by_design`."""
+        return array.reshape(self.designs + array.shape[1:])
+
+    def of_responses(self, array: Array) -> Array:
+        """The inverse of `by_response`."""
+        return array.reshape(self.shape + array.shape[2:])[()]
+
 
 def _stretch(array: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     array = np.asarray(array, dtype)
@@ -101,7 +109,9 @@ def _only(array: Array, shape: tuple[int, ...]) -> Array:
     return array[tuple(map(slice, shape))] if shape else array
 
 
-def batch_of(rows: Rows, shift: Shift, coef: Array = None, basis: Array = None) -> Batch | None:
+def batch_of(
+    rows: Rows, shift: Shift = NO_SHIFT, coef: Array = None, basis: Array = None
+) -> Batch | None:
     """The batch of these arguments, or None if the kernels do not serve them."""
     X, y, weights, complete, _ = rows
     if X.dtype not in (np.float64, np.float32) or X.shape[-1] > WIDEST or not X.shape[-2]:
@@ -136,7 +146,7 @@ def _rows(batch: Batch, rows: Rows, shift: Shift, coef: Array, basis: Array) -> 
 
 
 class Sums(NamedTuple):
-    """What `sum_products` finds, in float64. Each starts with the axes (designs, segments)."""
+    """What `sum_products` finds, in float64. The axes are the designs, any segments, and more."""
 
     x_shift: Array
     y_shift: Array
@@ -167,7 +177,8 @@ def sum_products(
     """
     count, (n, k) = batch.count, rows.X.shape[-2:]
     p, r = k + intercept, 0 if rows.y is None else batch.responses
-    bounds = np.array([0, n]) if bounds is None else np.asarray(bounds, np.intp)
+    segmented = bounds is not None
+    bounds = np.asarray(bounds if segmented else [0, n], np.intp)
     segments, together = len(bounds) - 1, min(r, max(_TOGETHER, 2 * p - 2 * p % LANES) + -p % LANES)
     chunks = -(-r // together) if r else 1
     tasks, size = count * segments * chunks, count * n * (k + r)
@@ -197,25 +208,19 @@ def sum_products(
 
     in_parallel(run, tasks * pieces, size)
     xx, xy, yy, checksum = map(_add_pieces, sums)
+    if not segmented:
+        at, xx, xy, yy, checksum = at[:, 0], xx[:, 0], xy[:, 0], yy[:, 0], checksum[:, 0]
     return Sums(at[..., :k], at[..., k:], xx, xy, yy, checksum[..., :k], checksum[..., k:])
 
 
-def _by_design(batch: Batch, sums: Array) -> Array:
-    return sums[:, 0].reshape(batch.designs + sums.shape[2:])
-
-
-def _by_response(batch: Batch, sums: Array) -> Array:
-    return sums[:, 0].reshape(batch.shape + sums.shape[3:])[()]
-
-
 def _checksum(batch: Batch, sums: Sums, dtype: Any) -> Checksum:
-    x, y = _by_design(batch, sums.x_checksum), _by_response(batch, sums.y_checksum)
+    x, y = batch.of_designs(sums.x_checksum), batch.of_responses(sums.y_checksum)
     return x.astype(dtype, copy=False), y.astype(dtype, copy=False)
 
 
 def _products(batch: Batch, sums: Sums, dtype: Any) -> tuple[CrossProducts, Checksum]:
-    xy, yy = _by_response(batch, sums.xy), _by_response(batch, sums.yy)
-    return CrossProducts(_by_design(batch, sums.xx), xy, yy), _checksum(batch, sums, dtype)
+    xy, yy = batch.of_responses(sums.xy), batch.of_responses(sums.yy)
+    return CrossProducts(batch.of_designs(sums.xx), xy, yy), _checksum(batch, sums, dtype)
 
 
 def cross_products(rows: Rows, shift: Shift, *, intercept: bool) -> Any:
@@ -226,7 +231,7 @@ def cross_products(rows: Rows, shift: Shift, *, intercept: bool) -> Any:
 
 def _shift(batch: Batch, rows: Rows, include: Array | None, x: Array, y: Array) -> Shift:
     """The kernel's shift, without repeats for the problems that share X or y."""
-    x, y = _by_design(batch, x), _by_response(batch, y)
+    x, y = batch.of_designs(x), batch.of_responses(y)
     if rows.axis:
         x = _only(x, _batch_shape(rows.axis, rows.X, rows.weights, rows.complete, include))
         y = _only(y, _batch_shape(rows.axis, rows.y, rows.weights, rows.complete))
@@ -265,16 +270,19 @@ def checksums(rows: Rows, shift: Shift) -> Any:
     return _checksum(batch, sums, rows.X.dtype)
 
 
+def _is_square(basis: Array) -> bool:
+    return basis.shape[-1] == basis.shape[-2] and basis.size > 0
+
+
 def _transformed_gram(rows: Rows, shift: Shift, basis: Array, *, root: bool) -> Array | None:
     rows, shift = rows._replace(y=None), shift._replace(y=None)
-    batch = batch_of(rows, shift, basis=basis)
-    if batch is None or basis.shape[-1] != basis.shape[-2] or not basis.size:
+    if (batch := batch_of(rows, shift, basis=basis)) is None or not _is_square(basis):
         return None
     intercept = basis.shape[-2] > rows.X.shape[-1]
     sums = sum_products(
         batch, rows, shift, intercept=intercept, wanted="xx", basis=basis, root=root
     )
-    return _by_design(batch, sums.xx)
+    return batch.of_designs(sums.xx)
 
 
 def transformed_gram(rows: Rows, shift: Shift, basis: Array, *, at_once: bool = False) -> Any:
@@ -288,7 +296,7 @@ def residual_products(rows: Rows, shift: Shift, coef: Array, *, at_once: bool = 
         return None
     intercept = coef.shape[-1] > rows.X.shape[-1]
     sums = sum_products(batch, rows, shift, intercept=intercept, wanted="xy", coef=coef)
-    return tuple(_by_response(batch, part).astype(rows.X.dtype) for part in (sums.xy, sums.yy))
+    return tuple(batch.of_responses(part).astype(rows.X.dtype) for part in (sums.xy, sums.yy))
 
 
 def row_forms(rows: Rows, shift: Shift, coef: Array | None, basis: Array | None) -> Any:
@@ -322,40 +330,20 @@ def row_forms(rows: Rows, shift: Shift, coef: Array | None, basis: Array | None)
     )
 
 
+def _scaled_gram(rows: Rows, shift: Shift, basis: Array, scale: Array) -> Array:
+    rows = rows._replace(weights=scale.astype(rows.X.dtype, copy=False))
+    return _transformed_gram(rows, shift, basis, root=False)
+
+
 def score_products(
-    rows: Rows,
-    shift: Shift,
-    coef: Array,
-    basis: Array,
-    operands: tuple[Array, ...],
-    *,
-    scale: Callable[..., Array],
-    quadratic: bool,
+    rows: Rows, shift: Shift, coef: Array, basis: Array, operands: Any, **options: Any
 ) -> Any:
-    batch, backend = batch_of(rows, shift, coef, basis), backend_of(rows)
-    if batch is None or batch.responses > 1 or basis.shape[-1] != basis.shape[-2] or not basis.size:
+    batch = batch_of(rows, shift, coef, basis)
+    if batch is None or batch.responses > 1 or not _is_square(basis):
         return None
-
-    def problems(arrays: tuple[Rows, Shift, Array, Array, tuple[Array, ...]]) -> Array:
-        rows, shift, coef, basis, operands = arrays
-
-        def block(rows: Rows, _: int) -> Array:
-            e, h = row_forms(rows, shift, coef, basis if quadratic else None)
-            if quadratic and rows.weights is not None:
-                h = np.where(rows.weights == 0, 0.0, h)
-            u = scale(e, h, rows.weights, *operands).astype(e.dtype, copy=False)
-            return _transformed_gram(rows._replace(weights=u), shift, basis, root=False)
-
-        return backend.sum_rows(block, rows, rows.axis).astype(rows.X.dtype, copy=False)
-
-    arrays = rows, shift, coef, basis, operands
-    return backend.map_problems(problems, arrays) if rows.axis else problems(arrays)
-
-
-def _tables(problems: int, n: int, count: int, width: int) -> Array:
-    """Zeros (problems, pieces, count, width). A piece's table must cost less than its rows."""
-    pieces = max(min(_pieces(n * (width + 2), problems), n // (8 * max(count, 1)) * 2), 1)
-    return tiles.aligned(problems * pieces * count, width).reshape(problems, pieces, count, width)
+    block = functools.partial(scores_in_two_passes, row_forms, _scaled_gram, **options)
+    sums = sum_blocks(backend_of(rows), block, rows, shift, coef, basis, operands)
+    return sums.astype(rows.X.dtype, copy=False)
 
 
 def group_sums(values: Array, factors: Array, codes: Array, count: int) -> Any:
@@ -369,12 +357,11 @@ def group_sums(values: Array, factors: Array, codes: Array, count: int) -> Any:
         _stretch(factors, (*shape, n), dtype).reshape(problems, n),
         _stretch(codes, (*shape, n), np.intp).reshape(problems, n),
     )
-    sums = _tables(problems, n, count, p)
-    in_parallel(
-        functools.partial(groups.group_sums, *arrays, sums),
-        problems * sums.shape[1],
-        problems * n * (p + 2),
-    )
+    # Each piece has a table of its own, which must cost less than its rows.
+    pieces = max(min(_pieces(n * (p + 2), problems), n // (8 * max(count, 1)) * 2), 1)
+    sums = tiles.aligned(problems * pieces * count, p).reshape(problems, pieces, count, p)
+    run = functools.partial(groups.group_sums, *arrays, sums)
+    in_parallel(run, problems * pieces, problems * n * (p + 2))
     return _add_pieces(sums[:, None]).reshape(*shape, count, p).astype(dtype, copy=False)
 
 
@@ -384,9 +371,8 @@ def cholesky(G: Array) -> tuple[Array, Array]:
     flat = G.reshape(-1, p, p).astype(float, copy=False)
     R, R_inv = (np.zeros(flat.shape, order="F" if p <= SMALL else "C") for _ in range(2))
     factorise(flat, R, R_inv, tiles.aligned(p, p * LANES))
-    return R.reshape(G.shape).astype(G.dtype, copy=False), R_inv.reshape(G.shape).astype(
-        G.dtype, copy=False
-    )
+    R, R_inv = (a.reshape(G.shape).astype(G.dtype, copy=False) for a in (R, R_inv))
+    return R, R_inv
 
 
 PASSES = {

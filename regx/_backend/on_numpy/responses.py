@@ -1,4 +1,4 @@
-"""`Backend.response_scores`: many responses on one short design, which is prepared once."""
+"""The scores of many responses on one short design, which is prepared once."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ..dispatch import backend_of
 from ..passes import MOST_PAIRED, column_pairs
 from ..records import Array
 from ..rows import Rows, Shift, design, masked, only_weighted
+from ..threads import with_cores
 from .fused import in_parallel
 from .kernels import responses, tiles
 
@@ -21,8 +22,9 @@ _PIECE = 2**18
 def response_scores(
     rows: Rows, shift: Shift, coef: Array, basis: Array, unit: Array, factors: Callable[..., Array]
 ) -> Array | None:
+    """`passes.score_products`, where u is e·factors(h) / unit."""
     shared = rows.X, rows.weights, rows.complete, shift.x, shift.include, basis
-    if any(a is not None and len(a) != 1 for a in shared):
+    if rows.axis != 1 or len(rows.y) < 32 or any(a is not None and len(a) != 1 for a in shared):
         return None
     Y, (m, n), p = rows.y, rows.y.shape, basis.shape[-1]
     if Y.dtype != float or Y.strides[1] != Y.itemsize or n > LEAST_ROWS or not 0 < p <= MOST_PAIRED:
@@ -47,3 +49,6 @@ def response_scores(
 
     in_parallel(run, m, Y.size)
     return sums.reshape(p, p, m).T
+
+
+PASSES = {"response_scores": lambda *args: with_cores(lambda: response_scores(*args))}

@@ -1,4 +1,4 @@
-"""`Backend.doubled_products` and `Backend.sweep` by compiled kernels."""
+"""The sums of products and the elimination of `_solve/extended.py`, by compiled kernels."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _MOST_SUMS = 2**21
 
 
 def doubled_products(rows: Rows, shift: Shift, scales: Any, *, intercept: bool) -> Any:
+    """The Gram matrix of the scaled [D, y], as pairs (hi, lo) that are yet to be added."""
     shape, (n, k) = rows.X.shape[:-2], rows.X.shape[-2:]
     others = (*rows[1:4], shift.x, shift.include, scales.x)
     if rows.X.dtype != float or any(a is not None and a.shape[:-1] != shape for a in others):
@@ -60,8 +61,7 @@ def _sweep_in_lanes(products: Any, lengths: Array, tolerance: float) -> Any:
     def by_problem(rows: Array, *own: int) -> Array:
         return rows[:, :count].T.reshape(*shape, *own)
 
-    # With an odd number of cache lines in a row, the entries of a problem fill the cache evenly.
-    memory = tiles.aligned(2 * c * c + 3 * p, (-(-count // LANES) | 1) * LANES)
+    memory = tiles.aligned(2 * c * c + 3 * p, tiles.odd_lines(count))
     work, (sizes, effects, kept) = memory[3 * p :], np.split(memory[: 3 * p], 3)
     halves = [by_problem(half, c, c) for half in np.split(work, 2)]
     for G, xx, xy, yy in zip(halves, *products, strict=True):
@@ -75,6 +75,7 @@ def _sweep_in_lanes(products: Any, lengths: Array, tolerance: float) -> Any:
 
 
 def sweep(products: Any, lengths: Array, tolerance: float) -> Any:
+    """The swept products as pairs (hi, lo), the effects, and which columns are aliased."""
     xx, xy, yy = products
     (*designs, p), shape = lengths.shape, yy[0].shape
     count = math.prod(designs)
@@ -97,3 +98,6 @@ def sweep(products: Any, lengths: Array, tolerance: float) -> Any:
         [squares[:, i].reshape(shape) for i in (0, 1)],
     )
     return swept, effects.reshape(*shape, p), aliased.reshape(*designs, p)
+
+
+PASSES = {function.__name__: function for function in (doubled_products, sweep)}

@@ -185,7 +185,8 @@ class HC(Robust, LeaveOneOut[Meat]):
             one = namespace(squares).ones_like(squares)
             return self(one, squares, rows.weights, one, *operands[1:])
 
-        if (sums := backend_of(rows).response_scores(*arrays, operands[0], factors)) is not None:
+        sums = backend_of(rows).fused("response_scores", *arrays, operands[0], factors)
+        if sums is not None:
             return sums
         options: dict[str, Any] = {"scale": self, "quadratic": self.uses_leverage}
         return passes.score_products(*arrays, tuple(operands), **options)

@@ -45,6 +45,11 @@ def aligned(height: int, width: int) -> Array:
     return memory[start : start + size].reshape(height, width)
 
 
+def odd_lines(columns: int) -> int:
+    """A width of an odd number of cache lines, with which a column fills the cache evenly."""
+    return (-(-columns // LANES) | 1) * LANES
+
+
 @subroutine
 def set_design(work: Array, lead: int, k: int, include: Array, coef: Array, basis: Array) -> bool:
     """Store one design's operands, which may be empty. Say if the basis is upper triangular."""
