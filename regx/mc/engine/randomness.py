@@ -7,12 +7,16 @@ are drawn once, while the trial is traced, and are then the same in every replic
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import itertools
 import pickle
 import random
 import threading
+import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import jax
@@ -26,6 +30,7 @@ T = TypeVar("T")
 _Labels = np.ndarray | None
 """A number for each key in an array, equal for equal keys. None if it is not the trial's key."""
 
+_PAUSE_SECONDS = 0.1
 _DRAWS = ("random_bits", "random_gamma")
 _REARRANGE: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": lambda x, shape, broadcast_dimensions, **_: np.broadcast_to(
@@ -148,71 +153,126 @@ class _KeyFollower:
         self.used |= dict.fromkeys(labels, sampler)
 
 
-class OtherGenerators:
-    """The random generators of NumPy and Python that exist now, global or not."""
+_searches = weakref.WeakKeyDictionary[Any, tuple[list[Any], set[str]]]()
+"""For each trial: the generators that were last found, and the traces that have passed since."""
 
-    def __init__(self) -> None:
-        kinds = _subclasses(random.Random) - _subclasses(random.SystemRandom)
-        # No library lists its generators, and a list of all objects takes twice as long to search.
-        # Python's generators refer to their class, and NumPy's to None, for an unused interface.
-        found = gc.get_referrers(None, *kinds)
-        kinds |= _subclasses(np.random.BitGenerator)
-        self._generators = list(
-            itertools.compress(found, map(kinds.__contains__, map(type, found)))
-        )
-        # A RandomState keeps a spare normal, outside its bit generator.
-        shared = cast(Any, np.random).get_bit_generator()
-        if own := [g for g in self._generators if type(g) is np.random.MT19937 and g is not shared]:
-            found = gc.get_referrers(*own)
-            self._generators += [item for item in found if type(item) is np.random.RandomState]
 
-    def _states(self) -> list[Any]:
-        def state(generator: Any) -> Any:
-            if generator is random or isinstance(generator, random.Random):
-                return generator.getstate()
-            if isinstance(generator, np.random.BitGenerator):
-                return pickle.dumps((generator.state, getattr(generator.seed_seq, "state", None)))
-            return pickle.dumps(generator.get_state(legacy=False))
+class GeneratorWatch:
+    """Refuses a trial that draws from a generator of NumPy or Python, global or not.
 
-        return [state(generator) for generator in (np.random, random, *self._generators)]
+    Finding the generators takes longer than tracing. So a trial that was checked before keeps its
+    old list, for as long as it traces to the same operations and data.
+    """
 
-    def call(self, function: Callable[[], T]) -> tuple[T, bool]:
-        """The result of `function()`, and whether it took random numbers from outside JAX."""
-        before = self._states()
-        with _entropy_requests() as requests:
+    def __init__(self, trial: Callable[..., Any]) -> None:
+        try:
+            earlier = _searches.get(trial)
+        except TypeError:  # It has no hash, or no weak references.
+            trial, earlier = lambda: None, None
+        self._trial, self._searched = trial, False
+        self._generators, self._passed = earlier or ([], set())
+        if not self._generators:
+            self._search()
+
+    def _search(self) -> bool:
+        """Bring the list up to date, once, and say whether it has gained a generator."""
+        if self._searched:
+            return False
+        known = set(map(id, self._generators))
+        _searches[self._trial] = self._generators, self._passed = [], set()  # Frees unused ones.
+        _searches[self._trial] = self._generators, self._passed = _all_generators(), set()
+        self._searched = True
+        return not known.issuperset(map(id, self._generators))
+
+    def _advanced_by(self, function: Callable[[], T]) -> tuple[T, set[int]]:
+        """The result of `function()`, and the ids of the generators that were used meanwhile."""
+        before = [(generator, _state(generator)) for generator in self._generators]
+        with _entropy_requests() as used:
             result = function()
-        return result, bool(requests) or self._states() != before
+        return result, used | {id(g) for g, state in before if _state(g) != state}
+
+    def checked(
+        self, trace: Callable[[], T], retrace: Callable[[], T], text: Callable[[T], str]
+    ) -> T:
+        """The result of `trace()`, or of `retrace()` if that is in doubt. `text` identifies one."""
+        found, used = self._advanced_by(trace)
+        first = text(found)
+        missed = (used or first not in self._passed) and self._search()
+        if used or missed:  # Perhaps by an import, or for a design that is drawn only once.
+            found, used = self._advanced_by(retrace)
+        if used and text(found) == first:  # Other threads go on drawing while this one waits.
+            used -= self._advanced_by(lambda: time.sleep(_PAUSE_SECONDS))[1]
+        if used:
+            raise TypeError(
+                "the function takes random numbers from NumPy or from Python's random module. It "
+                "is traced once, so all replicates would share those values. Draw from the key "
+                "with regx.mc or jax.random, and draw fixed values outside the function"
+            )
+        self._passed.add(first)
+        return found
 
 
 def _subclasses(kind: type) -> set[type]:
     return {kind}.union(*map(_subclasses, kind.__subclasses__()))
 
 
-_watching = threading.RLock()
+def _all_generators() -> list[Any]:
+    # No library lists its generators, and a list of all objects takes twice as long to search.
+    # Python's generators refer to their class, and NumPy's to None, for an unused interface.
+    kinds = _subclasses(random.Random)
+    found = gc.get_referrers(None, *kinds)
+    kinds |= _subclasses(np.random.BitGenerator)
+    generators = list(itertools.compress(found, map(kinds.__contains__, map(type, found))))
+    # A RandomState keeps a spare normal, outside its bit generator.
+    shared = cast(Any, np.random).get_bit_generator()
+    if own := [g for g in generators if type(g) is np.random.MT19937 and g is not shared]:
+        generators += [x for x in gc.get_referrers(*own) if type(x) is np.random.RandomState]
+    return [np.random, random, *generators]
+
+
+def _state(generator: Any) -> Any:
+    # The system's generator has no state, and nor has one that another thread is still making.
+    with contextlib.suppress(NotImplementedError, AttributeError):
+        if generator is random or isinstance(generator, random.Random):
+            return generator.getstate()
+        if isinstance(generator, np.random.BitGenerator):
+            return pickle.dumps((generator.state, getattr(generator.seed_seq, "state", None)))
+        return pickle.dumps(generator.get_state(legacy=False))
+
+
+# An unseeded generator leaves no state behind, and neither library has a hook for making one. So
+# their two sources of seeds are wrapped while any thread is tracing, and for no longer.
+_requests: ContextVar[set[int] | None] = ContextVar("requests", default=None)
+_wrapping = threading.Lock()
+_originals: list[tuple[Any, Any]] = []
+"""The two unwrapped functions, once for each trace that is in progress."""
+
+
+def _noting(source: Callable[..., T], unseeded: Callable[..., bool]) -> Callable[..., T]:
+    @functools.wraps(source)
+    def call(*args: Any, **kwargs: Any) -> T:
+        if (requests := _requests.get()) is not None and unseeded(*args, **kwargs):
+            requests.add(id(source))
+        return source(*args, **kwargs)
+
+    return call
 
 
 @contextlib.contextmanager
-def _entropy_requests() -> Iterator[list[Any]]:
-    """Note each generator that this thread makes without a seed, since it leaves no state behind.
-
-    Neither library has a hook for this, so their two sources of seeds are wrapped for the while.
-    """
-    requests: list[Any] = []
-    thread, module = threading.get_ident(), cast(Any, random)
-
-    def noted(source: Callable[..., Any], unseeded: Callable[..., bool]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() == thread and unseeded(*args, **kwargs):
-                requests.append(source)
-            return source(*args, **kwargs)
-
-        return call
-
-    with _watching:
-        urandom, seed = module._urandom, module.Random.seed
-        try:
-            module._urandom = noted(urandom, lambda size: True)
-            module.Random.seed = noted(seed, lambda self, a=None, version=2: a is None)
-            yield requests
-        finally:
-            module._urandom, module.Random.seed = urandom, seed
+def _entropy_requests() -> Iterator[set[int]]:
+    """Yield a set, which gains an id if this thread asks the system for random bits."""
+    module, requests = cast(Any, random), set[int]()
+    with _wrapping:
+        urandom, seed = _originals[0] if _originals else (module._urandom, module.Random.seed)
+        _originals.append((urandom, seed))
+        module._urandom = _noting(urandom, lambda size: True)
+        module.Random.seed = _noting(seed, lambda self, a=None, version=2: a is None)
+    token = _requests.set(requests)
+    try:
+        yield requests
+    finally:
+        _requests.reset(token)
+        with _wrapping:
+            _originals.pop()
+            if not _originals:
+                module._urandom, module.Random.seed = urandom, seed

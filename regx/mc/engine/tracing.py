@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import operator
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from ..._backend.on_jax.assumptions import allow_assumptions, safe_if_false
 from ..._backend.on_jax.compiling import is_key, trace_version
 from .jaxprs import describe, digest
-from .randomness import OtherGenerators, require_distinct_keys
+from .randomness import GeneratorWatch, require_distinct_keys
 
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
 _SAMPLED = 4  # Replicates whose results identify a trial with a callback.
@@ -121,55 +122,56 @@ class TracedCall(NamedTuple):
         return hashed.hexdigest()
 
 
-_Traces = dict[Any, tuple[Computation, list[np.ndarray]]]
-"""By the arguments' shapes and static values: a computation, and the arrays that it closed over."""
+_Trace = tuple[Computation, list[np.ndarray]]
+"""A computation, and the arrays that it closed over."""
 
 
 def trace_trial(
-    function: Callable[..., Any], calls: Iterable[CallArguments], *, double: bool
+    trial: Callable[..., Any],
+    calls: Iterable[CallArguments],
+    *,
+    double: bool,
+    through: Callable[..., Any] = operator.call,
 ) -> Iterator[TracedCall]:
-    """Trace a user's function as it is now, once for each set of shapes and static values."""
-    known: _Traces = {}
-    version, generators = uuid.uuid4().hex, OtherGenerators()
+    """Trace a user's function as it is now, once for each set of shapes and static values.
 
-    def checked(arguments: CallArguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
-        attempt = functools.partial(_traced, function, arguments, double, assume)
-        with trace_version(version):
-            found, drawn = generators.call(attempt)
-        if drawn:  # Perhaps by an import or another thread, or for a design with a fixed seed.
-            with retracing():
-                found, drawn = generators.call(attempt)
-        if drawn:
-            raise TypeError(
-                "the function takes random numbers from NumPy or from Python's random module. It "
-                "is traced once, so all replicates would share those values. Draw from the key "
-                "with regx.mc or jax.random, and draw fixed values outside the function"
-            )
-        require_distinct_keys(found[0].jaxpr)
-        return found
+    It is called as `through(trial, key, **arguments)`.
+    """
+    known: dict[Any, _Trace] = {}
+    function, version = functools.partial(through, trial), uuid.uuid4().hex
+    watch = GeneratorWatch(trial)
+
+    def checked(arguments: CallArguments, assume: bool) -> _Trace:
+        def trace(version: str) -> _Trace:
+            with trace_version(version):
+                return _traced(function, arguments, assume, double)
+
+        code, constants = watch.checked(
+            lambda: trace(version),
+            lambda: trace(uuid.uuid4().hex),
+            lambda found: repr((found[0].digest, describe(found[1]))),
+        )
+        require_distinct_keys(code.jaxpr)
+        return code, constants
 
     return (_call(checked, known, arguments, double) for arguments in calls)
 
 
 def trace_pure(function: Callable[..., Any], arguments: CallArguments) -> TracedCall:
     """Trace, in float64, a function that reads only its arguments. Recent traces are kept."""
-
-    def traced(arguments: CallArguments, assume: bool) -> tuple[Computation, list[np.ndarray]]:
-        return _traced(function, arguments, True, assume)
-
     with settings(True):
         known = _recent_traces(function, _signature(arguments))
-    return _call(traced, known, arguments, True)
+    return _call(functools.partial(_traced, function, double=True), known, arguments, True)
 
 
 @functools.lru_cache(maxsize=32)
-def _recent_traces(function: Callable[..., Any], signature: Any) -> _Traces:
+def _recent_traces(function: Callable[..., Any], signature: Any) -> dict[Any, _Trace]:
     return {}
 
 
 def _call(
-    trace: Callable[..., Any],
-    known: _Traces,
+    trace: Callable[[CallArguments, bool], _Trace],
+    known: dict[Any, _Trace],
     arguments: CallArguments,
     double: bool,
     assume: bool = True,
@@ -202,8 +204,8 @@ def _key(words: Any) -> Array:
 
 
 def _traced(
-    function: Callable[..., Any], arguments: CallArguments, double: bool, assume: bool
-) -> tuple[Computation, list[np.ndarray]]:
+    function: Callable[..., Any], arguments: CallArguments, assume: bool, double: bool
+) -> _Trace:
     assumed = False
 
     def replicate(key: Array, traced: dict[str, Any]) -> tuple[Any, Array]:
@@ -223,7 +225,7 @@ def _traced(
             f"JAX cannot trace the function: it {remedy}. The traceback above shows the line"
         ) from error
     if assumed and not safe_if_false(closed.jaxpr):
-        return _traced(function, arguments, double, False)
+        return _traced(function, arguments, False, double)
 
     keys = [c if is_key(c) else None for c in closed.consts]
     constants = [np.array(c) for c in closed.consts if not is_key(c)]

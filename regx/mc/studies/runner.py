@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import inspect
 import math
 import os
@@ -113,8 +112,8 @@ def _traced(
             raise TypeError(
                 f"trial must take a key and then the grid's parameters {list(scenario)}: {error}"
             ) from None
-    function = functools.partial(named_outputs, trial)
-    return trace_trial(function, map(arguments, scenarios), double=setup.dtype == "float64")
+    double = setup.dtype == "float64"
+    return trace_trial(trial, map(arguments, scenarios), double=double, through=named_outputs)
 
 
 def _unstarted(scenario: Scenario, call: TracedCall, setup: Setup) -> ScenarioOutcome:

@@ -1,6 +1,10 @@
 """A key is used once, and all random numbers come from it. Nothing here needs compiling."""
 
+import gc
 import random
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -100,7 +104,8 @@ def test_the_refusal_names_the_samplers_and_covers_verify():
         lambda: random.SystemRandom().random,
     ],
 )
-def test_other_random_numbers_are_refused_even_if_two_traces_agree(source):
+def test_other_random_numbers_are_refused_even_if_two_traces_agree(source, monkeypatch):
+    monkeypatch.setattr(randomness, "_PAUSE_SECONDS", 0)
     before, draw = (random.Random.seed, random._urandom), source()
     with pytest.raises(TypeError, match="Draw from the key"):
         mc.simulate(lambda key: {"hit": np.all(draw() > 99)})
@@ -111,9 +116,100 @@ def test_a_spare_normal_is_noticed():
     for source in np.random, np.random.RandomState(1):
         source.seed(1)
         source.normal()
-        assert randomness.OtherGenerators().call(source.normal)[1]
+        assert randomness.GeneratorWatch(source.normal)._advanced_by(source.normal)[1]
 
 
 def test_a_design_from_a_fixed_seed_is_accepted():
     call = traced(lambda key: mc.normal(key) * np.random.default_rng(3).random(2))
     np.testing.assert_array_equal(call.inputs, [np.random.default_rng(3).random(2)])
+
+
+def test_an_unchanged_trial_needs_no_search_and_a_changed_one_is_checked_in_full(monkeypatch):
+    searches, search = [], randomness._all_generators
+    monkeypatch.setattr(randomness, "_all_generators", lambda: searches.append(1) or search())
+    design = [partial(np.ones, 2)]
+
+    def trial(key):
+        return mc.uniform(key) * design[0]()
+
+    assert traced(trial).code == traced(trial).code
+    assert len(searches) == 1
+    design[0] = partial(np.random.default_rng(0).random, 2)
+    for _ in range(2):
+        with pytest.raises(TypeError, match="Draw from the key"):
+            traced(trial)
+
+
+def test_neither_a_trial_nor_an_old_generator_is_kept_alive():
+    data, generator = np.zeros(2), random.Random(0)
+
+    def trial(key):
+        return mc.uniform(key) * data
+
+    references = weakref.ref(generator), weakref.ref(trial)
+    traced(trial)
+    del generator
+    data += 1
+    traced(trial)
+    del trial
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+
+
+def test_a_trial_without_a_hash_and_a_generator_without_a_state():
+    class Trial(list):
+        def __call__(self, key):
+            return mc.uniform(key) * self[0]()
+
+    class Stateless(random.Random):
+        def getstate(self):
+            raise NotImplementedError
+
+    assert traced(Trial([lambda: 1.0, Stateless()])).code.outputs.size == 1
+    with pytest.raises(TypeError, match="Draw from the key"):
+        traced(Trial([random.Random(0).random]))
+
+
+def test_the_draws_of_another_thread_are_not_blamed_on_the_trial():
+    generator, drawn, done = np.random.default_rng(0), threading.Event(), threading.Event()
+
+    def keep_drawing():
+        while not done.wait(0.001):
+            generator.random(), np.random.default_rng(), random.Random()
+            drawn.set()
+
+    def trial(key):
+        for _ in range(2):
+            drawn.clear()
+            drawn.wait()
+        return mc.uniform(key)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(keep_drawing)
+        try:
+            assert traced(trial).code.outputs.size == 1
+            with pytest.raises(TypeError, match="Draw from the key"):
+                traced(lambda key: trial(key) * generator.random())
+        finally:
+            done.set()
+
+
+def test_traces_on_two_threads_may_overlap_and_leave_nothing_changed():
+    before = random.Random.seed, random._urandom
+    both = threading.Barrier(2, timeout=20)
+
+    def good(key):
+        both.wait()
+        return mc.uniform(key)
+
+    def bad(key):
+        if not first.done():
+            both.wait()
+            first.result()  # The trace that ends first must not switch off this one's check.
+        return np.random.default_rng().random() > 99
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(traced, good)
+        with pytest.raises(TypeError, match="Draw from the key"):
+            traced(bad)
+    assert (random.Random.seed, random._urandom) == before
