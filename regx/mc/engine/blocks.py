@@ -62,6 +62,7 @@ class Engine:
             raise ValueError(f"devices must list some of jax.devices(), once each; got {devices!r}")
         self.chunk = None if chunk is None else whole_number("chunk", chunk, 1, bits=24)
         self.devices, self.progress = tuple(devices), progress
+        self._cores = cores()
         self._compiled: dict[Any, futures.Future[CompiledBlock]] = {}
         self._compilers: futures.Executor | None = None
         self._bar: tqdm | None = None
@@ -81,7 +82,7 @@ class Engine:
             disable=not self.progress or jax.process_index() > 0,
         )
         # Processes that work together must compile in one order.
-        workers = min(cores(), _MOST_COMPILERS) if jax.process_count() == 1 else 1
+        workers = min(self._cores, _MOST_COMPILERS) if jax.process_count() == 1 else 1
         self._compilers = futures.ThreadPoolExecutor(workers, "regx-compile")
         try:
             with bar:
@@ -115,7 +116,7 @@ class Engine:
             self._bar.update(0)
 
     def _loaded(
-        self, call: TracedCall, fold: Fold | None, stream: np.ndarray
+        self, call: TracedCall, fold: Fold | None, stream: np.ndarray, reps: int
     ) -> tuple[Callable[[int, int], Any], int]:
         """A function of the first replicate and a count, and the largest count that it takes.
 
@@ -125,9 +126,10 @@ class Engine:
         while futures.wait([future], _REDRAW_SECONDS).not_done:
             self._show_compiling()
         block = future.result()
-        with settings(job.code.double):
-            pairs = zip(call.inputs, job.code.inputs, strict=True)
-            inputs = jax.device_put([np.asarray(x, t.dtype) for x, t in pairs], job.replicated)
+        inputs = [np.asarray(x, t.dtype) for x, t in zip(call.inputs, job.code.inputs, strict=True)]
+        if reps > block.size:  # A single call moves its own inputs faster.
+            with settings(job.code.double):
+                inputs = jax.device_put(inputs, job.replicated)
 
         def run(first: int, count: int) -> Any:
             with settings(job.code.double):
@@ -147,8 +149,9 @@ class Engine:
         """
         # XLA shares small arrays poorly among cores, so one CPU device is given a block for each.
         # Several devices must all see the blocks in one order.
-        workers = cores() if len(self.devices) == 1 and self.devices[0].platform == "cpu" else 1
-        quick, size = self._loaded(call, fold, stream)
+        one_cpu = len(self.devices) == 1 and self.devices[0].platform == "cpu"
+        workers = self._cores if one_cpu else 1
+        quick, size = self._loaded(call, fold, stream, stop - start)
         fallbacks: list[tuple[Callable[[int, int], Any], int]] = []
 
         def run(first: int) -> list[tuple[int, Any]]:
@@ -174,7 +177,7 @@ class Engine:
                 if start < stop:  # Only the caller's thread may trace the caller's code.
                     self.prepare(complete := call.with_fallbacks(), fold)
                     yield 0, None
-                    fallbacks.append(self._loaded(complete, fold, stream))
+                    fallbacks.append(self._loaded(complete, fold, stream, stop - start))
 
         return in_order(start)
 

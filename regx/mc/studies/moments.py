@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..._backend import Array
@@ -44,21 +46,22 @@ class CentralMoments(NamedTuple):
 
 @np.errstate(invalid="ignore", over="ignore")
 def _of(values: Array, live: Array) -> CentralMoments:
+    """The moments along the last axis, of the replicates that are `live`."""
     xp = values.__array_namespace__()
     values = values.astype(float)
-    counts = live.reshape(-1, *[1] * (values.ndim - 1)) & ~xp.isnan(values)
-    infinite = xp.isinf(values)
-    used = counts.sum(axis=0, dtype=values.dtype)
+    counts, infinite = live & ~xp.isnan(values), xp.isinf(values)
+    used = counts.sum(axis=-1, dtype=values.dtype)
     finite = xp.where(infinite, 0, values)
 
     def deviations(centre: Array) -> Array:
-        return xp.where(counts, finite - centre, 0)
+        return xp.where(counts, finite - centre[..., None], 0)
 
-    centre = deviations(0).sum(axis=0) / xp.maximum(used, 1)
-    centre += deviations(centre).sum(axis=0) / xp.maximum(used, 1)  # The first pass's rounding.
+    centre = xp.zeros_like(used)
+    for _ in range(2):  # The second pass corrects the rounding of the first.
+        centre += deviations(centre).sum(axis=-1) / xp.maximum(used, 1)
     d = deviations(centre)
     powers = d * d, d * d * d, (d * d) * (d * d), xp.where(counts & infinite, values, 0)
-    return CentralMoments(used, centre, *(power.sum(axis=0) for power in powers))
+    return CentralMoments(used, centre, *(power.sum(axis=-1) for power in powers))
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -81,19 +84,29 @@ def _merged(a: CentralMoments, b: CentralMoments) -> CentralMoments:
     return CentralMoments(used, a.centre + share_b * gap, m2, m3, m4, a.infinite + b.infinite)
 
 
-def _summarise(outputs: Any, live: Array) -> Any:
-    return jax.tree.map(lambda values: _of(values, live), outputs)
+def _summarise(outputs: Any, live: Array) -> CentralMoments:
+    """The elements of all outputs go in one array. Code for each output is slow to compile."""
+    rows = [x.reshape(len(x), math.prod(x.shape[1:])).T for x in jax.tree.leaves(outputs)]
+    return _of(jnp.concatenate(rows, dtype=float), live[None])
 
 
-def _merge(a: Any, b: Any) -> Any:
-    return jax.tree.map(_merged, a, b, is_leaf=lambda node: isinstance(node, CentralMoments))
+MOMENTS = Fold(_summarise, _merged)
 
 
-MOMENTS = Fold(_summarise, _merge)
+def with_block(
+    earlier: Mapping[str, CentralMoments], block: CentralMoments
+) -> dict[str, CentralMoments]:
+    """The moments of each output, after adding a block that `MOMENTS` has summarised."""
+    merged, stop = {}, 0
+    for name, moments in earlier.items():
+        start, stop = stop, stop + moments.used.size
+        own = CentralMoments(*(field[start:stop].reshape(moments.used.shape) for field in block))
+        merged[name] = _merged(moments, own)
+    return merged
 
 
 def moments_of(draws: np.ndarray) -> CentralMoments:
     """The moments of `(reps, ...)` draws on the host."""
     rows = max(1, _SLICE // max(1, math.prod(draws.shape[1:])))
     slices = (draws[start : start + rows] for start in range(0, max(1, len(draws)), rows))
-    return functools.reduce(_merged, (_of(part, np.ones(len(part), bool)) for part in slices))
+    return functools.reduce(_merged, (_of(np.moveaxis(x, 0, -1), True) for x in slices))

@@ -8,7 +8,6 @@ import inspect
 import math
 import os
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -18,7 +17,7 @@ import numpy as np
 
 from ..engine.blocks import Engine, fill, require_memory
 from ..engine.tracing import TracedCall, trace_trial
-from .moments import CentralMoments, moments_of
+from .moments import CentralMoments, moments_of, with_block
 from .outcome import ScenarioOutcome, Setup, named_outputs
 from .scenarios import Scenario, arguments
 from .storage import Checkpoint, require_same_trial
@@ -221,23 +220,21 @@ def _advance(
     """Yield the outcome as it stands after each block, or None while more code compiles."""
     if outcome.reps >= goal:
         return
-    stream, fold = setup.stream(outcome.scenario), setup.fold
-    held = OrderedDict(outcome.outputs)
+    stream, kept = setup.stream(outcome.scenario), {}
     if setup.keep:
-        earlier = held
-        held = OrderedDict((k, np.empty((goal, *v.shape[1:]), v.dtype)) for k, v in held.items())
-        fill(held, 0, earlier)
+        kept = {k: np.empty((goal, *v.shape[1:]), v.dtype) for k, v in outcome.outputs.items()}
+        fill(list(kept.values()), 0, list(outcome.outputs.values()))
     for stop in looks(outcome.reps, goal) if targets else [goal]:
-        for count, new in engine.blocks(call, stream, outcome.reps, stop, fold):
+        for count, new in engine.blocks(call, stream, outcome.reps, stop, setup.fold):
             if not count:
                 yield None
                 continue
             reps = outcome.reps + count
-            if fold:
-                outputs = dict(held := fold.merge(held, new))
+            if setup.keep:
+                fill(list(kept.values()), outcome.reps, new)
+                outputs: dict[str, Any] = {name: draws[:reps] for name, draws in kept.items()}
             else:
-                fill(held, outcome.reps, new)
-                outputs = {name: draws[:reps] for name, draws in held.items()}
+                outputs = with_block(outcome.outputs, new)
             outcome = replace(outcome, reps=reps, outputs=outputs)
             yield outcome
         if not unmet(outcome, targets):

@@ -40,3 +40,13 @@ def test_counts_and_spread_survive_past_two_to_the_32():
         total = MOMENTS.merge(total, total)
     total = MOMENTS.merge(total, moments_of(np.array([1e6])))
     assert (total.used, total.mean, total.sd) == (2**41 + 1, 1e6, 1)
+
+
+def test_outputs_of_any_shape_and_type_keep_their_own_moments():
+    table = np.arange(6.0).reshape(2, 3)
+    outputs = {"z": table, "empty": np.zeros((2, 0)), "flag": True, "a": np.int8([7, -8])}
+    (outcome,) = mc.simulate(lambda key: outputs, 5, keep=False).extend(2).outcomes
+    for name, value in outputs.items():
+        moments = outcome.moments(name)
+        np.testing.assert_array_equal(moments.mean, np.array(value, float), strict=True)
+        assert np.all(moments.used == 7)
