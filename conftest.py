@@ -1,5 +1,6 @@
 """Fixtures and settings shared by the tests and the docstring examples."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -15,6 +16,8 @@ from tests import libraries
 collect_ignore = ["regx/_backend/on_torch", "regx/_backend/gpu/kernels.py"]
 
 jax.config.update("jax_enable_x64", True)
+# An empty XLA_FLAGS runs every test on the code that XLA gives users.
+os.environ.setdefault("XLA_FLAGS", libraries.QUICK_XLA_FLAGS)
 # The tests of the cache turn it on, each in a folder of its own.
 os.environ["REGX_NO_CACHE"] = "1"
 hypothesis.settings.register_profile(
@@ -30,6 +33,12 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the millions of objects that imports and traces leave."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(params=libraries.NAMES)

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 import pytest
 
@@ -17,12 +18,23 @@ NAMES = ["numpy", "jax", "jit", "strict", "split", "torch", "cupy"]
 """On "jax", arrays on a CPU are read in place, as by default. On "split", the rows stay on a device
 and the algebra runs on the host. On the others, the library itself does all of the algebra."""
 
+# XLA's options on a CPU: each with its default, and a value that compiles four times as fast.
+_OPTIONS = {
+    "xla_backend_optimization_level": (3, 0),
+    "xla_cpu_parallel_codegen_split_count": (32, 1),
+    "xla_cpu_use_fusion_emitters": (True, False),
+}
+if jax.__version_info__ >= (0, 11):
+    del _OPTIONS["xla_cpu_use_fusion_emitters"]
+if ON_GPU:
+    _OPTIONS.clear()
+QUICK_XLA_FLAGS = " ".join(f"--{name}={quick}".lower() for name, (_, quick) in _OPTIONS.items())
+quick_jit = jax.jit
 
-def quick_jit(function):
-    """`jax.jit` with the machine code left unoptimised, which compiles five times as fast."""
-    options = importlib.import_module("regx.mc.engine.compilation")._CPU_OPTIONS
-    options = {} if ON_GPU else options | {"xla_backend_optimization_level": 0}
-    return importlib.import_module("jax").jit(function, compiler_options=options)
+
+def optimised_jit(function):
+    """`jax.jit` as users have it, for tests of rounding. Optimised code rounds differently."""
+    return jax.jit(function, compiler_options={name: both[0] for name, both in _OPTIONS.items()})
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ class Library:
         """
         arrays = [self.asarray(a, a.dtype) if isinstance(a, np.ndarray) else a for a in arrays]
         if self.name == "jit":
-            function = (quick_jit if quickly else importlib.import_module("jax").jit)(function)
+            function = (jax.jit if quickly else optimised_jit)(function)
         return function(*arrays)
 
     def to_numpy(self, array):
