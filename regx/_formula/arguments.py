@@ -34,13 +34,12 @@ class Inputs(NamedTuple):
     @property
     def response_keys(self) -> list[str]:
         """What errors call the responses."""
-        several = len(self.responses) > 1
         keys = [f"y ({name!r})" if name else "y" for name, _ in self.responses]
-        return (
-            keys
-            if len(set(keys)) == len(keys) or not several
-            else [f"y[{j}]" for j in range(len(keys))]
-        )
+        return keys if len(set(keys)) == len(keys) else [f"y[{j}]" for j in range(len(keys))]
+
+    def labels(self, key: str) -> list[Named]:
+        """Every column of one of the `extra` arguments."""
+        return [part for labelling in self.extra[key] for part in labelling]
 
     @property
     def beside(self) -> dict[str, Column]:
@@ -50,8 +49,8 @@ class Inputs(NamedTuple):
             columns["weights"] = self.weights
         if self.offset is not None:
             columns["offset"] = self.offset
-        for key, labellings in self.extra.items():
-            named = [part for labelling in labellings for part in labelling]
+        for key in self.extra:
+            named = self.labels(key)
             for j, (name, column) in enumerate(named):
                 columns[key if len(named) == 1 else f"{key}[{j}] ({name!r})"] = column
         return columns
@@ -71,10 +70,10 @@ def gather(
         frame = _predictors(X)
         responses = _responses(frame, y)
         stacked = not is_labelled(y) and np.ndim(y) == 2 and np.shape(y)[1] > 1
-    if weights is not None:
-        weights = (
-            frame.column(weights) if isinstance(weights, str) else frame.beside(weights, "weights")
-        )
+    if isinstance(weights, str):
+        weights = frame.column(weights)
+    elif weights is not None:
+        weights = frame.beside(weights, "weights")
     offset = None if offset is None or isinstance(offset, str) else frame.beside(offset, "offset")
     labellings = {key: _labellings(frame, values, key) for key, values in extra.items()}
     return Inputs(frame, responses, stacked, weights, offset, labellings)
@@ -89,8 +88,7 @@ def read_labels(frame: Frame, values: Any, key: str) -> tuple[Labels, ...]:
 def _labellings(frame: Frame, values: Any, key: str) -> list[Labelling]:
     """Labels given as a column's name, a vector, a frame, or a list of names and vectors."""
     if isinstance(values, str):
-        names = [values] if frame.has(values) else [name.strip() for name in values.split("^")]
-        return [[(name, frame.column(name)) for name in names]]
+        return [frame.combination(values)]
     if is_frame(values):
         return [[named] for named in _columns_of(frame, values, key)]
     if isinstance(values, list | tuple) and values and _lists_columns(frame, values):
@@ -105,9 +103,8 @@ def _labellings(frame: Frame, values: Any, key: str) -> list[Labelling]:
 def _lists_columns(frame: Frame, values: Any) -> bool:
     """Whether a list holds names or vectors, and not a label for each row."""
     if len(values) == frame.rows and not any(np.shape(v) == (frame.rows,) for v in values[:2]):
-        return all(isinstance(v, str) and frame.has(v) for v in values) and len(set(values)) == len(
-            values
-        )
+        are_names = all(isinstance(v, str) and frame.has(v) for v in values)
+        return are_names and len(set(values)) == len(values)
     is_short = len(values) <= len(frame.names) + len(frame.index_names)
     return all((isinstance(v, str) and is_short) or np.ndim(v) > 0 for v in values)
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inputs import arrays
-from .._inputs.arrays import MOST_COLUMNS
 from .._inputs.conversion import to_floats
+from .._inputs.equality import same
 from .._inputs.frames import is_labelled
 from .._inputs.layout import Layout
 from .._solve.types import Rows
@@ -20,11 +20,11 @@ from .._stored import stored
 from .arguments import gather
 from .contrasts import LevelError
 from .design import parse_with_scope, read, read_chunk
-from .encoding import Encoding, same
+from .encoding import Encoding
 from .evaluate import Expression
 from .frame_data import FrameData
 from .model_frame import NoCompleteRows, for_fitting, read_columns
-from .parse import Variable, variables_of
+from .parse import Formula
 from .scope import mentioned
 from .values import Reach
 
@@ -73,12 +73,7 @@ class Reader:
     context: Mapping[str, Any]
 
     def read(
-        self,
-        layout: Layout | None,
-        X: Any,
-        y: Any,
-        weights: Any,
-        cluster: Any = None,
+        self, layout: Layout | None, X: Any, y: Any, weights: Any, cluster: Any = None
     ) -> Chunk:
         """Read X and y, or the formula's frame X, into the `layout` of earlier chunks."""
         if self.formula is not None:
@@ -123,15 +118,8 @@ class Reader:
 
     def learn(self, X: Any, y: Any, **options: Any) -> FrameData:
         """`read`, with the names and variables that this reader holds."""
-        return read(
-            X,
-            y,
-            intercept=self.intercept,
-            names=self.names,
-            allow=_ALLOWED,
-            context=self.context,
-            **options,
-        )
+        options |= {"intercept": self.intercept, "names": self.names, "context": self.context}
+        return read(X, y, allow=_ALLOWED, **options)
 
     def _read_arrays(self, layout: Layout | None, X: Any, y: Any, weights: Any) -> Chunk:
         if np.shape(X)[-2:][:1] == (0,) and 0 in np.shape(y):
@@ -258,26 +246,18 @@ def sample_levels(reader: Reader, X: Any, y: Any = None, weights: Any = None) ->
     """The leading complete rows of X, and the first and last that have each level."""
     if reader.formula is None:
         given = gather(X, np.zeros(len(X)) if y is None else y, weights)
-        variables = tuple(Variable(name, (name,)) for name in given.frame.names)
         scope: dict[str, Any] = {}
+        formula = Formula.of_columns(given.frame.names, given.frame.names, reader.intercept)
     else:
         given = gather(reader.formula, X, weights)
         formula, scope = parse_with_scope(given, reader.formula, reader.context, _ALLOWED)
-        variables = variables_of((*formula.terms, formula.responses, formula.offsets))
     if not len(X):
         return LevelSample(None, False)
-    expressions = [Expression(variable, scope) for variable in variables]
+    expressions = [Expression(variable, scope) for variable in formula.variables]
     columns = read_columns(given.frame, expressions)
-    responses = given.response_keys if reader.formula is None else formula.responses
     try:
         found = for_fitting(
-            given.frame,
-            expressions,
-            columns,
-            given.beside,
-            reader.missing,
-            learning=True,
-            responses=responses,
+            given, expressions, columns, formula.responses, reader.missing, learning=True
         )
     except NoCompleteRows:
         return LevelSample(None, False)
@@ -287,8 +267,8 @@ def sample_levels(reader: Reader, X: Any, y: Any = None, weights: Any = None) ->
     for codes in factors:
         for order in (slice(None), slice(None, None, -1)):
             first = np.unique(codes[order], return_index=True)[1]
-            # More levels than this are refused, so the rest need not travel.
-            chosen.append(complete[order][first[: MOST_COLUMNS + 2]])
+            # More levels than this are refused, so the rest need not be sent.
+            chosen.append(complete[order][first[: arrays.MOST_COLUMNS + 2]])
     return LevelSample(X.iloc[np.unique(np.concatenate(chosen))], bool(factors))
 
 

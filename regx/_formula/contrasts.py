@@ -76,9 +76,8 @@ def factor(
 
 def _listed(values: Any) -> list[Any]:
     values = values.tolist() if hasattr(values, "tolist") else values
-    return list(
-        dict.fromkeys(values if np.iterable(values) and type(values) is not str else [values])
-    )
+    is_list = np.iterable(values) and type(values) is not str
+    return list(dict.fromkeys(values)) if is_list else [values]
 
 
 def _level_names(labels: Any, count: int) -> list[Any]:
@@ -105,11 +104,9 @@ def _traced_factor(x: Column, levels: Any, labels: Any = None) -> Column:
         raise ValueError("the levels of a traced array are unknown; list them, as in levels=[0, 1]")
     levels, codes = _listed(levels), to_float(x.values) * np.nan
     names = levels if labels is None else _level_names(labels, len(levels))
-    distinct = list(dict.fromkeys(names))
+    distinct, xp = list(dict.fromkeys(names)), backend_of(codes).xp
     for level, name in zip(levels, names, strict=True):
-        codes = backend_of(codes).xp.where(
-            x.values == as_number(level), distinct.index(name), codes
-        )
+        codes = xp.where(x.values == as_number(level), distinct.index(name), codes)
     return Column("category", codes, distinct, declared=True, known_gaps=x.known_gaps)
 
 
@@ -316,12 +313,10 @@ def _named_contrasts(
 ) -> tuple[Any, list[Any]]:
     """formulaic's contrasts for a name, and the levels in the order in which it must get them."""
     first = options.pop("n", args[0] if args else "none")
+    # R's functions take the levels, or their number, before their options.
     counts = np.ndim(first) or first is None or (type(first) is int and first == len(levels))
-    from_r = (
-        name in R_CONTRASTS
-        and counts
-        and not (name == "poly" and np.ndim(first) and args[1:] == [] and list(first) != levels)
-    )
+    are_scores = name == "poly" and np.ndim(first) and not args[1:] and list(first) != levels
+    from_r = name in R_CONTRASTS and counts and not are_scores
     args = args[1:] if from_r else args
     if from_r and not options.pop("contrasts", True):
         raise ValueError("for a column for each level, leave out the intercept")

@@ -10,9 +10,7 @@ import numpy as np
 
 from .._backend import Array
 from .._inputs.arrays import checked_names
-from .._inputs.columns import (
-    Column,
-)
+from .._inputs.columns import Column
 from .._inputs.frames import Frame, float_type, is_labelled
 from .._inputs.layout import INTERCEPT, Layout
 from .._inputs.spelling import suggestion
@@ -89,16 +87,13 @@ def read(
         formula, scope = parse_with_scope(given, X, {} if context is None else context, allow)
         offsets = formula.offsets + named_offset
         formula = formula._replace(intercept=formula.intercept and intercept, offsets=offsets)
-        return _distinct(
-            read_sum(given, formula) or _learn(given, formula, scope, missing, chunked)
-        )
+        plain = read_sum(given, formula)
+        return _distinct(plain or _learn(given, formula, scope, missing, chunked))
     labels = frame.names if names is None else checked_names(names, len(frame.names))
     data = None if named_offset else read_numbers(given, labels, intercept)
     if data is None:
-        terms = tuple((Variable(a, (b,)),) for a, b in zip(labels, frame.names, strict=True))
-        data = _learn(
-            given, Formula(None, (), terms, intercept, named_offset), {}, missing, chunked
-        )
+        formula = Formula.of_columns(labels, frame.names, intercept)._replace(offsets=named_offset)
+        data = _learn(given, formula, {}, missing, chunked)
     if not is_labelled(X):  # An array has no names by which new rows could be matched.
         data = data._replace(layout=data.layout._replace(encode=None))
     return _distinct(data)
@@ -142,32 +137,14 @@ def read_chunk(
     columns = read_columns(given.frame, encoding.expressions)
     dtype = float_type((encoding.dtype, model_dtype(given, columns)))
     columns = encoding.as_fitted(columns)
-    frame = _model_frame(given, encoding.expressions, encoding.responses, columns, missing, False)
+    variables = [e.variable for e in encoding.responses]
+    frame = for_fitting(given, encoding.expressions, columns, variables, missing, learning=False)
     responses = _responses(given, encoding, frame)
-    if (
-        layout.responses
-        and (named := response_names(responses)) != layout.responses
-        and len(named) > 1
-    ):
-        raise ValueError(f"y has the columns {named}, but had {layout.responses} at first.")
-    design = encoding.design(frame, frame.rows, dtype)
-    return frame_data(
-        given, layout, design, responses, _offsets(encoding, frame), frame.rows, dtype
-    )
-
-
-def _model_frame(
-    given: Inputs,
-    expressions: Sequence[Expression],
-    responses: Sequence[Expression],
-    columns: Mapping[str, Column],
-    missing: str | None,
-    learning: bool,
-) -> ModelFrame:
-    keys: list[Any] = [e.variable for e in responses] or given.response_keys
-    return for_fitting(
-        given.frame, expressions, columns, given.beside, missing, learning=learning, responses=keys
-    )
+    names = response_names(responses)
+    if layout.responses and len(names) > 1 and names != layout.responses:
+        raise ValueError(f"y has the columns {names}, but had {layout.responses} at first.")
+    design, offsets = encoding.design(frame, frame.rows, dtype), frame.named(encoding.offsets)
+    return frame_data(given, layout, design, responses, offsets, frame.rows, dtype)
 
 
 def _learn(
@@ -176,17 +153,16 @@ def _learn(
     """Find the encoding that these rows call for, and apply it to them."""
     if not given.frame.rows and not chunked:
         raise ValueError(f"{given.frame.what} has no rows.")
-    numeric = variables_of(
-        (formula.responses, *formula.terms, formula.offsets, *formula.instruments)
-    )
+    numeric = formula.variables
     found = {v: _expression(v, scope, given) for v in (*numeric, *variables_of(formula.effects))}
 
     def expressions(variables: Sequence[Variable]) -> tuple[Expression, ...]:
         return tuple(map(found.__getitem__, variables))
 
     columns = read_columns(given.frame, [*found.values()])
-    responses = expressions(formula.responses)
-    frame = _model_frame(given, [*found.values()], responses, columns, missing, True)
+    frame = for_fitting(
+        given, [*found.values()], columns, formula.responses, missing, learning=True
+    )
     for expression in found.values():
         expression.forget_unused()
     dtype = model_dtype(given, {name: columns[name] for v in numeric for name in v.columns})
@@ -197,22 +173,17 @@ def _learn(
     codings, blocks = learn_codings(
         formula.terms, constant, frame, dtype, keep_levels=chunked, plain=plain
     )
-    effects = tuple(
-        kept_labels([(v.name, frame.values[v]) for v in parts], frame.rows)
-        for parts in formula.effects
-    )
+    parts = tuple(map(expressions, formula.effects))
+    effects = tuple(kept_labels(frame.named(effect), frame.rows) for effect in parts)
     encoding = Encoding(
         expressions(variables_of(formula.terms)),
-        responses,
+        expressions(formula.responses),
         codings,
         blocks,
         {name: ColumnType.of(column) for name, column in columns.items()},
         dtype,
         expressions(formula.offsets),
-        tuple(
-            EffectCoding(expressions(v), e.levels)
-            for v, e in zip(formula.effects, effects, strict=True)
-        ),
+        tuple(map(EffectCoding, parts, (effect.levels for effect in effects))),
     )
     named = _responses(given, encoding, frame)
     names, terms = describe(blocks, codings)
@@ -228,8 +199,7 @@ def _learn(
         n_endog=sum(len(term.columns) for term in terms[len(terms) - formula.n_endog :]),
         instruments=excluded,
     )
-    design = encoding.design(frame, frame.rows, dtype)
-    offsets = _offsets(encoding, frame)
+    design, offsets = encoding.design(frame, frame.rows, dtype), frame.named(encoding.offsets)
     data = frame_data(given, layout, design, named, offsets, frame.rows, dtype, instruments)
     return data._replace(effects=effects, messages=data.messages + _doubts(encoding, frame))
 
@@ -239,7 +209,7 @@ def _expression(variable: Variable, scope: dict[str, Any], given: Inputs) -> Exp
     expression = Expression(variable, scope)
     for key in ("by", "time") if "lag" in expression.words else ():
         if key in given.extra and key not in expression.words:
-            named = [part for labelling in given.extra[key] for part in labelling]
+            named = given.labels(key)
             expression.panel[key] = tuple(_as_column(given.frame, key, *part) for part in named)
     return expression
 
@@ -313,12 +283,8 @@ def _distinct(data: FrameData) -> FrameData:
 
 
 def _responses(given: Inputs, encoding: Encoding, frame: ModelFrame) -> list[Named]:
-    written = [(e.variable.name, frame.values[e.variable]) for e in encoding.responses]
+    written = frame.named(encoding.responses)
     for name, column in written:
         if column.values.ndim > 1:
             raise ValueError(f"The response {name} has several columns. List each in cbind(...).")
     return written or given.responses
-
-
-def _offsets(encoding: Encoding, frame: ModelFrame) -> list[Named]:
-    return [(e.variable.name, frame.values[e.variable]) for e in encoding.offsets]

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._backend import Array, backend_of
 from .._inputs.columns import EVERY_ROW, Column, Kind, RowIndex, recode, to_column
+from .._inputs.equality import ComparedByValue
 from .._inputs.frames import Frame, index_of, is_frame, is_labelled
 from .._inputs.labels import labels_of, positions_in, to_factor
 from .._inputs.spelling import listing
@@ -44,11 +45,8 @@ class ColumnType(NamedTuple):
 
 
 def _dtype_name(dtype: Any) -> str:
-    return (
-        f"{dtype.kind}{dtype.itemsize}"
-        if isinstance(dtype, np.dtype) and dtype.kind in "fiu"
-        else str(dtype)
-    )
+    is_plain = isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+    return f"{dtype.kind}{dtype.itemsize}" if is_plain else str(dtype)
 
 
 @stored("EffectCoding")
@@ -61,7 +59,7 @@ class EffectCoding(NamedTuple):
 
 @stored("Encoding")
 @dataclass(frozen=True, eq=False)
-class Encoding:
+class Encoding(ComparedByValue):
     """Levels, contrasts and transforms' state. Called on a frame, it gives (m, k) predictors."""
 
     predictors: tuple[Expression, ...]
@@ -78,7 +76,7 @@ class Encoding:
 
     def __call__(self, new: Any) -> Array:
         """One row for each of `new`, all NaN where a value is missing or a term is not finite."""
-        given = Frame(self._as_frame(new), "new")
+        given = self._frame(new)
         if self._is_plain(given.names) and (matrix := given.finite_matrix()) is not None:
             return matrix.astype(self.dtype, copy=False)
         frame = self._evaluate(given, self.predictors)
@@ -96,12 +94,14 @@ class Encoding:
         """(m,): the sum of the offsets in new rows, NaN where one is missing. None without any."""
         if not self.offsets:
             return None
-        values = self._evaluate(new, self.offsets).values
-        return sum_offsets([(variable.name, column) for variable, column in values.items()]).values
+        return sum_offsets(
+            self._evaluate(self._frame(new), self.offsets).named(self.offsets)
+        ).values
 
     def effect_codes(self, new: Any) -> tuple[np.ndarray, ...]:
         """For each effect, (m,) positions among its levels: -1 if the label is missing or new."""
-        values = self._evaluate(new, [e for effect in self.effects for e in effect.parts]).values
+        expressions = [e for effect in self.effects for e in effect.parts]
+        values = self._evaluate(self._frame(new), expressions).values
         if any(effect.levels is None for effect in self.effects):
             raise ValueError(
                 "The labels of the effects were traced, so new rows cannot be matched."
@@ -110,13 +110,6 @@ class Encoding:
             positions_in(levels, [labels_of(values[e.variable].on_host(), "") for e in parts])
             for parts, levels in self.effects
         )
-
-    def __eq__(self, other: object) -> bool:
-        """Equal encodings let fits of one model share a pytree structure and compiled code."""
-        return isinstance(other, Encoding) and same(vars(self), vars(other))
-
-    def __hash__(self) -> int:
-        return hash(self.blocks)
 
     @property
     def expressions(self) -> tuple[Expression, ...]:
@@ -173,20 +166,18 @@ class Encoding:
             )
         )
 
-    def _evaluate(self, new: Any, expressions: Sequence[Expression]) -> ModelFrame:
-        frame = new if isinstance(new, Frame) else Frame(self._as_frame(new), "new")
+    def _evaluate(self, frame: Frame, expressions: Sequence[Expression]) -> ModelFrame:
         return for_predicting(frame, expressions, self.as_fitted(read_columns(frame, expressions)))
 
-    def _as_frame(self, new: Any) -> Any:
+    def _frame(self, new: Any) -> Frame:
         """A series is one row if it is indexed by the columns' names, or else the one column."""
-        if is_frame(new) or not (names := column_names(self.predictors)):
-            return new
-        if (index := index_of(new)) is not None and index.dtype.kind == "O" and names[0] in index:
-            return new.to_dict()
-        if len(names) == 1 and is_labelled(new):
-            name = getattr(new, "name", None)
-            return {names[0] if name in (None, "") else name: new}
-        return new
+        if not is_frame(new) and (names := column_names(self.predictors)):
+            index, name = index_of(new), getattr(new, "name", None)
+            if index is not None and index.dtype.kind == "O" and names[0] in index:
+                new = new.to_dict()
+            elif len(names) == 1 and is_labelled(new):
+                new = {names[0] if name in (None, "") else name: new}
+        return Frame(new, "new")
 
 
 def column_names(expressions: Sequence[Expression]) -> tuple[str, ...]:
@@ -223,19 +214,15 @@ def _like(column: Column, name: str, original: ColumnType) -> Column:
         return Column(kind, recode(column.values, column.levels, ordered), ordered)
     if column.kind == "category":
         if kind == "text" or not len(column.levels):
-            return (
-                column._replace(kind="text")
-                if all(isinstance(v, str) for v in column.levels)
-                else column
-            )
+            is_text = all(isinstance(level, str) for level in column.levels)
+            return column._replace(kind="text") if is_text else column
         column = to_column(column.levels, name).gather(column.values)
     was, now = _CONTENT[kind], _CONTENT[column.kind]
     if was == now:
         return _with_dtype(column, name, dtype)
     if not column.is_coded and np.isnan(column.on_host().values).all():
-        return (
-            Column(kind, np.full(column.values.shape[0], -1, np.int8)) if kind == "text" else column
-        )
+        codes = np.full(column.values.shape[0], -1, np.int8)
+        return Column(kind, codes) if kind == "text" else column
     was, now = (
         f"{content} ({listing(examples[:3])})" if examples else content
         for content, examples in ((was, levels), (now, column.levels))
@@ -268,24 +255,5 @@ def _with_dtype(column: Column, name: str, dtype: str) -> Column:
     filled = values if gaps is None else np.nan_to_num(values, posinf=np.inf, neginf=-np.inf)
     with np.errstate(all="ignore"):
         narrowed = filled.astype(target)
-        is_exact = np.array_equal(narrowed, filled) and np.array_equal(
-            narrowed.astype(filled.dtype), filled
-        )
+        is_exact = all(np.array_equal(v, filled) for v in (narrowed, narrowed.astype(filled.dtype)))
     return Column("number", narrowed).without(gaps) if is_exact else column
-
-
-def same(a: Any, b: Any) -> bool:
-    """Equality of nested records that hold arrays. What cannot be compared is taken to differ."""
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, Expression):
-        return same(vars(a), vars(b))
-    if isinstance(a, dict):
-        return same(list(a.items()), list(b.items()))
-    if isinstance(a, tuple | list):
-        return len(a) == len(b) and all(map(same, a, b))
-    if isinstance(a, np.ndarray):
-        return np.array_equal(a, b)
-    if is_labelled(a) and hasattr(a, "equals"):
-        return bool(a.equals(b))
-    return (np.isscalar(a) or not hasattr(a, "__array__")) and bool(a == b)

@@ -237,9 +237,8 @@ class _Evaluation:
                     "R counts from 1, and Python from 0; write min(x), max(x) or quantile(x, p)"
                 )
             case ast.Subscript(owner, item) if not self.binds_columns([item]):
-                return self.method(
-                    ast.Attribute(owner, "__getitem__"), [self.visit(item, False)], {}, wide
-                )
+                getitem = ast.Attribute(owner, "__getitem__")
+                return self.method(getitem, [self.visit(item, False)], {}, wide)
             case ast.Call(target, args, keywords) if not self.binds_columns([*args, *keywords]):
                 if not self.parsed.aliases[target]:
                     return self.call(node, wide)
@@ -278,9 +277,8 @@ class _Evaluation:
         """Call Python code. If its `reach` is a row's own, it is missing where an argument is."""
         from .python_calls import call_python
 
-        return call_python(
-            self.rows, function, args, options or {}, reach, strict=reach == Reach.ROW
-        )
+        strict = reach == Reach.ROW
+        return call_python(self.rows, function, args, options or {}, reach, strict=strict)
 
     def operation(self, op: ast.AST, parts: list[ast.expr], wide: bool) -> Step:
         ufunc, function = _OPERATORS[type(op)]
@@ -325,9 +323,7 @@ class _Evaluation:
 
     def arguments(self, call: ast.Call, wide: bool) -> tuple[list[Any], dict[str, Any]]:
         args = [self.visit(arg, wide) for arg in call.args]
-        return args, {
-            str(keyword.arg): self.visit(keyword.value, wide) for keyword in call.keywords
-        }
+        return args, {str(word.arg): self.visit(word.value, wide) for word in call.keywords}
 
     def call(self, node: ast.Call, wide: bool) -> Step:
         given = self.python(node.func)
@@ -372,9 +368,7 @@ class _Evaluation:
         value = builtin.function(*args, **options, **({"state": state} if builtin.learns else {}))
         if state and self.rows.learning:
             self.memory[key] = state
-        fills = builtin.function is operators.is_na or not options.keys().isdisjoint(
-            _FILLING_OPTIONS
-        )
+        fills = builtin.function is operators.is_na or bool(options.keys() & _FILLING_OPTIONS)
         return Step(value, Reach.ALL if is_lag and fills else reach, fills)
 
     def method(self, node: ast.Attribute, args: Any, options: dict[str, Any], wide: bool) -> Step:

@@ -8,14 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import Array, backend_of
-from .._inputs.columns import (
-    Column,
-    RowIndex,
-    first_device_array,
-    floats_like,
-    size_of,
-    take,
-)
+from .._inputs.columns import Column, RowIndex, first_device_array, floats_like, size_of, take
 from .._inputs.frames import float_type
 from .._inputs.labels import Labels, combined, labels_of
 from .._inputs.layout import Layout
@@ -74,7 +67,7 @@ def frame_data(
     extra, messages = {}, []
     for key, labellings in given.extra.items():
         extra[key] = tuple(kept_labels(labelling, rows) for labelling in labellings)
-        for name, column in (part for labelling in labellings for part in labelling):
+        for name, column in given.labels(key):
             messages += doubts(name, column.levels) if column.kind == "text" else []
     return FrameData(
         X=design,

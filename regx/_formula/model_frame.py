@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs.columns import EVERY_ROW, Column, RowIndex, size_of, union
+from .._inputs.columns import EVERY_ROW, Column, RowIndex, gaps_of, size_of, union
 from .._inputs.frames import Frame
+from .arguments import Inputs, Named
 from .evaluate import Expression
 from .parse import Variable
 from .values import Reach
@@ -18,9 +19,11 @@ Gaps = dict[str, np.ndarray]
 
 
 class NoCompleteRows(ValueError):
-    """Every row lacks a value."""
+    """Every row lacks a value of one of the `expressions`."""
 
-    expressions: Sequence[Expression] = ()
+    def __init__(self, message: str, expressions: Sequence[Expression] = ()) -> None:
+        super().__init__(message)
+        self.expressions = expressions
 
 
 class ModelFrame(NamedTuple):
@@ -29,6 +32,9 @@ class ModelFrame(NamedTuple):
     values: dict[Variable, Column]
     rows: RowIndex
     total: int
+
+    def named(self, expressions: Sequence[Expression]) -> list[Named]:
+        return [(e.variable.name, self.values[e.variable]) for e in expressions]
 
 
 def read_columns(frame: Frame, expressions: Sequence[Expression]) -> dict[str, Column]:
@@ -68,26 +74,25 @@ def for_predicting(
 
 
 def for_fitting(
-    frame: Frame,
+    given: Inputs,
     expressions: Sequence[Expression],
     columns: Mapping[str, Column],
-    beside: Mapping[str, Column],
+    responses: Sequence[Variable],
     missing: str | None,
     *,
     learning: bool,
-    responses: Sequence[Any] = (),
 ) -> ModelFrame:
     """The expressions in rows to be fitted, of which the complete ones must be finite.
 
-    A term is missing where its value is. The columns `beside` them count too. If `missing` is
-    "drop", a row needs only one of the `responses`, which are variables or keys of `beside`.
+    A term is missing where its value is. The columns beside the terms count too. If `missing` is
+    "drop", a row needs only one of the responses: these variables, or else the given y.
     """
+    frame, beside = given.frame, given.beside
     outside = _gaps(beside)
     values = _evaluate(frame, expressions, columns, outside, learning=learning)
     gaps = outside | _true_gaps(expressions, values, columns)
     optional: Gaps = {}
-    if missing == "drop" and len(responses) > 1:
-        names = [key if isinstance(key, str) else _called(key) for key in responses]
+    if missing == "drop" and len(names := [*map(_called, responses)] or given.response_keys) > 1:
         optional = {name: gaps.pop(name) for name in dict.fromkeys(names) if name in gaps}
         if len(optional) == len(set(names)):
             gaps["every response"] = np.logical_and.reduce(list(optional.values()))
@@ -122,21 +127,19 @@ def _evaluate(
         except ValueError:
             # What is wrong with a row that will be dropped does not matter.
             rows = _complete(outside | _gaps(columns))
-            lacking = union(*(columns[name].gaps() for name in e.columns))
+            lacking = gaps_of(columns[name] for name in e.columns)
             if not frame.rows or (lacking is not None and lacking.all()):
-                values[e.variable] = Column("number", np.full(frame.rows, np.nan))
-            elif (
-                isinstance(rows, np.ndarray) and not e.sees_every_row and _only_strict(expressions)
-            ):
+                values[e.variable] = Column.missing(frame.rows)
+            elif isinstance(rows, np.ndarray) and all(map(_is_strict, expressions)):
                 values[e.variable] = _on_rows(e, frame, columns, rows, learning=learning)
             else:
                 raise
     return values
 
 
-def _only_strict(expressions: Sequence[Expression]) -> bool:
-    """Whether a row that lacks any input is sure to be dropped."""
-    return not any(e.sees_every_row or {"ifelse", "where"} & e.words for e in expressions)
+def _is_strict(expression: Expression) -> bool:
+    """Whether it is sure to be missing in a row that lacks any of its inputs."""
+    return not (expression.sees_every_row or {"ifelse", "where"} & expression.words)
 
 
 def _on_rows(
@@ -149,15 +152,13 @@ def _on_rows(
 ) -> Column:
     """An expression that sees only the chosen rows. In the others, it is missing."""
     if not rows.any():
-        return Column("number", np.full(frame.rows, np.nan))
+        return Column.missing(frame.rows)
     if learning:
         expression.memory = {}
     chosen = {name: columns[name].take(rows) for name in expression.columns}
     index = None if frame.index is None else frame.index[rows]
     result = expression.evaluate(chosen, index, size_of(rows, frame.rows), learning=learning)
-    return result.gather(np.where(rows, np.cumsum(rows) - 1, -1))._replace(
-        contrasts=result.contrasts
-    )
+    return result.spread(rows)._replace(contrasts=result.contrasts)
 
 
 def _called(variable: Variable) -> str:
@@ -176,7 +177,7 @@ def _true_gaps(
         if (gaps := column.gaps()) is None:
             continue
         if variable.source and not (column.is_coded or expression.makes_gaps):
-            inputs = union(*(columns[name].gaps() for name in variable.columns))
+            inputs = gaps_of(columns[name] for name in variable.columns)
             gaps = None if inputs is None else gaps & inputs
         if gaps is not None and gaps.any():
             found[_called(variable)] = gaps
@@ -189,7 +190,7 @@ def _gaps(columns: Mapping[Any, Column]) -> Gaps:
 
 def _complete(gaps: Gaps) -> RowIndex:
     lacking = union(*gaps.values())
-    return ~lacking if lacking is not None and lacking.any() else EVERY_ROW
+    return EVERY_ROW if lacking is None else ~lacking
 
 
 def _allowed(
@@ -206,11 +207,8 @@ def _allowed(
             f"Values are missing: {cause}, first in row {np.argmax(mask)}. Fill them in, or pass "
             'missing="drop" to leave those rows out.'
         )
-    error = NoCompleteRows(
-        f"No row is complete: {cause}. Leave it out of the model, or fill it in."
-    )
-    error.expressions = expressions
-    raise error
+    message = f"No row is complete: {cause}. Leave it out of the model, or fill it in."
+    raise NoCompleteRows(message, expressions)
 
 
 def _refuse_nonfinite(

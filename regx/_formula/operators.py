@@ -15,6 +15,7 @@ from .._inputs.columns import (
     TracedColumn,
     first_device_array,
     floats_like,
+    gaps_of,
     is_device_array,
     long_integers,
     narrow,
@@ -80,10 +81,6 @@ def together(arrays: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _gaps(operands: Sequence[Any]) -> np.ndarray | None:
-    return union(*(v.gaps() for v in operands if isinstance(v, Column)))
-
-
 def _integers(value: Any) -> Any:
     """An operand as exact integers, with 1 in its gaps, or None if it is not such."""
     if not isinstance(value, Column):
@@ -122,10 +119,7 @@ def _call(function: np.ufunc, arrays: Sequence[Any]) -> Array:
 def _result(kind: Any, values: Array, operands: Sequence[Any]) -> Any:
     if not any(isinstance(operand, Column) for operand in operands):
         return values
-    known = union(
-        *(v.gaps() for v in operands if isinstance(v, Column) and is_device_array(values))
-    )
-    return Column(kind, values, known_gaps=known)
+    return Column(kind, values, known_gaps=gaps_of(operands) if is_device_array(values) else None)
 
 
 def elementwise(function: np.ufunc, *operands: Any, wide: bool = True) -> Any:
@@ -139,7 +133,7 @@ def elementwise(function: np.ufunc, *operands: Any, wide: bool = True) -> Any:
     values = _call(function, [_floats(v, wide and function not in STEPS) for v in operands])
     if function in _KEEP_INTEGERS and type(values) is np.ndarray:
         whole = list(map(_integers, operands))
-        if all(v is not None for v in whole) and _fits(values, whole, gaps := _gaps(operands)):
+        if all(v is not None for v in whole) and _fits(values, whole, gaps := gaps_of(operands)):
             return to_column(function(*whole), "the result").without(gaps)
     return _result("boolean" if "bool" in str(values.dtype) else "number", values, operands)
 
@@ -160,14 +154,13 @@ def _fits(floats: np.ndarray, whole: list[Any], gaps: np.ndarray | None) -> bool
 def _compare(function: np.ufunc, operands: Sequence[Any]) -> Any:
     whole = list(map(_integers, operands))
     if all(v is not None for v in whole):
-        return Column("boolean", function(*whole).astype(bool)).without(_gaps(operands))
+        return Column("boolean", function(*whole).astype(bool)).without(gaps_of(operands))
     arrays = together([_floats(v, False) for v in operands])
     values = _call(function, arrays)
     unknown = (arrays[0] != arrays[0]) | (arrays[1] != arrays[1])
     if is_device_array(values):
-        values = backend_of(values).xp.where(
-            unknown, np.nan, backend_of(values).cast(values, arrays[0].dtype)
-        )
+        backend = backend_of(values)
+        values = backend.xp.where(unknown, np.nan, backend.cast(values, arrays[0].dtype))
     elif np.any(unknown):
         values = np.where(unknown, np.nan, values)
     return _result("boolean", values, operands)
@@ -231,13 +224,8 @@ def is_in(x: Column, values: Any) -> Column:
         return to_column(x.to_series().isin(pd.array(values, dtype=dtype)), "the result")
     numbers = [as_number(value) for value in present]
     if is_device_array(x.values):
-        found = (
-            sum(
-                (to_float(x.values == number) for number in numbers),
-                to_float(x.values != x.values) * 0,
-            )
-            > 0
-        )
+        nowhere = to_float(x.values != x.values) * 0
+        found = sum((to_float(x.values == number) for number in numbers), nowhere) > 0
     elif (whole := _integers(x)) is not None:
         found = np.isin(whole, numbers) & ~is_na(x).values
     else:
@@ -266,7 +254,7 @@ def equals(a: Any, b: Any) -> Column:
         return is_in(a, [b]).without(np.ones(len(a.values), bool) if is_na(b) else a.gaps())
     a, b = a.on_host(), b.on_host()
     codes = recode(b.values, [*map(written, b.levels)], [*map(written, a.levels)])
-    return Column("boolean", a.values == codes).without(_gaps((a, b)))
+    return Column("boolean", a.values == codes).without(gaps_of((a, b)))
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
@@ -300,9 +288,8 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
     if test.is_traced:
         return result._replace(known_gaps=test.known_gaps)
     chosen = test.on_host().values == 1
-    sides = zip((chosen, ~chosen), (_gaps([v]) for v in branches), strict=True)
-    gaps = union(test.gaps(), *(side & gaps for side, gaps in sides if gaps is not None))
-    return result.without(gaps if gaps is not None and gaps.any() else None)
+    sides = zip((chosen, ~chosen), (gaps_of([v]) for v in branches), strict=True)
+    return result.without(union(test.gaps(), *(side & g for side, g in sides if g is not None)))
 
 
 def _choose_labels(test: Column, branches: list[Any]) -> Column:

@@ -51,7 +51,7 @@ class Formula(NamedTuple):
     """A parsed formula. Each term is the product of its variables."""
 
     text: str | None
-    """None for the model of a plain X, in which each column is a term."""
+    """None for a plain X."""
     responses: tuple[Variable, ...]
     terms: tuple[Product, ...]
     intercept: bool
@@ -63,6 +63,17 @@ class Formula(NamedTuple):
     instruments: tuple[Product, ...] = ()
     free: tuple[str, ...] = ()
     """The names in it that are not columns: functions and constants."""
+
+    @classmethod
+    def of_columns(cls, names: Sequence[str], columns: Sequence[str], intercept: bool) -> Formula:
+        """The model of a plain X, in which each of the columns is a term under one of the names."""
+        terms = tuple((Variable(a, (b,)),) for a, b in zip(names, columns, strict=True))
+        return cls(None, (), terms, intercept)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """All its variables but the absorbed effects."""
+        return variables_of((self.responses, *self.terms, self.offsets, *self.instruments))
 
 
 def variables_of(terms: Iterable[Product]) -> tuple[Variable, ...]:
@@ -323,9 +334,8 @@ def _variable(source: str, names: Sequence[str]) -> Variable:
         return Variable(name, (name,))
     used = {alias[0]: names[int(alias[1])] for alias in ALIAS.finditer(source)}
     name, node = reveal(source, names), ast.parse(source, mode="eval").body
-    return Variable(
-        f"({name})" if is_condition(node) else name, (*used.values(),), source, (*used,)
-    )
+    name = f"({name})" if is_condition(node) else name
+    return Variable(name, tuple(used.values()), source, tuple(used))
 
 
 def is_condition(node: ast.expr) -> bool:

@@ -9,11 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.columns import (
-    EVERY_ROW,
-    Column,
-    frame_library,
-)
+from .._inputs.columns import EVERY_ROW, Column, frame_library
 from .._inputs.frames import Frame, is_frame, surely_finite
 from .._inputs.layout import INTERCEPT, Layout
 from .._solve.types import Rows
@@ -45,9 +41,8 @@ def read_plain(
             return None
         vectors[what] = column.values
     response, weights, cluster = vectors["y"], vectors.get("weights"), vectors.get("cluster")
-    if (cluster is not None and cluster.dtype.kind != "i") or (
-        matrix := frame.finite_matrix()
-    ) is None:
+    matrix = frame.finite_matrix() if cluster is None or cluster.dtype.kind == "i" else None
+    if matrix is None:
         return None
     if matrix.dtype != response.dtype:
         matrix, response = matrix.astype(float, copy=False), response.astype(float, copy=False)

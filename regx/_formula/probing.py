@@ -94,12 +94,8 @@ def _with_fresh_labels_replaced(
     If the function gives other values when the rows have the default index, it reads the labels.
     """
     labels, size = index_of(result), len(index)
-    if (
-        labels is None
-        or len(labels) != size
-        or labels.equals(index)
-        or not is_default_index(labels)
-    ):
+    is_fresh = labels is not None and len(labels) == size and is_default_index(labels)
+    if not is_fresh or labels.equals(index):
         return result
     with contextlib.suppress(Exception):
         again = function(*take_rows(values, np.arange(size), size, labels))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._inputs.columns import Column, is_device_array, union
+from .._inputs.columns import Column, gaps_of, is_device_array
 from .operators import is_numeric, together
 from .probing import call_unknown, is_row_wise
 from .values import Derived, Reach, RowSet, Step, has_rows
@@ -81,8 +81,7 @@ def _fills(values: list[Any], result: Any, size: int) -> bool:
 def _tagged(rows: RowSet, result: Any, given: list[Any]) -> Column | Derived:
     """A result as a column, if it is a series of numbers in the rows' order or on a device."""
     if is_device_array(result) and result.ndim in (1, 2):
-        gaps = union(*(value.gaps() for value in given if isinstance(value, Column)))
-        return rows.column(result)._replace(known_gaps=gaps)
+        return rows.column(result)._replace(known_gaps=gaps_of(given))
     if not (isinstance(result, pd.Series) and result.index.equals(rows.index)):
         return Derived(result)
     is_objects = result.dtype == object and pd.api.types.infer_dtype(result) in _NUMBERS

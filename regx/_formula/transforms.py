@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, backend_of
-from .._inputs.columns import Column, is_device_array, is_known, take, to_float, union
+from .._inputs.columns import Column, gaps_of, is_device_array, is_known, take, to_float
 from .operators import elementwise, host_floats, ifelse, is_na, to_numbers, together
 
 State = dict[str, Any]
@@ -29,24 +29,22 @@ def _present(x: Column) -> Array:
 
 def _kept(value: Array) -> Any:
     """A summary as a Python number, which suits new rows of any library, unless it is traced."""
-    is_plain = not is_device_array(value) or (
-        is_known(value) and not backend_of(value).is_tracked(value)
+    is_traced = is_device_array(value) and (
+        not is_known(value) or backend_of(value).is_tracked(value)
     )
-    return float(value) if is_plain else value
+    return value if is_traced else float(value)
 
 
 def _summary(name: str, *columns: Any, na_rm: bool = True) -> Any:
     """R's `sum`, `min` or `max`. Like all summaries, it leaves out missing values."""
     parts = []
     for x in columns:
-        if isinstance(x, Column) and (
-            x.original is not None or x.is_coded or x.values.dtype == int
-        ):
-            parts.append(getattr(x.to_series(), name)())
-        elif isinstance(x, Column):
-            parts.append(_kept(getattr(backend_of(x.values).xp, name)(_present(x))))
-        else:
+        if not isinstance(x, Column):
             parts.append(x)
+        elif x.original is not None or x.is_coded or x.values.dtype == int:
+            parts.append(getattr(x.to_series(), name)())
+        else:
+            parts.append(_kept(getattr(backend_of(x.values).xp, name)(_present(x))))
     return getattr(builtins, name)(parts)
 
 
@@ -119,11 +117,10 @@ def _on_finite_rows(function: Callable[..., Array]) -> Callable[..., Column]:
             usable = np.isfinite(x.on_host().values)
             usable = usable if usable.ndim == 1 else usable.all(axis=1)
         if not usable.any():
-            return Column("number", np.full(len(usable), np.nan))
+            return Column.missing(len(usable))
         if usable.all():
             return Column("number", function(values, *args, **options))
-        result = Column("number", function(take(values, usable), *args, **options))
-        return result.gather(np.where(usable, np.cumsum(usable) - 1, -1))
+        return Column("number", function(take(values, usable), *args, **options)).spread(usable)
 
     return apply
 
@@ -183,10 +180,10 @@ def poly(
         if coefs is not None:  # R's list(alpha=, norm2=), whose first norm is a placeholder.
             state = {"alpha": coefs["alpha"], "norms2": coefs["norm2"][1:]}
         return _polynomials(x, int(degree), raw, state)
-    states: list[State] = [
-        {} if raw else state.setdefault(str(j), {}) for j in range(1 + len(more))
+    bases = [
+        _polynomials(column, int(degree), raw, {} if raw else state.setdefault(str(j), {}))
+        for j, column in enumerate((x, *more))
     ]
-    bases = [_polynomials(v, int(degree), raw, s) for v, s in zip((x, *more), states, strict=True)]
     products = []
     for powers in itertools.product(range(int(degree) + 1), repeat=len(bases)):
         if 0 < sum(powers) <= degree:
@@ -225,7 +222,7 @@ def cbind(*columns: Column, **named: Column) -> Column:
     arrays = together([to_float(to_numbers(x, "x"), wide=True) for x in columns])
     xp = backend_of(arrays[0]).xp
     values = xp.concat([a if a.ndim == 2 else a[:, None] for a in arrays], axis=1)
-    return Column("number", values, known_gaps=union(*(x.gaps() for x in columns)))
+    return Column("number", values, known_gaps=gaps_of(columns))
 
 
 def _knots(x: np.ndarray, count: int, knots: Any, bounds: Sequence[Any], state: State) -> Any:
@@ -233,9 +230,8 @@ def _knots(x: np.ndarray, count: int, knots: Any, bounds: Sequence[Any], state: 
     if knots is not None or count <= 0:
         knots = np.sort(np.ravel([] if knots is None else knots))
     if "knots" not in state and (knots is None or None in bounds):
-        low, high = (
-            f(x) if b is None else b for f, b in zip((np.min, np.max), bounds, strict=True)
-        )
+        low = np.min(x) if bounds[0] is None else bounds[0]
+        high = np.max(x) if bounds[1] is None else bounds[1]
         if knots is None:
             knots = np.quantile(x[(low <= x) & (x <= high)], np.linspace(0, 1, count + 2)[1:-1])
         state["knots"] = np.r_[low, knots, high]
@@ -282,9 +278,8 @@ def bs(
         raise ValueError("`extrapolation` must be 'extend', 'clip', 'na', 'zero' or 'raise'")
     if extrapolation == "raise" and outside.any():
         raise ValueError(f"some values lie outside its bounds, {low:g} and {high:g}")
-    values = _splines(inner, low, high, degree, intercept)(
-        np.clip(x, low, high) if extrapolation == "clip" else x
-    )
+    splines = _splines(inner, low, high, degree, intercept)
+    values = splines(np.clip(x, low, high) if extrapolation == "clip" else x)
     fill = {"na": np.nan, "zero": 0.0}.get(extrapolation)
     return values if fill is None else np.where(outside, fill, values)
 
@@ -318,9 +313,7 @@ def cubic_splines(x: Array, name: str, *args: Any, state: State, **options: Any)
 
 
 def cumsum(x: Column) -> Column:
-    values = to_float(
-        ifelse(is_na(x), 0, x).values if x.gaps() is not None else x.values, wide=True
-    )
+    values = to_float((x if x.gaps() is None else ifelse(is_na(x), 0, x)).values, wide=True)
     return Column("number", backend_of(values).xp.cumulative_sum(values)).without(x.gaps())
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -101,11 +102,9 @@ def arrange(X: Array, y: Array, weights: Array | None = None, offset: Array | No
     given = {"weights": weights, "offset": offset}
     vectors = {name: _vector(v, name, X) for name, v in given.items() if v is not None}
     batches = {name: v.shape[:-1] for name, v in vectors.items()}
-    axes, mutable = (
-        len(common_batch(X=X.shape[:-2], y=y.shape[:-1], **batches)),
-        backend_of(X).mutable,
-    )
+    axes = len(common_batch(X=X.shape[:-2], y=y.shape[:-1], **batches))
     # The vectors are copied. X and y may be too large for that: see `InMemory`.
+    mutable = backend_of(X).mutable
     vectors = {name: with_axes(v * 1 if mutable else v, axes + 1) for name, v in vectors.items()}
     y = with_axes(y, axes + 1)
     if offset is not None:
@@ -263,15 +262,13 @@ def refuse_bad_values(rows: Rows, names: Sequence[str], *, in_batches: bool) -> 
     """Raise for the first bad value in an input that the whole batch shares, or else in any."""
     backend = backend_of(rows)
     xp, axis = backend.xp, rows.axis
-    for name, array in (
-        ("X", rows.X),
-        ("offset", rows.offset),
-        ("y", rows.y),
-        ("weights", rows.weights),
-    ):
+    # The inputs of a batch of one are its member's own, as in any other batch.
+    is_batch_of_one = axis > 0 and rows.X.shape[:axis] == rows.y.shape[:axis] == (1,) * axis
+    for name in ("X", "offset", "y", "weights"):
+        array = getattr(rows, name)
         if array is None or not backend.is_concrete(array):
             continue
-        shared = all(length == 1 for length in array.shape[:axis]) and not _one_member(array, rows)
+        shared = math.prod(array.shape[:axis]) == 1 and not is_batch_of_one
         if not (shared or in_batches):
             continue
         bad = ~xp.isfinite(array) if rows.complete is None else xp.isinf(array)
@@ -290,8 +287,3 @@ def refuse_bad_values(rows: Rows, names: Sequence[str], *, in_batches: bool) -> 
         else:
             cause = f"must not be negative, but has {value:g} in {place}."
         raise ValueError(f"`{name}` {cause}")
-
-
-def _one_member(array: Array, rows: Rows) -> bool:
-    """Whether an array belongs to a batch of one, which behaves as any other batch does."""
-    return rows.axis > 0 and all(v.shape[: rows.axis] == (1,) * rows.axis for v in rows[:2])

@@ -44,6 +44,11 @@ class Column(NamedTuple):
     known_gaps: np.ndarray | None = None
     """For a traced array, the rows that are missing whatever it will hold."""
 
+    @classmethod
+    def missing(cls, size: int) -> Column:
+        """A column that has no value in any row."""
+        return cls("number", np.full(size, np.nan))
+
     @property
     def is_coded(self) -> bool:
         return self.kind in ("text", "category")
@@ -79,8 +84,12 @@ class Column(NamedTuple):
         if not absent.any():
             return self.take(positions)
         if not self.values.shape[0]:
-            return Column("number", np.full(len(positions), np.nan))
+            return Column.missing(len(positions))
         return self.take(np.maximum(positions, 0)).without(absent)
+
+    def spread(self, present: np.ndarray) -> Column:
+        """The values put in the `present` rows of a longer column, whose other rows are missing."""
+        return self.gather(np.where(present, np.cumsum(present) - 1, -1))
 
     def without(self, gaps: np.ndarray | None) -> Column:
         """The column with these rows missing too."""
@@ -90,9 +99,8 @@ class Column(NamedTuple):
         mask = gaps if values.ndim == 1 else gaps[:, None]
         if type(values) is not np.ndarray:
             backend, values = backend_of(values), to_float(values)
-            values = backend.xp.where(
-                backend.asarray(mask, values, backend.xp.bool), np.nan, values
-            )
+            mask = backend.asarray(mask, values, backend.xp.bool)
+            values = backend.xp.where(mask, np.nan, values)
             return self._replace(values=values, known_gaps=union(gaps, self.known_gaps))
         if self.is_coded:
             return self._replace(values=np.where(gaps, np.int8(-1), values))
@@ -138,9 +146,8 @@ def is_known(array: Array) -> bool:
 
 def is_device_array(obj: Any) -> bool:
     """Whether `obj` is an array of JAX, PyTorch, CuPy or another library but NumPy."""
-    return not isinstance(obj, np.ndarray | np.generic | float | int | str) and is_array_api_obj(
-        obj
-    )
+    is_plain = isinstance(obj, np.ndarray | np.generic | float | int | str)
+    return not is_plain and is_array_api_obj(obj)
 
 
 def take(values: Array, rows: RowIndex) -> Array:
@@ -163,9 +170,7 @@ def to_float(values: Array, *, wide: bool = False) -> Array:
 
 def first_device_array(arrays: Iterable[Any]) -> Array | None:
     """The first array that is not NumPy's. The others must be NumPy's, or of its library."""
-    found = [
-        a for a in arrays if type(a) is not np.ndarray and a is not None and is_device_array(a)
-    ]
+    found = [a for a in arrays if not (type(a) is np.ndarray or a is None) and is_device_array(a)]
     if len({backend_of(array) for array in found}) > 1:
         raise TypeError("The columns are arrays of different libraries. Convert them to one.")
     return found[0] if found else None
@@ -187,9 +192,14 @@ def floats_like(values: Any, like: Array | None, dtype: Any) -> Array:
 
 
 def union(*masks: np.ndarray | None) -> np.ndarray | None:
-    """The rows that are in any of the masks, or None if there is no mask."""
-    present = [mask for mask in masks if mask is not None]
+    """The rows that are in any of the masks, or None if no row is."""
+    present = [mask for mask in masks if mask is not None and mask.any()]
     return functools.reduce(np.logical_or, present) if present else None
+
+
+def gaps_of(values: Iterable[Any]) -> np.ndarray | None:
+    """The rows where any column among the values is missing, or None if there are none."""
+    return union(*(value.gaps() for value in values if isinstance(value, Column)))
 
 
 def size_of(rows: RowIndex, count: int) -> int:
@@ -277,8 +287,6 @@ def _has_long_numbers(floats: np.ndarray) -> bool:
 
 
 def _from_numbers(array: np.ndarray) -> Column:
-    if array.dtype.char == "d" and array.dtype.isnative:
-        return Column("number", array)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
     return Column("boolean" if array.dtype.kind == "b" else "number", array)
@@ -306,7 +314,7 @@ def _from_text(codes: np.ndarray, found: list[str], *, is_sorted: bool) -> Colum
         return Column("text", narrow(codes, len(found)), found)
     levels = sorted(set(filter(str.strip, found)))
     if not levels:
-        return Column("number", np.full(len(codes), np.nan))
+        return Column.missing(len(codes))
     return Column("text", recode(codes, found, levels), levels)
 
 
@@ -324,9 +332,8 @@ def _from_polars(series: Any, what: str) -> Column:
         return filled.without(series.is_null().to_numpy())
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         declared = dtype == pl.Enum
-        found = (
-            dtype.categories if declared else series.unique().cast(pl.String).sort().drop_nulls()
-        )
+        labels = dtype.categories if declared else series.unique().cast(pl.String).sort()
+        found = labels.drop_nulls()
         codes = series.cast(pl.Enum(found)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
         if declared:
             return Column("category", codes, found.to_list(), declared=True)
@@ -395,9 +402,7 @@ def _from_objects(series: Any, what: str) -> Column:
             return Column("boolean", floats)
         if content == "integer" and not _has_long_numbers(floats):
             whole = np.nan_to_num(floats).astype(np.int64)
-            return (
-                from_integers(whole, np.isnan(floats)) if series.hasnans else _from_numbers(whole)
-            )
+            return _from_numbers(whole).without(np.isnan(floats) if series.hasnans else None)
         return _from_exact(floats, series.tolist)
     if content in ("date", "datetime", "datetime64"):
         try:

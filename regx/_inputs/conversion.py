@@ -9,6 +9,7 @@ import numpy as np
 from array_api_compat import is_array_api_obj
 
 from .._backend import Array, Backend, backend_for, backend_of, is_numpy, library_name
+from .columns import is_device_array
 from .placement import is_cheap_on_host, template_of
 
 _HOST = backend_for(np)
@@ -52,7 +53,7 @@ def _library_name(array: Array) -> str:
     return library_name(backend_of(array).xp)
 
 
-def mixed_libraries(first: str, a: Array, second: str, b: Array) -> TypeError:
+def _mixed_libraries(first: str, a: Array, second: str, b: Array) -> TypeError:
     return TypeError(
         f"`{first}` is a {_library_name(a)} array but `{second}` is a {_library_name(b)} array. "
         "Convert one of them, so that both belong to the same library."
@@ -84,9 +85,8 @@ def _needs_float64(values: Array, available: bool) -> bool:
         values = xp.astype(values, xp.float32)
     if xp.any((values >= 2.0**24) | (values <= -(2.0**24))):
         return True
-    return (
-        available and backend is _HOST and bool(np.any(abs(values - values.astype(np.float32)) > 0))
-    )
+    may_round = available and backend is _HOST
+    return may_round and bool(np.any(abs(values - values.astype(np.float32)) > 0))
 
 
 def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend, Any]:
@@ -104,7 +104,7 @@ def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend,
     for name, array in arrays.items():
         if backend_of(array) is not backend:
             if name in foreign or not host_may_join:
-                raise mixed_libraries(lead_name, lead, name, array)
+                raise _mixed_libraries(lead_name, lead, name, array)
         elif device is None and backend.device(array) != backend.device(lead):
             raise ValueError(
                 f"`{lead_name}` is on {backend.device(lead)} but `{name}` is on "
@@ -116,7 +116,7 @@ def _target(arrays: Mapping[str, Array], xp: Any, device: Any) -> tuple[Backend,
 def _can_be_read_in_place(arrays: list[Any]) -> bool:
     """Whether these are arrays on a CPU, of one library and of a dtype that needs no change."""
     first = arrays[0]
-    if is_numpy(first) or not is_array_api_obj(first):
+    if not is_device_array(first):
         return False
     if any(type(array) is not type(first) or array.dtype != first.dtype for array in arrays):
         return False
@@ -147,9 +147,7 @@ def to_floats(
         return list(map(backend_of(given[0]).to_numpy, given)), template_of(given[0])
     typed = {name for name, values in inputs.items() if is_array_api_obj(values)}
     arrays = {
-        name: values
-        if name in typed and not isinstance(values, np.ndarray | np.generic)
-        else _host_numbers(values, name)
+        name: values if is_device_array(values) else _host_numbers(values, name)
         for name, values in inputs.items()
     }
     backend, device = _target({name: a for name, a in arrays.items() if name in typed}, xp, device)
@@ -203,13 +201,13 @@ def beside(values: Any, name: str, like: Array, *, constant: bool = False) -> Ar
         return values
     refuse_sparse(values, name)
     backend = backend_of(like)
-    if not is_array_api_obj(values) or isinstance(values, np.ndarray | np.generic):
+    if not is_device_array(values):
         may_join = constant or backend is _HOST or not backend.is_concrete(like)
         if isinstance(values, np.ndarray) and not may_join:
-            raise mixed_libraries("X", like, name, values)
+            raise _mixed_libraries("X", like, name, values)
         values = _host_numbers(values, name)
     elif backend_of(values) is not backend:
-        raise mixed_libraries("X", like, name, values)
+        raise _mixed_libraries("X", like, name, values)
     _float_bits(values, name)
     return backend.convert(values, like.dtype, backend.device(like))
 
@@ -218,8 +216,8 @@ def is_tracked(template: Array | None, **arguments: Any) -> bool:
     """Whether a later argument of a fit is traced or has a gradient. Refuse a third library's."""
     if template is None:
         return False
-    own = {k: v for k, v in arguments.items() if is_array_api_obj(v) and not is_numpy(v)}
+    own = {k: v for k, v in arguments.items() if is_device_array(v)}
     for name, values in own.items():
         if backend_of(values) is not backend_of(template):
-            raise mixed_libraries("X", template, name, values)
+            raise _mixed_libraries("X", template, name, values)
     return backend_of(template).is_tracked(tuple(own.values()))

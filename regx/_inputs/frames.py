@@ -15,6 +15,7 @@ from array_api_compat import is_array_api_obj
 from .._backend import backend_of, kernel
 from .._stored import stored
 from .columns import Column, frame_library, to_column
+from .equality import ComparedByValue
 from .spelling import find, listing, suggestion
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
@@ -143,6 +144,11 @@ class Frame:
             return to_column(values, what).take(np.zeros(self.rows, np.intp))
         return self.beside(values, what, matrix=True)
 
+    def combination(self, text: str) -> list[tuple[str, Column]]:
+        """The column of this name or, for text such as "firm^year", each one that it combines."""
+        names = [text] if self.has(text) else [name.strip() for name in text.split("^")]
+        return [(name, self.column(name)) for name in names]
+
     def beside(self, values: Any, what: str, *, matrix: bool = False) -> Column:
         """Read a vector that goes with these rows, in their order; or a `matrix` of numbers."""
         shape = _shape(values)
@@ -256,22 +262,13 @@ def _collect(data: Any, what: str) -> tuple[Any, list[str]]:
 
 @stored("RowOrigin")
 @dataclass(frozen=True, eq=False)
-class RowOrigin:
+class RowOrigin(ComparedByValue):
     """The rows that were given."""
 
     index: Any
     """The pandas index of all of them, or None."""
     kept: np.ndarray | None
     """A mask over them, or None if all were kept."""
-
-    def __eq__(self, other: object) -> bool:
-        """Fits of the same rows share a pytree structure, and so compiled code."""
-        if not isinstance(other, RowOrigin) or not np.array_equal(self.kept, other.kept):  # type: ignore[arg-type]
-            return False
-        return other.index is None if self.index is None else self.index.equals(other.index)
-
-    def __hash__(self) -> int:
-        return 0 if self.kept is None else len(self.kept)
 
     def positions(self, n: int) -> np.ndarray:
         """Where the n fitted rows are among those given."""

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, is_numpy, kernel, namespace
 from .._inference.covariance.groups import Groups, count_of, intersect, ranks
 from .._solve.types import Rows
 from .arrays import with_axes
-from .columns import Column, frame_library, to_column
+from .columns import Column, frame_library, is_device_array, to_column
 from .conversion import refuse_sparse
 from .frames import Frame, is_frame
 from .labels import Labels, labels_of
@@ -36,9 +35,7 @@ def _fits_batch(shape: tuple[int, ...], batch: tuple[int, ...]) -> bool:
 def _listed(cluster: Any, n: int | None, batch: tuple[int, ...]) -> list[Any]:
     if isinstance(cluster, Labels):
         return [cluster.codes]
-    if isinstance(cluster, Mapping):
-        return list(cluster.values())
-    if frame_library(cluster) == "pandas" and is_frame(cluster):
+    if isinstance(cluster, Mapping) or (frame_library(cluster) == "pandas" and is_frame(cluster)):
         return [column for _, column in cluster.items()]
     if hasattr(type(cluster), "column_names"):
         return list(cluster.columns)
@@ -102,7 +99,7 @@ def device_codes(labels: Array) -> Array:
     return backend.repair(xp.any((labels < 0) | (labels >= n)), ranks, labels, labels)
 
 
-def refuse_unlabelled(gaps: Array, weights: Array | None, what: str = "`cluster`") -> Array | None:
+def _refuse_unlabelled(gaps: Array, weights: Array | None, what: str = "`cluster`") -> Array | None:
     """Refuse gaps in the labels of rows that have weight. Under tracing, return where they are."""
     if weights is not None:
         backend = backend_of(weights)
@@ -153,9 +150,9 @@ def _codes(cluster: Any, rows: Rows, batch: tuple[int, ...], what: str = "`clust
             f"{f' or {(*batch, n)}' if batch else ''}; received shape {shape}."
             f"{remedy if shape[:-1] == (n,) else ''}"
         )
-    if is_numpy(rows.X) and is_array_api_obj(cluster):
+    if is_numpy(rows.X) and is_device_array(cluster):
         cluster = to_host(cluster)
-    if isinstance(cluster, np.ndarray) or not is_array_api_obj(cluster):
+    if not is_device_array(cluster):
         codes, gaps = _host_codes(cluster, shape, what)
     elif backend_of(cluster) is backend:
         may_lack = backend.xp.isdtype(cluster.dtype, "real floating")
@@ -164,7 +161,7 @@ def _codes(cluster: Any, rows: Rows, batch: tuple[int, ...], what: str = "`clust
         raise TypeError(f"{what} must be a list, a NumPy array or an array of the library of X.")
     xp, unlabelled = namespace(codes), None
     if gaps is not None:  # A row without weight adds nothing to the cluster that it is put in.
-        codes, unlabelled = xp.where(gaps, 0, codes), refuse_unlabelled(gaps, rows.weights, what)
+        codes, unlabelled = xp.where(gaps, 0, codes), _refuse_unlabelled(gaps, rows.weights, what)
     count = count_of(codes)
     codes = backend.convert(codes, None, backend.device(rows.y))
     if unlabelled is not None:
@@ -177,9 +174,7 @@ def _partition_columns(values: Any, X: Any) -> list[Column]:
         return [to_column(values, "`cluster`")]
     if not is_frame(X):
         raise ValueError(f"`cluster` names {values!r}, which is not a column of the data.")
-    frame = Frame(X, "The data")
-    names = [values] if frame.has(values) else values.split("^")
-    return [frame.column(name.strip()) for name in names]
+    return [column for _, column in Frame(X, "The data").combination(values)]
 
 
 def partition_groups(values: Any, X: Any, rows: Rows, kept: np.ndarray | None) -> Groups:
@@ -191,7 +186,7 @@ def partition_groups(values: Any, X: Any, rows: Rows, kept: np.ndarray | None) -
         _, codes, levels = labels_of(column if kept is None else column.take(kept), "`cluster`")
         levels = np.asarray(levels)
         if (gaps := codes < 0).any():  # These rows have no weight, and form an empty cluster.
-            refuse_unlabelled(gaps, rows.weights)
+            _refuse_unlabelled(gaps, rows.weights)
             codes, levels = np.where(gaps, len(levels), codes), np.append(levels, np.array([None]))
         parts.append(Groups(with_axes(codes, rows.axis + 1), len(levels), (levels,)))
     return functools.reduce(intersect, parts)

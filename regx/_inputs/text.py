@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from .columns import Column
 from .spelling import listing
+from .tokens import quoted
 
 _DIGITS = r"(?:\d[\d.,'’\s]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _AMOUNT = rf"[\s'(=+\-−–$€£¥₹]*{_DIGITS}[\s)%\-$€£¥₹]*"
@@ -86,8 +87,7 @@ def _as_read(level: str) -> str:
 
 
 def _as_factor(name: str) -> str:
-    spelled = name if name.isidentifier() else f"`{name}`"
-    return f"give the column a categorical dtype or write C({spelled})"
+    return f"give the column a categorical dtype or write C({quoted(name)})"
 
 
 def _is_float(text: str) -> bool:

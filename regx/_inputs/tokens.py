@@ -81,14 +81,10 @@ def tokenize(text: str, names: Sequence[str]) -> list[Token]:
                 raise ValueError(f"The data has no column {name!r}. {suggestion(name, names)}")
             tokens.append(column)
         elif match["word"]:
-            is_contrast = (
-                token in R_CONTRASTS
-                and tokens[1:]
-                and stack[1:]
-                and stack[-2].tokens[-2:-1] == ["C"]
-                and tokens[-1] in (",", "=")
-                and not match["use"]
-            )
+            # In C(g, sum), the second argument is R's contr.sum.
+            in_c = len(stack) > 1 and stack[-2].tokens[-2:-1] == ["C"]
+            is_argument = len(tokens) > 1 and tokens[-1] in (",", "=") and not match["use"]
+            is_contrast = token in R_CONTRASTS and in_c and is_argument
             tokens.append(f"contr.{token}" if is_contrast else _word(match, alias))
         elif token in _CLOSING:
             stack.append(Brackets(token, []))
