@@ -36,7 +36,7 @@ def mistaken_gaps(
         own = gaps_in(vector, size)
         if own is not None and (own & filled if wrong is None else own & filled & ~wrong).any():
             wrong = union(wrong, own & _reads_nan(function, values, result, vector, size))
-    return wrong & filled if wrong is not None and (wrong & filled).any() else None
+    return None if wrong is None else union(wrong & filled)
 
 
 def _nullable(vector: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._inputs.columns import EVERY_ROW, Column, union
-from .._inputs.labels import Labels, combined, labels_of, time_steps
+from .._inputs.labels import Labels, combined, labels_of
+from .._inputs.times import time_steps
 from .operators import elementwise, ifelse
 from .transforms import State
 
@@ -37,7 +38,7 @@ def lag(
     labels = [labels_of(unit.on_host(), "`by`") for unit in units]
     when = None if time is None else labels_of(time.on_host(), "`time`")
     gaps = union(*(part.codes < 0 for part in (*labels, *([when] if when else []))))
-    rows = ~gaps if gaps is not None and gaps.any() else EVERY_ROW
+    rows = EVERY_ROW if gaps is None else ~gaps
     labels = [part._replace(codes=part.codes[rows]) for part in labels]
     given = np.arange(size)[rows]
     unit = combined(labels, "by").codes if labels else np.zeros_like(given)

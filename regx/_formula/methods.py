@@ -88,15 +88,14 @@ def call_method(
 
 def _own_method(rows: RowSet, name: str, given: list[Any], options: Options) -> Step | None:
     """regx's version of a method, if it takes these arguments."""
-    convert = rows.operand
-    if name in ("where", "mask"):
+    chooses = name in ("where", "mask")
 
-        def convert(value: Any) -> Any:
-            return rows.column(value) if has_rows(value) else value
+    def convert(value: Any) -> Any:
+        return rows.column(value) if chooses and has_rows(value) else rows.operand(value)
 
     args, options = list(map(convert, given)), {k: convert(v) for k, v in options.items()}
     values = [value for value in (*args, *options.values()) if value is not None]
-    takes_labels = name in ("where", "mask") and all(isinstance(v, Column | str) for v in values)
+    takes_labels = chooses and all(isinstance(v, Column | str) for v in values)
     if not (takes_labels or all(map(is_numeric, values))):
         return None
     try:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._inputs.arrays import MOST_COLUMNS
-from .._inputs.columns import Column, narrow, recode, to_float, union
+from .._inputs.columns import Column, gaps_of, narrow, recode, to_float
 from .._inputs.labels import to_factor
 from .contrasts import Contrasts, factor
 from .operators import to_numbers, written
@@ -88,7 +88,7 @@ def interaction(*columns: Column, drop: bool = False, sep: str = ".") -> Column:
             raise ValueError("two combinations would have the same name; pass another `sep`")
         codes = narrow(a.values + len(a.levels) * b.values.astype(int), len(levels))
         both = Column("category", codes, levels, a.declared and b.declared)
-        return both.without(union(a.gaps(), b.gaps()))
+        return both.without(gaps_of((a, b)))
 
     return functools.reduce(pair, (to_factor(x.on_host(), "The factor") for x in columns))
 

@@ -115,10 +115,9 @@ def _factorize(column: Column, name: str) -> tuple[np.ndarray, Any]:
             codes, used = _renumber(np.subtract(values, low, dtype=np.intp), span)
             return codes, pd.Index(used + low)
     values = values if column.original is None else column.original
-    codes, found = pd.factorize(
-        np.asarray(values) if values.dtype.kind == "O" and column.kind == "number" else values,
-        sort=True,
-    )
+    if values.dtype.kind == "O" and column.kind == "number":  # Integers of over 64 bits.
+        values = np.asarray(values)
+    codes, found = pd.factorize(values, sort=True)
     if hasattr(found.dtype, "numpy_dtype"):
         found = found.to_numpy(found.dtype.numpy_dtype)
     if found.dtype.kind == "f" and len(found) > 1:
@@ -132,66 +131,3 @@ def _factorize(column: Column, name: str) -> tuple[np.ndarray, Any]:
     if found.dtype == np.float16:  # An index cannot hold that type.
         found = found.astype(np.float32)
     return codes, pd.Index(found)
-
-
-def time_steps(
-    times: Labels, unit: tuple[str, float] | None = None
-) -> tuple[np.ndarray, tuple[str, float]]:
-    """The number of periods from the first time to each level, and the unit of that count.
-
-    Unless the `unit` is given, a period is the longest step that divides all the intervals. Dates
-    are counted in months if they are monthly, and in weekdays if they are daily without weekends.
-    """
-    import pandas as pd
-
-    levels = times.levels
-    if isinstance(levels, pd.DatetimeIndex):
-        calendar, ticks = _calendar(levels, unit and unit[0])
-    elif isinstance(levels, pd.PeriodIndex):
-        calendar, ticks = "periods", levels.asi8
-        unit = unit or (calendar, levels.freq.n)
-    elif isinstance(levels, pd.TimedeltaIndex):
-        calendar, ticks = "microseconds", levels.as_unit("us").asi8
-    elif levels.dtype.kind in "iuf":
-        calendar, ticks = "numbers", levels.to_numpy(float if levels.dtype.kind == "f" else None)
-    else:
-        raise ValueError(
-            f"The times in {times.name} must be numbers, dates or periods; received "
-            f"{levels[0]!r}. Convert them, as with pandas.to_datetime."
-        )
-    ticks = ticks - ticks[:1]
-    if unit is None and len(ticks) < 2:
-        unit = calendar, 1
-    elif unit is None and (ticks % 1 == 0).all():
-        unit = calendar, int(np.gcd.reduce(ticks.astype(np.int64)))
-    elif unit is None:  # Such as 2001.25. The whole range gives the step with less rounding.
-        steps = np.rint(np.diff(ticks) / np.diff(ticks).min())
-        unit = calendar, float(ticks[-1] / steps.sum())
-    counts = np.rint(ticks / unit[1])
-    # A twelfth of a year that is written with three decimals is off by up to 1% of itself.
-    is_off = (abs(ticks / unit[1] - counts) > 0.02).any() or not np.diff(counts).all()
-    if calendar != unit[0] or is_off:
-        raise ValueError(
-            f"The times in {times.name} are not whole periods apart. Give each row the number of "
-            "its period."
-        )
-    return counts.astype(np.int64), unit
-
-
-def _calendar(dates: Any, known: str | None) -> tuple[str, np.ndarray]:
-    """What dates are best counted in, and their counts."""
-    local = dates.tz_localize(None)
-    if (local - local.normalize()).nunique() > 1 or known == "microseconds":
-        return "microseconds", dates.as_unit("us").asi8
-    days = local.to_numpy().astype("datetime64[D]")
-    months = days.astype("datetime64[M]").astype(np.int64)
-    # The last trading day of a month is up to four days from its end.
-    monthly = np.diff(months).all() and (np.ptp(local.day) <= 6 if len(days) else True)
-    weekly = not (np.diff(days).astype(int) % 7).any() and len(days) > 3
-    if known == "months" or (not known and monthly and not weekly):
-        return "months", months
-    no_weekends = np.is_busday(days).all() and not weekly
-    is_daily = len(days) > 1 and np.diff(days).min() == np.timedelta64(1, "D")
-    if no_weekends and (known == "weekdays" or (not known and is_daily)):
-        return "weekdays", np.busday_count(days[:1], days)
-    return "days", days.astype(np.int64)

@@ -11,6 +11,7 @@ import numpy as np
 from .._backend.segments import Segments
 from .._backend.windows import Blocks
 from .._stored import stored
+from .equality import ComparedByValue
 
 
 def sort_codes(codes: np.ndarray, count: int) -> tuple[np.ndarray | None, np.ndarray]:
@@ -30,36 +31,9 @@ def sort_codes(codes: np.ndarray, count: int) -> tuple[np.ndarray | None, np.nda
     return keys, bounds
 
 
-def inverse_of(order: np.ndarray) -> np.ndarray:
-    """The permutation that undoes `order`."""
-    inverse = np.empty_like(order)
-    inverse[order] = np.arange(len(order))
-    return inverse
-
-
-def _same(a: Any, b: Any) -> bool:
-    if hasattr(a, "equals") and hasattr(b, "equals"):
-        return a.equals(b) and a.names == b.names
-    return np.array_equal(a, b)
-
-
-class _Static:
-    """Compared by value, so that fits of the same rows share a pytree structure."""
-
-    __dataclass_fields__: Any
-
-    def __eq__(self, other: object) -> bool:
-        names = self.__dataclass_fields__
-        alike = type(self) is type(other)
-        return alike and all(_same(getattr(self, n), getattr(other, n)) for n in names)
-
-    def __hash__(self) -> int:
-        return 0
-
-
 @stored("Grouping")
 @dataclass(frozen=True, eq=False)
-class Grouping(_Static):
+class Grouping(ComparedByValue):
     """Which rows each member has, once the rows are sorted by group."""
 
     order: np.ndarray | None
@@ -72,7 +46,11 @@ class Grouping(_Static):
     @functools.cached_property
     def inverse(self) -> np.ndarray | slice:
         """The sorted position of each given row."""
-        return slice(None) if self.order is None else inverse_of(self.order)
+        if self.order is None:
+            return slice(None)
+        inverse = np.empty_like(self.order)
+        inverse[self.order] = np.arange(len(self.order))
+        return inverse
 
     def blocks(self) -> Blocks:
         assert self.window is not None
@@ -102,7 +80,7 @@ class Grouping(_Static):
 
 @stored("Members")
 @dataclass(frozen=True, eq=False)
-class Members(_Static):
+class Members(ComparedByValue):
     """What the last batch axis of a fit stands for."""
 
     groups: Any = None

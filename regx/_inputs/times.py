@@ -1,4 +1,4 @@
-"""The order of the rows in time: given by `time`, or else by their place in the data."""
+"""Times as counts of periods, and whether an index shows rows that are out of order."""
 
 from __future__ import annotations
 
@@ -11,11 +11,74 @@ from .._backend import Array, namespace
 from .columns import to_column
 from .conversion import refuse_sparse
 from .groups import Ways, ways_of
-from .labels import Labels, labels_of, time_steps
+from .labels import Labels, labels_of
 
 _TIME_NAME = re.compile(r"(.*[_. ])?(t|time|timestamp|date|period|year|quarter|month|week|day)s?")
 NOT_IN_DASK = "`time` needs the rows in memory. Sort the Dask data by time, or call `.compute()`."
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
+
+
+def time_steps(
+    times: Labels, unit: tuple[str, float] | None = None
+) -> tuple[np.ndarray, tuple[str, float]]:
+    """The number of periods from the first time to each level, and the unit of that count.
+
+    Unless the `unit` is given, a period is the longest step that divides all the intervals. Dates
+    are counted in months if they are monthly, and in weekdays if they are daily without weekends.
+    """
+    import pandas as pd
+
+    levels = times.levels
+    if isinstance(levels, pd.DatetimeIndex):
+        calendar, ticks = _calendar(levels, unit and unit[0])
+    elif isinstance(levels, pd.PeriodIndex):
+        calendar, ticks = "periods", levels.asi8
+        unit = unit or (calendar, levels.freq.n)
+    elif isinstance(levels, pd.TimedeltaIndex):
+        calendar, ticks = "microseconds", levels.as_unit("us").asi8
+    elif levels.dtype.kind in "iuf":
+        calendar, ticks = "numbers", levels.to_numpy(float if levels.dtype.kind == "f" else None)
+    else:
+        raise ValueError(
+            f"The times in {times.name} must be numbers, dates or periods; received "
+            f"{levels[0]!r}. Convert them, as with pandas.to_datetime."
+        )
+    ticks = ticks - ticks[:1]
+    if unit is None and len(ticks) < 2:
+        unit = calendar, 1
+    elif unit is None and (ticks % 1 == 0).all():
+        unit = calendar, int(np.gcd.reduce(ticks.astype(np.int64)))
+    elif unit is None:  # Such as 2001.25. The whole range gives the step with less rounding.
+        steps = np.rint(np.diff(ticks) / np.diff(ticks).min())
+        unit = calendar, float(ticks[-1] / steps.sum())
+    counts = np.rint(ticks / unit[1])
+    # A twelfth of a year that is written with three decimals is off by up to 1% of itself.
+    is_off = (abs(ticks / unit[1] - counts) > 0.02).any() or not np.diff(counts).all()
+    if calendar != unit[0] or is_off:
+        raise ValueError(
+            f"The times in {times.name} are not whole periods apart. Give each row the number of "
+            "its period."
+        )
+    return counts.astype(np.int64), unit
+
+
+def _calendar(dates: Any, known: str | None) -> tuple[str, np.ndarray]:
+    """What dates are best counted in, and their counts."""
+    local = dates.tz_localize(None)
+    if (local - local.normalize()).nunique() > 1 or known == "microseconds":
+        return "microseconds", dates.as_unit("us").asi8
+    days = local.to_numpy().astype("datetime64[D]")
+    months = days.astype("datetime64[M]").astype(np.int64)
+    # The last trading day of a month is up to four days from its end.
+    monthly = np.diff(months).all() and (np.ptp(local.day) <= 6 if len(days) else True)
+    weekly = not (np.diff(days).astype(int) % 7).any() and len(days) > 3
+    if known == "months" or (not known and monthly and not weekly):
+        return "months", months
+    no_weekends = np.is_busday(days).all() and not weekly
+    is_daily = len(days) > 1 and np.diff(days).min() == np.timedelta64(1, "D")
+    if no_weekends and (known == "weekdays" or (not known and is_daily)):
+        return "weekdays", np.busday_count(days[:1], days)
+    return "days", days.astype(np.int64)
 
 
 def _labels(time: Any, n: int) -> Labels:
@@ -68,12 +131,12 @@ def is_unsorted(index: Any, groups: np.ndarray | None = None) -> bool:
     for level in map(index.get_level_values, range(index.nlevels)):
         if _holds_times(level):
             codes = level.factorize(sort=True)[0]
-            order = np.flatnonzero(codes >= 0)
-            if groups is not None:
+            if groups is None:
+                steps = np.diff(codes[codes >= 0])
+            else:
+                order = np.flatnonzero(codes >= 0)
                 order = order[np.argsort(groups[order], kind="stable")]
-            steps = np.diff(codes[order])
-            if groups is not None:
-                steps = steps[np.diff(groups[order]) == 0]
+                steps = np.diff(codes[order])[np.diff(groups[order]) == 0]
             return bool((steps > 0).any() and (steps < 0).any())
     return False
 

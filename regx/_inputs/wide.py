@@ -85,12 +85,8 @@ def _from_array(G: Any) -> Wide:
         raise TypeError("`G` cannot be a Dask frame. Pass `G.to_dask_array(lengths=True)`.")
     G = G[:, None] if G.ndim == 1 else G
     host = isinstance(G, np.ndarray) or hasattr(G, "dask")
-    xp = np if host else backend_of(G).xp
-    if not (
-        G.dtype.kind in "biuf"
-        if host
-        else xp.isdtype(G.dtype, ("bool", "integral", "real floating"))
-    ):
+    real = ("bool", "integral", "real floating")
+    if not (G.dtype.kind in "biuf" if host else backend_of(G).xp.isdtype(G.dtype, real)):
         raise TypeError(f"{_NUMBERS}, but its dtype is {G.dtype}.")
     return Wide(G, None, "float64" in str(G.dtype) or "f8" in str(G.dtype))
 
