@@ -41,10 +41,10 @@ def test_each_library_gives_the_design_of_a_frame_in_its_own_arrays(name):
 
 
 def test_under_jit_and_vmap():
-    batch = {name: jnp.stack([values, values[::-1]]) for name, values in DRAWN.items()}
-    traced = jax.jit(jax.vmap(arrays))(batch)
+    batch = {name: np.stack([values, values[::-1]]) for name, values in DRAWN.items()}
+    traced = jax.device_get(libraries.quick_jit(jax.vmap(arrays))(batch))
     for j in range(2):
-        expected = arrays({name: np.asarray(values[j]) for name, values in batch.items()})
+        expected = arrays({name: values[j] for name, values in batch.items()})
         assert len(expected[0]) == N - 4
         for got, wanted in zip(traced, expected, strict=True):
             assert_allclose(got[j], wanted, atol=1e-12)
@@ -93,8 +93,8 @@ def test_functions_of_the_arrays_own_library():
     def design(columns):
         return read("y ~ jnp.sin(t) + jnp.exp(x) + mixed(x, t)", columns | FIXED, context=context).X
 
-    x, t = DRAWN["x"], FIXED["t"]
-    assert_allclose(jax.jit(design)(DRAWN).T, [np.sin(t), np.exp(x), np.tanh(x) * np.cos(t)])
+    x, t, columns = DRAWN["x"], FIXED["t"], np.asarray(libraries.quick_jit(design)(DRAWN))
+    assert_allclose(columns.T, [np.sin(t), np.exp(x), np.tanh(x) * np.cos(t)])
 
 
 def test_a_fit_predicts_for_a_dict_of_any_library(eager):
@@ -115,7 +115,7 @@ def test_a_fit_predicts_for_a_dict_of_any_library(eager):
 
 
 def test_what_was_learned_under_jit_stays_there():
-    fit = jax.jit(lambda columns: regx.ols("y ~ center(x)", columns))(DRAWN)
+    fit = libraries.quick_jit(lambda columns: regx.ols("y ~ center(x)", columns))(DRAWN)
     with pytest.raises(ValueError, match=r"center\(x\): it learned from traced arrays"):
         fit.predict(DRAWN)
 

@@ -68,9 +68,11 @@ OUTSIDE = {
 
 
 def rows(rng):
-    data = pd.DataFrame({"t": np.arange(N) / 16 - 1, "g": np.repeat(["a", "b"], N // 2)})
+    columns = {"t": np.arange(N) / 16 - 1, "g": np.repeat(["a", "b"], N // 2)}
     for name in "uvy":
-        data[name] = pd.Series(rng.normal(size=N)).mask(rng.random(N) < 0.06)
+        columns[name] = rng.normal(size=N)
+        columns[name][rng.random(N) < 0.06] = np.nan
+    data = pd.DataFrame(columns)
     return data.sample(frac=1, random_state=rng) if rng.random() < 0.5 else data
 
 

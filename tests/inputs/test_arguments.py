@@ -1,6 +1,7 @@
 """What is accepted, what is refused, and what is left as it was."""
 
 import dataclasses
+import functools
 import pickle
 
 import jax
@@ -110,15 +111,20 @@ def test_host_data_moves_to_the_library_asked_for(eager):
     eager.assert_close(fit.coef, truth(X, Y).coef)
 
 
+@functools.cache
+def solved(n):
+    X, y = ordinary(n=n)
+    return (X, y), np.linalg.lstsq(np.column_stack([np.ones(n), X]), y)[0]
+
+
 @pytest.mark.parametrize("n", [N, 50_000])
 @pytest.mark.parametrize("change", ["one value", "row order", "response", "nan"])
 def test_overwritten_data_is_noticed(eager, n, change, uncopied):
     if eager.name == "jax":
         pytest.skip("JAX arrays cannot be overwritten")
-    original = ordinary(n=n)
+    original, coef = solved(n)
     X, y = (eager.module.asarray(a.copy(), device=eager.device) for a in original)
     fit, untouched = regx.ols(X, y), regx.ols(X, y)
-    coef = np.linalg.lstsq(np.column_stack([np.ones(n), original[0]]), original[1])[0]
     eager.assert_close(untouched.fitted, coef[0] + original[0] @ coef[1:], atol=1e-10)
     if change == "row order":
         X[:, :], y[:] = (eager.asarray(np.roll(a, 1, axis=0)) for a in original)
@@ -131,12 +137,12 @@ def test_overwritten_data_is_noticed(eager, n, change, uncopied):
         _ = fit.residuals
 
 
-@pytest.mark.parametrize("name", ["numpy", "torch"])
-def test_rounding_in_long_sums_is_not_taken_for_a_change(name):
-    xp, rng = libraries.load(name), np.random.default_rng(0)
+def test_rounding_in_long_sums_is_not_taken_for_a_change():
+    rng = np.random.default_rng(0)
     for n in rng.integers(30_000, 131_000, 60):
         X, y = rng.standard_normal((n, 3), np.float32), rng.standard_normal(n, np.float32)
-        assert regx.ols(xp.asarray(X), xp.asarray(y)).residuals.shape == (n,)
+        for xp in map(libraries.load, ("numpy", "torch")):
+            assert regx.ols(xp.asarray(X), xp.asarray(y)).residuals.shape == (n,)
 
 
 def test_small_data_may_be_overwritten(eager):

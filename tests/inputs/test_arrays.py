@@ -17,11 +17,17 @@ GAPPY_X, GAPPY_Y = np.vstack([X[:1], X]), np.r_[np.nan, Y]
 LABELS = np.r_[np.nan, np.arange(len(Y)) % 17]
 
 
+def as_bcoo(array):
+    """`BCOO.fromdense` would compile dozens of programs."""
+    host = np.asarray(array)
+    return BCOO((host[host != 0], np.argwhere(host)), shape=host.shape)
+
+
 @pytest.mark.parametrize(
     ("name", "sparse", "method"),
     [
         ("numpy", scipy.sparse.coo_array, "toarray"),
-        ("jax", BCOO.fromdense, "todense"),
+        ("jax", as_bcoo, "todense"),
         ("torch", lambda tensor: tensor.to_sparse(), "to_dense"),
     ],
 )
