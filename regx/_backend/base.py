@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .blocking import Blocking
-from .records import Array, leaves, tree_map
+from .records import Array, first_leaf, leaves, tree_map
 
 T = TypeVar("T")
 
@@ -190,6 +190,22 @@ class Backend(Blocking):
     def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
         """Call a function that handles batch axes itself, showing it those that `vmap` hides."""
         return function(arrays)
+
+    def call_numpy(
+        self, function: Callable[[Any], T], arrays: Any, shapes: Callable[[Any], T]
+    ) -> T:
+        """Call a NumPy function that handles batch axes and has no derivative, even if traced.
+
+        `shapes` takes arrays that have no values, and gives zeros like the function's results.
+        """
+        like = first_leaf(arrays)
+
+        def call(arrays: Any) -> T:
+            concrete = self.is_concrete(first_leaf(arrays))
+            result = function(tree_map(self.to_numpy, arrays)) if concrete else shapes(arrays)
+            return tree_map(lambda array: self.from_host(array, like), result)
+
+        return self.batched(call, arrays)
 
     # Linear algebra
 

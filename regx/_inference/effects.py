@@ -6,7 +6,7 @@ import functools
 
 from .._backend import Array, backend_of, kernel, namespace, row_map
 from .._backend.dummies import Dummies, cut, gather, gather_all, group_minimum, lookup
-from .._solve.connections import Connections, pairs
+from .._solve.connections import Connections, count_sets, is_orthogonal, pairs
 from .._solve.rank import aliased
 from .._solve.types import Rows, Solution, epsilon, rounding
 from . import prediction
@@ -28,13 +28,15 @@ def _counts(connections: Connections) -> list[int]:
 
 @row_map
 def identified(connections: Connections, codes: tuple[Array, ...]) -> Array:
-    """(..., m): whether the data has each row's levels, and connects them. A new level is -1."""
+    """(..., m): whether the data determines the sum of each row's effects. A new level is -1."""
     xp, counts = namespace(connections), _counts(connections)
     flags = [own >= 0 for own in codes]
     codes = tuple(xp.where(own < 0, 0, own) for own in codes)
     flags += [lookup(total, own) != 0 for total, own in zip(connections.totals, codes, strict=True)]
     for (f, g), labels in zip(pairs(len(codes)), connections.sets, strict=True):
         flags.append(lookup(labels, codes[f]) == lookup(labels, codes[g] + counts[f]))
+    if connections.null:
+        flags.append(is_orthogonal(connections.null, codes))
     return functools.reduce(xp.logical_and, flags)
 
 
@@ -62,6 +64,16 @@ def level_effects(absorbed: Absorbed, solution: Solution) -> tuple[Array, ...]:
         xp.where(total == 0, xp.nan, values)
         for values, total in zip(effects, connections.totals, strict=True)
     )
+
+
+@row_map
+def has_arbitrary_effects(connections: Connections) -> Array:
+    """(...): whether the dummies have more dependences than `level_effects` has references."""
+    present = [total != 0 for total in connections.totals]
+    with_first = connections.sets[: len(present) - 1]
+    references = sum(count_sets(labels, present[0]) for labels in with_first)
+    levels = sum(map(backend_of(connections).count, present))
+    return levels - references > connections.rank + connections.n_singletons
 
 
 def _only_identified(values: Array, absorbed: Absorbed) -> Array:

@@ -82,6 +82,17 @@ def _singletons(fit: Fit) -> list[str]:
     ]
 
 
+def _inexact_rank(fit: Fit) -> list[str]:
+    exact = fit._absorbed and fit._absorbed.connections.is_exact
+    if exact is None or on_host(exact).all():
+        return []
+    return [
+        "The absorbed factors are too large and too sparse to find every dependence among three "
+        "or more of them. If they have one, `df_resid` is too small, and a prediction that is not "
+        "estimable is not NaN."
+    ]
+
+
 def _refuse_failure(fit: Fit, status: np.ndarray) -> None:
     """For a single fit, raise the error that a batch would give as a status."""
     if status.ndim == 0 and status & Status.NOT_CONVERGED:
@@ -138,7 +149,7 @@ def fit_prepared(
     messages = data.messages
     if backend_of(fit._like).is_concrete(fit._like):
         plain = fit._as_computed()
-        messages += _singletons(plain)
+        messages += _singletons(plain) + _inexact_rank(plain)
         if (status := on_host(plain.status)).any():
             if np.any(status & (Status.NOT_FINITE | Status.NEGATIVE_WEIGHT)):
                 arrays.refuse_bad_values(data.rows, names, in_batches=data.strict)

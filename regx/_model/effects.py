@@ -19,10 +19,15 @@ from .._inputs.placement import hand_back
 from .._report.effects import FixedEffects
 from .._solve.types import Rows
 from .prepared import leverage
-from .warnings import not_estimable
+from .warnings import not_estimable, warn
 
 if TYPE_CHECKING:
     from .fit import Fit
+
+_ARBITRARY = (
+    "The absorbed factors depend on each other, as age, year and year of birth do. These effects "
+    "are one of many solutions that give the same fitted values, so do not compare their levels."
+)
 
 
 def absorbed_by(fit: Fit, what: str) -> Absorbed:
@@ -37,8 +42,12 @@ def absorbed_by(fit: Fit, what: str) -> Absorbed:
 
 def fixed_effects(fit: Fit) -> dict[str, FixedEffects]:
     """`Fit.fixed_effects`."""
-    layout = fit._layout
-    values = effects.level_effects(absorbed_by(fit, "fixed_effects"), fit._estimate.solution)
+    layout, absorbed = fit._layout, absorbed_by(fit, "fixed_effects")
+    values = effects.level_effects(absorbed, fit._estimate.solution)
+    if len(values) > 2:
+        arbitrary = effects.has_arbitrary_effects(absorbed.connections)
+        if backend_of(arbitrary).is_concrete(arbitrary) and namespace(arbitrary).any(arbitrary):
+            warn([_ARBITRARY])
     return {
         name: FixedEffects(hand_back(own, fit._template), name, levels, layout.responses)
         for name, levels, own in zip(layout.effects, layout.levels, values, strict=True)
@@ -172,5 +181,6 @@ def _unknown_levels(known: np.ndarray) -> list[str]:
     count, first = known.size - np.count_nonzero(known), np.argwhere(~known)[0][-1]
     return [
         f"{count:,} of {known.size:,} predictions are NaN (the first is row {first}). Their levels "
-        "of the absorbed factors are missing, new, or not connected by the fitted rows."
+        "of the absorbed factors are missing or new, or the fitted rows do not determine the sum "
+        "of their effects."
     ]

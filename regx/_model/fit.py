@@ -549,7 +549,7 @@ class Fit:
         """The effects of each absorbed factor, by its name, as ``fixef`` in R's fixest.
 
         The first factor holds the constant. Each other factor is 0 at its first level, in every
-        set of levels that the rows connect.
+        set of levels that the rows connect. A warning says if that leaves them arbitrary.
 
         Examples
         --------

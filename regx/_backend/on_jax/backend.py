@@ -127,6 +127,27 @@ class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
     def constant(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
+    def call_numpy(
+        self, function: Callable[[Any], T], arrays: Any, shapes: Callable[[Any], T]
+    ) -> T:
+        def call(arrays: Any) -> T:
+            return function(tree_map(np.asarray, arrays))
+
+        if not self.is_tracked(arrays):
+            return tree_map(jnp.asarray, call(arrays))
+        from jax.experimental.buffer_callback import buffer_callback
+
+        def fill(_: Any, outputs: T, arrays: Any) -> None:
+            tree_map(np.copyto, tree_map(np.asarray, outputs), call(arrays))
+
+        # On a CPU, `pure_callback` can wait for ever for a thread to copy its arguments.
+        types, mapping = shapes(arrays), "expand_dims"
+        return jax.lax.platform_dependent(
+            arrays,
+            cpu=buffer_callback(fill, types, vmap_method=mapping),
+            default=functools.partial(jax.pure_callback, call, types, vmap_method=mapping),
+        )
+
     def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
         @jax.custom_batching.custom_vmap
         def mapped(arrays: Any) -> T:
