@@ -7,11 +7,12 @@ rows of the data, as `t[ok]` is. A term that needs such a value loses it, and ca
 from __future__ import annotations
 
 import ast
+import inspect
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Number
-from types import ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ from .values import Reach
 _FEW = 20
 """Up to this many values are taken for constants, such as bins or the labels of categories."""
 _LONGEST_LABEL = 200
+_BY_NAME = (FunctionType, BuiltinFunctionType, MethodType, type, np.ufunc)
+"""A pickle holds only their names, and the object to which a method is bound."""
 _SUMMARIES = frozenset(
     "mean median std sd var sum min max range count size nunique value_counts quantile percentile "  # noqa: SIM905
     "nanmean nanmedian nanstd nanmin nanmax nanquantile nanpercentile polyfit".split()
@@ -144,7 +147,9 @@ def _count(value: Any) -> float:
         return 1
     if isinstance(value, Mapping | list | tuple | set | frozenset | range):
         return sum(map(_count, value.values() if isinstance(value, Mapping) else value))
-    if callable(value) and hasattr(value, "__name__"):  # A pickle has only a function's name.
+    if callable(value):  # `np.vectorize(table.get)` holds the table.
+        value = inspect.unwrap(value)
+    if isinstance(value, _BY_NAME):
         owner = getattr(value, "__self__", None)
         return 0 if isinstance(owner, ModuleType | None) else _count(owner)
     is_array = hasattr(value, "dtype") and hasattr(value, "shape")

@@ -42,7 +42,7 @@ def test_each_library_gives_the_design_of_a_frame_in_its_own_arrays(name):
 
 def test_under_jit_and_vmap():
     batch = {name: np.stack([values, values[::-1]]) for name, values in DRAWN.items()}
-    traced = jax.device_get(libraries.quick_jit(jax.vmap(arrays))(batch))
+    traced = jax.device_get(jax.jit(jax.vmap(arrays))(batch))
     for j in range(2):
         expected = arrays({name: values[j] for name, values in batch.items()})
         assert len(expected[0]) == N - 4
@@ -93,7 +93,7 @@ def test_functions_of_the_arrays_own_library():
     def design(columns):
         return read("y ~ jnp.sin(t) + jnp.exp(x) + mixed(x, t)", columns | FIXED, context=context).X
 
-    x, t, columns = DRAWN["x"], FIXED["t"], np.asarray(libraries.quick_jit(design)(DRAWN))
+    x, t, columns = DRAWN["x"], FIXED["t"], np.asarray(jax.jit(design)(DRAWN))
     assert_allclose(columns.T, [np.sin(t), np.exp(x), np.tanh(x) * np.cos(t)])
 
 
@@ -115,7 +115,7 @@ def test_a_fit_predicts_for_a_dict_of_any_library(eager):
 
 
 def test_what_was_learned_under_jit_stays_there():
-    fit = libraries.quick_jit(lambda columns: regx.ols("y ~ center(x)", columns))(DRAWN)
+    fit = jax.jit(lambda columns: regx.ols("y ~ center(x)", columns))(DRAWN)
     with pytest.raises(ValueError, match=r"center\(x\): it learned from traced arrays"):
         fit.predict(DRAWN)
 
@@ -134,9 +134,15 @@ def test_gradients_pass_through_a_formula():
 
 def test_an_eager_array_with_nan_drops_its_row(eager):
     columns = {"y": eager.asarray(DRAWN["y"]), "z": eager.asarray(FIXED["z"]), "g": FIXED["g"]}
-    for term in ("z", "positive(z)"):
-        got = read(f"y ~ {term} + g", columns, context={"positive": lambda z: z > 0})
-        assert_array_equal(np.flatnonzero(~got.kept), [5])
+    got = read("y ~ z + g", columns)
+    assert_array_equal(np.flatnonzero(~got.kept), [5])
+
+
+@pytest.mark.parametrize("name", ["strict", "torch"])
+def test_a_function_that_compares_nan_in_an_array_drops_its_row(name):
+    columns = {"y": DRAWN["y"], "z": libraries.load(name).asarray(FIXED["z"])}
+    got = read("y ~ positive(z)", columns, context={"positive": lambda z: z > 0})
+    assert_array_equal(np.flatnonzero(~got.kept), [5])
 
 
 def test_a_matrix_in_a_dict_is_one_term():

@@ -30,6 +30,7 @@ columns = {"z": DATA.z.to_numpy()}
 by_name = dict(zip(DATA.name, DATA.z, strict=True))
 spline = make_interp_spline(ts, zs, k=1)
 smooth, lookup = functools.partial(np.interp, xp=ts, fp=zs), by_name.get
+vectorized = np.vectorize(lookup)
 bins, table, knots = [-1, 0, 1], {"a": 1, "b": 4, "c": 9}, np.linspace(1, 7, 25)
 
 
@@ -52,7 +53,7 @@ def shared(result):
         *("np.interp(t, t[ok], z[ok])", "np.interp(t, t[:3], z[:3])", "np.interp(t, ts, zs)"),
         *("np.searchsorted(np.sort(z[ok]), x)", "x.clip(upper=0).isin(z[ok]) + x:spline(t)"),
         *("name.map(by_name)", "name.map(lookup)", "smooth(t)", "offset(spline(t))"),
-        *("np.interp(t, t[ok], z[ok].rolling(1).mean())", "id.cat.codes"),
+        *("np.interp(t, t[ok], z[ok].rolling(1).mean())", "id.cat.codes", "vectorized(name)"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::regx.RegxWarning")
