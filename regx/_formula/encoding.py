@@ -77,7 +77,7 @@ class Encoding(ComparedByValue):
     def __call__(self, new: Any) -> Array:
         """One row for each of `new`, all NaN where a value is missing or a term is not finite."""
         given = self._frame(new)
-        if self._is_plain(given.names) and (matrix := given.finite_matrix()) is not None:
+        if given.names == self._plain_columns and (matrix := given.finite_matrix()) is not None:
             return matrix.astype(self.dtype, copy=False)
         frame = self._evaluate(given, self.predictors)
         design = self.design(frame, EVERY_ROW, self.dtype)
@@ -154,17 +154,15 @@ class Encoding(ComparedByValue):
             blocks=tuple(tuple(p._replace(variable=place[p.variable]) for p in b) for b in blocks),
         )
 
-    def _is_plain(self, names: tuple[str, ...]) -> bool:
-        """Whether the design is just these columns of numbers, in this order."""
-        return len(names) == len(self.blocks) == len(self.predictors) and all(
-            block == ((j, False),)
-            and e.variable[1:3] == ((name,), None)
-            and self.originals[name].kind == "number"
-            and coding.width(True) == 1
-            for j, (name, e, coding, block) in enumerate(
-                zip(names, self.predictors, self.codings, self.blocks, strict=True)
-            )
-        )
+    @functools.cached_property
+    def _plain_columns(self) -> tuple[str, ...] | None:
+        """The columns that are the design as they stand, or None if it needs any work."""
+        names = column_names(self.predictors)
+        is_sum = self.blocks == tuple((TermPart(j, False),) for j in range(len(self.predictors)))
+        is_bare = all(e.variable.source is None for e in self.predictors)
+        is_numbers = all(self.originals[name].kind == "number" for name in names)
+        is_narrow = all(coding.width(True) == 1 for coding in self.codings)
+        return names if is_sum and is_bare and is_numbers and is_narrow else None
 
     def _evaluate(self, frame: Frame, expressions: Sequence[Expression]) -> ModelFrame:
         return for_predicting(frame, expressions, self.as_fitted(read_columns(frame, expressions)))

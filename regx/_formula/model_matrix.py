@@ -21,7 +21,7 @@ from .parse import Product, variables_of
 # A fit holds the design and at most one working copy of it, and a few k × k matrices.
 _COPIES, _SQUARES = 2, 4
 # Bytes that any machine can spare, so that small fits need not ask the system.
-_TRIFLE = 2**27
+_ALWAYS_FREE = 2**27
 
 
 @stored("TermPart")
@@ -122,7 +122,7 @@ def refuse_oversized(
     )
     if sum(count for count in widths if count > 1) > MOST_COLUMNS:
         limit = f"a fit takes at most {MOST_COLUMNS:,} columns."
-    elif needed > _TRIFLE and needed > (free := _free_memory()):
+    elif needed > _ALWAYS_FREE and needed > (free := _free_memory()):
         limit = f"{free / 1e9:,.1f} GB are free. ols_stream can fit it in chunks."
     else:
         return

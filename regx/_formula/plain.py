@@ -1,4 +1,4 @@
-"""Short ways for columns of finite numbers, which are the design as they stand."""
+"""Fast paths for columns of finite numbers, which are the design as they stand."""
 
 from __future__ import annotations
 
@@ -61,10 +61,8 @@ def _plain_layout(
 
 
 def read_numbers(given: Inputs, names: tuple[str, ...], intercept: bool) -> FrameData | None:
-    """The short way for a frame of finite numbers, which is the design as it stands."""
-    if not _lack_nothing(given.beside.values()):
-        return None
-    if (design := given.frame.finite_matrix()) is None:
+    """The data of a frame of finite numbers, or None for any other frame."""
+    if not _lack_nothing(given.beside.values()) or (design := given.frame.finite_matrix()) is None:
         return None
     dtype = model_dtype(given, {"X": Column("number", design)})
     encoding = numeric_encoding(names, given.frame.names, dtype)
@@ -73,7 +71,7 @@ def read_numbers(given: Inputs, names: tuple[str, ...], intercept: bool) -> Fram
 
 
 def read_sum(given: Inputs, formula: Formula) -> FrameData | None:
-    """The short way for a formula such as `y ~ a + b`, on columns of finite numbers."""
+    """The data of a formula such as `y ~ a + b` on finite numbers, or None for any other."""
     if (names := _summed_columns(formula)) is None or not given.frame.rows:
         return None
     response, *predictors = columns = list(map(given.frame.column, names))

@@ -27,7 +27,7 @@ def _present(x: Column) -> Array:
     return values if gaps is None else take(values, ~gaps)
 
 
-def _kept(value: Array) -> Any:
+def _as_float(value: Array) -> Any:
     """A summary as a Python number, which suits new rows of any library, unless it is traced."""
     is_traced = is_device_array(value) and (
         not is_known(value) or backend_of(value).is_tracked(value)
@@ -44,7 +44,7 @@ def _summary(name: str, *columns: Any, na_rm: bool = True) -> Any:
         elif x.original is not None or x.is_coded or x.values.dtype == int:
             parts.append(getattr(x.to_series(), name)())
         else:
-            parts.append(_kept(getattr(backend_of(x.values).xp, name)(_present(x))))
+            parts.append(_as_float(getattr(backend_of(x.values).xp, name)(_present(x))))
     return getattr(builtins, name)(parts)
 
 
@@ -58,7 +58,7 @@ def mean(x: Column, trim: float = 0, na_rm: bool = True) -> Any:
         return median(x)
     values = _present(x)
     xp, cut = backend_of(values).xp, int(trim * values.shape[0])
-    return _kept(xp.mean(xp.sort(values)[cut:-cut] if cut else values))
+    return _as_float(xp.mean(xp.sort(values)[cut:-cut] if cut else values))
 
 
 def median(x: Column, na_rm: bool = True) -> Any:
@@ -68,13 +68,13 @@ def median(x: Column, na_rm: bool = True) -> Any:
     if not is_device_array(values):
         return float(np.median(values)) if len(values) else np.nan
     ordered, n = backend_of(values).xp.sort(values), values.shape[0]
-    return _kept((ordered[(n - 1) // 2] + ordered[n // 2]) / 2)
+    return _as_float((ordered[(n - 1) // 2] + ordered[n // 2]) / 2)
 
 
 def var(x: Column, *, na_rm: bool = True) -> Any:
     values = _present(x)
     xp = backend_of(values).xp
-    return _kept(xp.sum((values - xp.mean(values)) ** 2) / (values.shape[0] - 1))
+    return _as_float(xp.sum((values - xp.mean(values)) ** 2) / (values.shape[0] - 1))
 
 
 def sd(x: Column, na_rm: bool = True) -> Any:
@@ -129,7 +129,7 @@ def _column_means(x: Array, state: State, key: str, count: float) -> Any:
     """The sums of x over `count`, as they were in the fitted rows."""
     if key not in state:
         means = backend_of(x).xp.sum(x, axis=0) / count
-        state[key] = _kept(means) if x.ndim == 1 else means
+        state[key] = _as_float(means) if x.ndim == 1 else means
     return state[key]
 
 
@@ -208,11 +208,11 @@ def _polynomials(x: Array, degree: int, raw: bool, state: State) -> Array:
     alpha, norms2, basis = state["alpha"], state["norms2"], [xp.ones_like(x)]
     for j in range(degree):
         if learning:
-            alpha.append(_kept(xp.sum(x * basis[j] ** 2) / norms2[j]))
+            alpha.append(_as_float(xp.sum(x * basis[j] ** 2) / norms2[j]))
         following = (x - alpha[j]) * basis[j]
         basis.append(following - norms2[j] / norms2[j - 1] * basis[j - 1] if j else following)
         if learning:
-            norms2.append(_kept(xp.sum(basis[-1] ** 2)))
+            norms2.append(_as_float(xp.sum(basis[-1] ** 2)))
     return xp.stack([basis[j] / norms2[j] ** 0.5 for j in range(1, degree + 1)], axis=1)
 
 
