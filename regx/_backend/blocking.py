@@ -48,7 +48,6 @@ def pairwise(combine: Callable[[T, T], T], item: Callable[[int], T], start: int,
 
 def select(xp: Any, chosen: Array, new: T, old: T) -> T:
     """Take `new` for the chosen problems and `old` for the rest."""
-
     if type(chosen) is np.bool:
         return new if chosen else old
 
@@ -184,6 +183,8 @@ class Blocking:
         `fix` may be shown problems that did not fail, and must return their `result`. Compiled
         code, whose shapes are fixed, fixes a fraction 1 / `rounds` of the batch at a time.
         """
+        if type(failed) is np.bool:
+            return fix(arrays) if failed else result
         xp = self.xp
         if self.is_concrete(failed) and not xp.any(failed):
             return result

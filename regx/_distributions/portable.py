@@ -87,10 +87,6 @@ def t_quantile(tail: Array, df: Array) -> Array:
     return namespace(tail).exp(_log_quantile(tail, _one(df), df, is_t=True) / 2)
 
 
-def chi2_quantile(tail: Array, df: Array) -> Array:
-    return df * f_quantile(tail, df, _infinite(df))
-
-
 def f_slope(f: Array, df_num: Array, df_den: Array, log_unit: Array | float = 0.0) -> Array:
     """The derivative of `f_tail`, over exp(log_unit)."""
     xp = namespace(f)

@@ -100,10 +100,6 @@ def t_quantile(tail: Array, df: Array) -> Checked:
     return (special.stdtr(df, t) - tail / 2) / density - t, ((tail, *_TAIL), (df, *_DF_DEN))
 
 
-def chi2_quantile(tail: Array, df: Array) -> Checked:
-    return _special().chdtri(df, tail), ((tail, *_TAIL), (df, *_DF_NUM))
-
-
 def _double(value: Array) -> Array:
     """An array in float64 or, which is several times as quick to compute with, a Python number."""
     if type(value) is not np.ndarray:

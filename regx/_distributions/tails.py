@@ -1,4 +1,4 @@
-"""Upper tails and quantiles of t, F and χ².
+"""Upper tails of t, F and χ², and quantiles of t and F.
 
 All arguments broadcast. The first is a floating array, and the result has its library, device and
 dtype; df are arrays or numbers, and need not be whole or finite. NaN, or df that are not positive,
@@ -80,10 +80,7 @@ def _on_device(routes: Routes, x: Array, *df: Array) -> Array:
     if math.prod(np.broadcast_shapes(*(array.shape for array in arrays))) > _MOST_COPIED:
         values = routes.tabulated(*arrays)
         return routes.portable(*arrays) if values is None else values
-    joined = backend.to_numpy(backend.xp.concat([backend.xp.reshape(a, (-1,)) for a in arrays]))
-    parts = np.split(joined, np.cumsum([math.prod(array.shape) for array in arrays[:-1]]))
-    copies = (part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True))
-    return backend.asarray(routes(*copies), x)
+    return backend.asarray(routes(*backend.to_host(arrays)), x)
 
 
 def _as_parameter(value: Array | float, like: Array) -> Array:
@@ -124,9 +121,6 @@ _T_TAIL = Routes(
 _CHI2_TAIL = Routes(scipy.chi2_tail, portable.chi2_tail, lambda x, _, df: chi2_slope(x, df))
 _F_QUANTILE = Routes(scipy.f_quantile, portable.f_quantile, lambda _, f, *df: 1 / f_slope(f, *df))
 _T_QUANTILE = Routes(scipy.t_quantile, portable.t_quantile, lambda _, t, df: 1 / t_slope(t, df))
-_CHI2_QUANTILE = Routes(
-    scipy.chi2_quantile, portable.chi2_quantile, lambda _, x, df: 1 / chi2_slope(x, df)
-)
 
 
 def f_tail(f: Array, df_num: Array | float, df_den: Array | float) -> Array:
@@ -157,8 +151,3 @@ def f_quantile(tail: Array, df_num: Array | float, df_den: Array | float) -> Arr
 def t_quantile(tail: Array, df: Array | float) -> Array:
     """The positive t at which `t_tail` is `tail`: 1.96 for 0.05 and many df."""
     return _T_QUANTILE(tail, df)
-
-
-def chi2_quantile(tail: Array, df: Array | float) -> Array:
-    """The x at which `chi2_tail` is `tail`."""
-    return _CHI2_QUANTILE(tail, df)

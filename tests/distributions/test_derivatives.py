@@ -7,6 +7,7 @@ import pytest
 
 from regx import _distributions as dist
 from tests.distributions import exact
+from tests.distributions.test_tails import quantile_of
 from tests.libraries import quick_jit
 
 
@@ -51,7 +52,7 @@ def test_gradient_of_a_tail(gradient, function, truth, df, points):
 
 @pytest.mark.parametrize(("family", "df"), [("t", (7,)), ("f", (3, 20)), ("chi2", (4,))])
 def test_gradient_of_a_quantile(gradient, family, df):
-    quantile, truth = getattr(dist, f"{family}_quantile"), getattr(exact, f"{family}_tail")
+    quantile, truth = quantile_of(family), getattr(exact, f"{family}_tail")
     tails = np.array([0.9, 0.05, 1e-8])
     expected = [1 / derivative(lambda x: truth(x, *df), x) for x in quantile(tails, *df)]
     np.testing.assert_allclose(gradient(lambda p: quantile(p, *df), tails), expected, rtol=1e-9)

@@ -28,8 +28,15 @@ GRIDS = {
 FAMILIES = list(GRIDS)
 
 
+def quantile_of(family, module=dist):
+    """That of χ² is a multiple of F's, with infinitely many df in the denominator."""
+    if family != "chi2":
+        return getattr(module, f"{family}_quantile")
+    return lambda tail, df: df * module.f_quantile(tail, df, np.inf + 0 * df)
+
+
 def functions(family, module=dist):
-    return getattr(module, f"{family}_tail"), getattr(module, f"{family}_quantile")
+    return getattr(module, f"{family}_tail"), quantile_of(family, module)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -42,6 +43,16 @@ def _lapack_cholesky(G: Array) -> tuple[Array, Array]:
     R = lax.linalg.cholesky(G, symmetrize_input=False).mT
     identity = jnp.broadcast_to(jnp.eye(G.shape[-1], dtype=G.dtype), G.shape)
     return R, lax.linalg.triangular_solve(R, identity, left_side=True, lower=False)
+
+
+def _in_slices(function: Callable[[Array], Any], A: Array, work: int) -> Any:
+    """`function(A)` in calls too small for jaxlib to share, where one matrix takes this `work`."""
+    batch, own = A.shape[:-2], A.shape[-2:]
+    count, most = math.prod(batch), max(1, (SHARED_LAPACK_WORK - 1) // work)
+    if count <= most or jax.default_backend() != "cpu":
+        return function(A)
+    results = lax.map(function, A.reshape(count, *own), batch_size=most)
+    return jax.tree.map(lambda a: a.reshape(*batch, *a.shape[1:]), results)
 
 
 class FusedAlgebra(Backend):
@@ -88,22 +99,11 @@ class FusedAlgebra(Backend):
         return A.reshape(*A.shape[:-2], p * p)[..., :: p + 1]
 
     def eigh(self, A: Array) -> tuple[Array, Array]:
-        p, whole = A.shape[-1], super().eigh
-        most = max(1, (SHARED_LAPACK_WORK - 1) // (64 * max(p, 1) ** 3))
-        if math.prod(A.shape[:-2]) <= most or p <= 1 or jax.default_backend() != "cpu":
-            return whole(A)
-        values, vectors = lax.map(whole, A.reshape(-1, p, p), batch_size=most)
-        return values.reshape(A.shape[:-1]), vectors.reshape(A.shape)
+        p = A.shape[-1]
+        return _in_slices(super().eigh, A, 64 * p**3) if p > 1 else super().eigh(A)
 
     def cholesky(self, G: Array) -> tuple[Array, Array]:
         *batch, p, _ = G.shape
-        count, most = math.prod(batch), max(1, (SHARED_LAPACK_WORK - 1) // max(p, 1) ** 3)
-        if _is_short(p) and count >= _WORTH_UNROLLING:
+        if _is_short(p) and math.prod(batch) >= _WORTH_UNROLLING:
             return super().cholesky(G)
-        if count <= most or jax.default_backend() != "cpu":
-            return _lapack_cholesky(G)
-        slices = -(-count // most)
-        size = -(-count // slices)
-        flat = jnp.pad(G.reshape(count, p, p), ((0, slices * size - count), (0, 0), (0, 0)))
-        both = lax.map(_lapack_cholesky, flat.reshape(slices, size, p, p))
-        return jax.tree.map(lambda a: a.reshape(-1, p, p)[:count].reshape(G.shape), both)
+        return _in_slices(_lapack_cholesky, G, max(p, 1) ** 3)

@@ -14,7 +14,7 @@ import numpy as np
 from ..records import Array, leaves, register_records, tree_map
 from .algebra import FusedAlgebra
 from .assumptions import open_assumptions
-from .blocking import ShardedBlocking, call_partitioned
+from .blocking import CompiledBlocking, call_partitioned
 from .compiling import in_device_chunk, own_jit
 from .gpu import JaxOnGpu, without_kernels
 
@@ -32,7 +32,7 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
     return own_jit(at_full_precision, options)
 
 
-class JaxBackend(ShardedBlocking, FusedAlgebra, JaxOnGpu):
+class JaxBackend(CompiledBlocking, FusedAlgebra, JaxOnGpu):
     mutable = False
     compiles = True
 

@@ -202,13 +202,6 @@ class NumPyBackend(Backend):
         self.reduce(lambda a, b: None, chunk, chunks, arrays)
         return result
 
-    def repair(
-        self, failed: Array, fix: Callable[[Any], T], arrays: Any, result: T, rounds: int = 1
-    ) -> T:
-        if failed.ndim == 0:
-            return fix(arrays) if failed else result
-        return super().repair(failed, fix, arrays, result)
-
     def count_if(self, needed: Array, count: int) -> Array | int:
         return count * needed.any()
 
