@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import importlib
 import os
@@ -45,10 +46,19 @@ def nothing_is_tiny(monkeypatch):
 def interpret(patch):
     """Run the kernels in Triton's interpreter, on the addresses that a card would be given."""
     need = importlib.import_module if libraries.NO_SKIPS else pytest.importorskip
-    interpreter, patched = need("triton.runtime.interpreter"), set()
+    interpreter, patched, known = need("triton.runtime.interpreter"), set(), {}
     # It would copy PyTorch's tensors to the host and back.
     patch.setattr(interpreter.GridExecutor, "_init_args_hst", lambda _, *both: both)
     patch.setattr(interpreter.GridExecutor, "_restore_args_dev", lambda *_: None)
+    # It would test each integer operation for overflow, and then drop the result unless debugging.
+    builder = interpreter.interpreter_builder
+    patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+
+    def numpy_dtype(dtype, original=interpreter._get_np_dtype):
+        """It would build its table of dtypes for each operation."""
+        if dtype.name not in known:
+            known[dtype.name] = original(dtype)
+        return known[dtype.name]
 
     def patch_once(function, original=interpreter._patch_lang):
         """It would patch the whole language at each inner call, which takes most of its time."""
@@ -72,6 +82,7 @@ def interpret(patch):
             "Compiled", (), {"__getitem__": lambda _, g: functools.partial(run, kernel, g)}
         )()
 
+    patch.setattr(interpreter, "_get_np_dtype", numpy_dtype)
     patch.setattr(interpreter, "_patch_lang", patch_once)
     patch.setattr("regx._backend.gpu.kernels.compiled", compiled)
 
@@ -126,7 +137,8 @@ def gpu(request, monkeypatch, caplog):
     if name == "jax" and jax.device_count() > 1:
         pytest.skip("With several cards, traced code does not use the kernels")
     monkeypatch.setattr(card, "obstacle", None)
-    monkeypatch.setattr(card, "checked", _checked[name])
+    # The interpreter runs the same code for every library, so it tries each form only once.
+    monkeypatch.setattr(card, "checked", _checked[name if libraries.ON_GPU else "interpreter"])
 
     def launch(self, *args, original=Launch.__call__):
         original(self, *args)

@@ -65,6 +65,14 @@ def test_a_change_to_the_rows_is_noticed_by_either_checksum(gpu):
             _ = fit.residuals
 
 
+@on("cupy", "torch", "jax")
+def test_a_sound_kernel_passes_its_trial(gpu, monkeypatch):
+    monkeypatch.setattr(gpu.card, "checked", set())
+    X, y = ordinary()
+    gpu.library.assert_close(gpu.library.call(squares, X, y), y @ y)
+    assert gpu.card.checked == {launch.small() for launch in gpu.launches} != set()
+
+
 def no_compiler(*args):
     raise RuntimeError("Failed to find C compiler.")
 

@@ -1,11 +1,10 @@
 """The compiled kernels: when they are loaded, and what they do beyond the named passes."""
 
+import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import threadpoolctl
 
 import regx
 from regx._backend.on_numpy import fused, loading
+from regx._backend.on_numpy.kernels import compiling
 from regx._backend.rows import Rows, Shift
 from tests.backend.test_passes import Case, Problem, check_products, check_shift
 from tests.problems import ordinary, truth
@@ -25,10 +25,10 @@ def compiled(monkeypatch):
     monkeypatch.setattr(loading, "LARGE", 0)
 
 
-def python(code, cwd=None, **variables):
+def python(code, **variables):
     environment = os.environ | variables
     return subprocess.check_output(
-        [sys.executable, "-c", code], text=True, env=environment, cwd=cwd, timeout=200
+        [sys.executable, "-c", code], text=True, env=environment, timeout=200
     ).split()
 
 
@@ -64,27 +64,31 @@ def test_all_pieces_of_a_job_go_the_same_way(monkeypatch):
 def test_numpy_does_the_work_if_numba_is_switched_off():
     code = """
 import numpy as np, regx
-x = np.arange(5e6)
-print(round(regx.ols(x, 2 * x + (x % 2) * 1e6).coef[1], 4))
+from regx._backend.on_numpy import loading
+loading.LARGE = 0
+x = np.arange(1e5)
+print(round(regx.ols(x, 2 * x + (x % 2) * 2e4).coef[1], 4), loading._usable)
 """
-    assert python(code, NUMBA_DISABLE_JIT="1") == ["2.0"]
+    assert python(code, NUMBA_DISABLE_JIT="1") == ["2.0", "False"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It sets Linux's folder for caches")
-def test_kernels_are_cached_when_the_package_cannot_be_written_to(tmp_path):
-    ignore = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(regx.__file__).parent, tmp_path / "regx", ignore=ignore)
+def test_kernels_are_cached_when_the_package_cannot_be_written_to(tmp_path, monkeypatch):
+    source = tmp_path / "package/kernel.py"
+    source.parent.mkdir()
+    source.write_text("def double(values):\n    values[0] *= 2")
     # Unlike a folder's permissions, a file in the way stops the administrator too.
-    blocked = tmp_path / "regx/_backend/on_numpy/kernels/__pycache__"
+    blocked = source.with_name("__pycache__")
     blocked.touch()
-    code = """
-import numpy as np
-from regx._backend.on_numpy.fused import group_sums
-print(group_sums(np.ones((3, 1)), np.ones(3), np.zeros(3, int), 1).item())
-"""
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    spec = importlib.util.spec_from_file_location("kernel", source)
+    monkeypatch.setitem(sys.modules, "kernel", module := importlib.util.module_from_spec(spec))
     for folder in (tmp_path / "cache", blocked):
-        assert python(code, tmp_path, XDG_CACHE_HOME=str(folder), NUMBA_CACHE_DIR="") == ["3.0"]
-    assert list((tmp_path / "cache").rglob("groups.group_sums*.nbc"))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+        spec.loader.exec_module(module)
+        compiling.compiled(writes="values")(module.double)(values := np.array([1.5]))
+        assert values == 3
+    assert list((tmp_path / "cache").rglob("kernel.double*.nbc"))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="Processes do not fork here")

@@ -111,21 +111,25 @@ class Problem:
     def draw(self, *shape):
         return np.asarray(self.rng.standard_normal(shape), self.case.dtype)
 
-    def shifted(self, shift):
-        X, y = (np.nan_to_num(values).astype(WIDE) for values in self.rows[:2])
+    def shifted(self, shift, rows=slice(None)):
+        X, y = self.rows.X[..., rows, :], self.rows.y[..., rows]
+        X, y = (np.where(np.isnan(values), 0, values).astype(WIDE) for values in (X, y))
         if self.rows.complete is not None:
-            X, y = X * self.rows.complete[..., None], y * self.rows.complete
+            complete = self.rows.complete[..., rows]
+            X, y = X * complete[..., None], y * complete
         if shift.include is not None:
             X = X * shift.include[..., None, :]
         X = X - shift.x[..., None, :]
         ones = np.ones((*X.shape[:-1], int(self.case.intercept)), WIDE)
         return np.concatenate([ones, X], axis=-1), y - shift.y[..., None]
 
+    @functools.cached_property
     def residuals(self):
         """The residuals, and the sizes of the terms that make up each."""
         terms = self.D * self.coef[..., None, :]
         return self.y - terms.sum(-1), abs(self.y) + abs(terms).sum(-1)
 
+    @functools.cached_property
     def transformed(self):
         """D·basis, and the sizes of the terms that make up each entry."""
         return self.D @ self.basis.astype(WIDE), abs(self.D) @ abs(self.basis).astype(WIDE)
@@ -275,13 +279,13 @@ class Conformance:
         check_checksum(problem, problem.shift, runner("checksums", problem.rows, problem.shift))
 
     def test_transformed_gram(self, runner, problem):
-        (Q, size), w = problem.transformed(), problem.w[..., None]
+        (Q, size), w = problem.transformed, problem.w[..., None]
         gram = runner("transformed_gram", problem.rows, problem.shift, problem.basis)
         sizes = outer(length(size, w, axis=-2)) * in_sequence(problem)
         assert_near(gram, Q.mT @ (Q * w), sizes, problem.case.dtype)
 
     def test_residual_products(self, runner, problem):
-        (e, size), D, w = problem.residuals(), problem.D, problem.w
+        (e, size), D, w = problem.residuals, problem.D, problem.w
         cross, squares = runner("residual_products", problem.rows, problem.shift, problem.coef)
         sizes = length(D, w[..., None], axis=-2) * length(size, w)[..., None] * in_sequence(problem)
         assert_near(cross, np.sum(D * (w * e)[..., None], -2), sizes, problem.case.dtype)
@@ -289,7 +293,7 @@ class Conformance:
 
     def test_row_forms(self, runner, problem):
         rows, shift, dtype = problem.rows, problem.shift, problem.case.dtype
-        (e, e_size), (Q, q_size) = problem.residuals(), problem.transformed()
+        (e, e_size), (Q, q_size) = problem.residuals, problem.transformed
         linear, quadratic = runner("row_forms", rows, shift, problem.coef, problem.basis)
         assert_near(linear, e, e_size, dtype)
         assert_near(quadratic, np.sum(Q**2, -1), np.sum(q_size**2, -1), dtype)
@@ -305,7 +309,7 @@ class Conformance:
 
     @pytest.mark.parametrize("quadratic", [False, True])
     def test_score_products(self, runner, problem, quadratic):
-        (e, e_size), (Q, q_size) = problem.residuals(), problem.transformed()
+        (e, e_size), (Q, q_size) = problem.residuals, problem.transformed
         # Small entries keep fourth powers within the range of float32.
         basis, Q, q_size = problem.basis / 2**20, Q / 2**20, q_size / 2**20
         scale = leverage_scale if quadratic else plain_scale
@@ -323,8 +327,8 @@ class Conformance:
         rows.X[7] = 1e200
         arrays = rows, problem.shift, problem.coef, problem.basis, (np.ones(()),)
         meat = runner("score_products", *arrays, scale=leverage_scale, quadratic=True)
-        Q = problem.transformed()[0]
-        u = leverage_scale(problem.residuals()[0], np.sum(Q**2, -1), problem.w, np.ones(()))
+        Q = problem.transformed[0]
+        u = leverage_scale(problem.residuals[0], np.sum(Q**2, -1), problem.w, np.ones(()))
         np.testing.assert_allclose(meat, (Q.T * u**2 @ Q).astype(float), rtol=1e-12)
 
     @pytest.mark.parametrize("shared", [False, True])

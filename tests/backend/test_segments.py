@@ -54,9 +54,7 @@ def check(problem, found, runs, members):
     for i in members:
         shift, sums = segments.take(found, np.intp(i), axis)
         own = slice(runs.starts[i], runs.starts[i] + runs.sizes[i])
-        D, y = problem.shifted(Shift(shift.x, shift.y))
-        w = problem.w[..., own]
-        D, y = D[..., own, :], y[..., own]
+        (D, y), w = problem.shifted(Shift(shift.x, shift.y), own), problem.w[..., own]
         x_length, y_length = length(D, w[..., None], axis=-2), length(y, w)
         assert shift.x.dtype == shift.y.dtype == problem.case.dtype
         assert_near(sums.xx, D.mT @ (D * w[..., None]), outer(x_length))
