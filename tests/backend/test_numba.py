@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 
+import numba
 import numpy as np
 import pytest
 import threadpoolctl
@@ -89,6 +90,12 @@ def test_kernels_are_cached_when_the_package_cannot_be_written_to(tmp_path, monk
         compiling.compiled(writes="values")(module.double)(values := np.array([1.5]))
         assert values == 3
     assert list((tmp_path / "cache").rglob("kernel.double*.nbc"))
+
+
+def test_a_subroutine_is_compiled_once_for_all_constants():
+    twice = compiling.subroutine(lambda i: 2 * i)
+    assert numba.njit(lambda: twice(1) + twice(2))() == 6
+    assert len(twice.signatures) == 1
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="Processes do not fork here")

@@ -11,17 +11,24 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.types.misc import unliteral
 
 from ..loading import LOADING
 
 # A kernel allocates nothing, so it runs without reference counts, which would slow every view.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 """Numba's cache notices a change to a kernel's own file, but not to the files that it calls."""
 
-subroutine: Any = numba.njit(no_cpython_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
-"""Marks a function that only kernels call."""
+
+def subroutine(function: Any, **options: Any) -> Any:
+    """Mark a function that only kernels call."""
+    marked = numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)  # type: ignore[call-overload]
+    # Numba would compile it anew for each constant integer that a caller passes.
+    if typed := getattr(marked, "get_call_template", None):
+        marked.get_call_template = lambda args, named: typed(tuple(map(unliteral, args)), named)
+    return marked
 
 
 def stamp(function: Any) -> Any:
@@ -32,7 +39,7 @@ def stamp(function: Any) -> Any:
 
 def build(function: Any, signature: tuple[Any, ...], **options: Any) -> Any:
     """Compile a stamped function for these types, or load it from the cache on disk."""
-    jit = functools.partial(numba.njit, [signature], nogil=True, **OPTIONS, **options)
+    jit = functools.partial(numba.njit, [signature], nogil=True, **_OPTIONS, **options)
     try:
         return jit(cache=True)(function)
     except (RuntimeError, OSError):  # No folder can be written to, or the disk is full.

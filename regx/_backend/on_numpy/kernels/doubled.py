@@ -95,7 +95,7 @@ def products(
             for i in range(m):
                 row, at, scale = np.uintp(start + i), shift[b], scales[b]
                 whole = complete.shape[1] == 0 or complete[b, row]
-                w = weights[b, row] / scale[k + 1] ** 2 if right else 1.0
+                w = weights[b, row] / (scale[k + 1] * scale[k + 1]) if right else 1.0
                 work[i, 0] = lead
                 for j in range(k + 1):
                     value = X[b, row, j] if j < k else y[b, row]
@@ -170,7 +170,8 @@ def sweep(
                 terms = lengths[b, i]
                 for j in range(i):
                     terms += abs(hi[i, j]) * lengths[b, j]
-                aliased[b, i] = hi[i, i] <= (tolerance * terms) ** 2
+                terms *= tolerance
+                aliased[b, i] = hi[i, i] <= terms * terms
 
 
 @compiled(writes="work effects kept")
@@ -183,7 +184,7 @@ def sweep_in_lanes(
     read, and the last row becomes that of y. `kept` is set to 0 for an aliased column, or else 1.
     """
     p = len(lengths)
-    c, low = p + 1, (p + 1) ** 2
+    c, low = p + 1, (p + 1) * (p + 1)
     for b in range(0, work.shape[1], LANES):
         for j in range(p):
             terms, own = load(lengths, j, b), j * c + j

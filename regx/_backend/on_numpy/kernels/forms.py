@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ...records import Array
 from . import tiles
 from .compiling import compiled
@@ -44,9 +42,9 @@ def row_forms(
         end = n * (piece + 1) // pieces
         for start in range(n * piece // pieces, end, ROWS):
             m = min(ROWS, end - start)
-            tiles.read(work, X[b], Y[b], complete[b], lead, np.intp(0), r, start, np.intp(1), m)
+            tiles.read(work, X[b], Y[b], complete[b], lead, 0, r, start, 1, m)
             for i in range(m if linear.shape[1] else 0):
-                fit = tiles.dot(work, i, np.intp(COEF))
+                fit = tiles.dot(work, i, COEF)
                 linear[b, start + i] = work[i, p] - fit if r else y_shift[b, 0] + fit
             if quadratic.shape[1]:
                 tiles.transform(work, m, p, triangular)

@@ -96,7 +96,7 @@ def segment_products(
 
             for start in range(run, min(run + _RUN, end), ROWS):
                 m, phase = min(ROWS, end - start), start % CHECKSUM_PERIOD
-                tiles.read(work, x, y, whole, lead, y_first, y_count, start, np.intp(1), m)
+                tiles.read(work, x, y, whole, lead, y_first, y_count, start, 1, m)
                 for j in range(0, width if len(checksum_weights) else 0, LANES):
                     one = two = three = zero  # Taking turns, the sums need not wait for each other.
                     for i in range(m):
@@ -104,7 +104,7 @@ def segment_products(
                         one, two, three = two, three, multiply_add(factor, load(work, i, j), one)
                     store(work, CHECKSUM, j, load(work, CHECKSUM, j) + (one + two + three))
                 for i in range(m if coef.shape[1] else 0):
-                    work[i, p] -= tiles.dot(work, i, np.intp(COEF))
+                    work[i, p] -= tiles.dot(work, i, COEF)
                 for i in range(m if len(w) else 0):
                     weight = np.float64(w[start + i])
                     factor = repeat(math.sqrt(weight) if root else weight)
