@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import operator
 import os
 import types
 
@@ -43,22 +44,49 @@ def nothing_is_tiny(monkeypatch):
     monkeypatch.setattr("regx._sources.memory.MOST_COPIED", 0)
 
 
+def hasten(interpreter, patch):
+    """Spare the interpreter bookkeeping that takes over half of its time, and changes no value."""
+    builder, tl, dtypes, blocks, tensors = (
+        interpreter.interpreter_builder,
+        interpreter.tl,
+        {},
+        {},
+        {},
+    )
+    # It would test each integer operation for overflow, and then drop the result unless debugging.
+    patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+
+    # These three would work out the same attributes of a type for each operation.
+    def numpy_dtype(kind, original=interpreter._get_np_dtype):
+        if kind.name not in dtypes:
+            dtypes[kind.name] = original(kind)
+        return dtypes[kind.name]
+
+    def block(self, element, shape, original=tl.block_type.__init__):
+        if (key := (element.name, *map(operator.index, shape))) not in blocks:
+            original(self, element, shape)
+            blocks[key] = vars(self).copy()
+        vars(self).update(blocks[key])
+
+    def tensor(self, handle, kind, original=tl.tensor.__init__):
+        if kind.name not in tensors:
+            original(self, None, kind)
+            tensors[kind.name] = vars(self).copy()
+        vars(self).update(tensors[kind.name], handle=handle)
+
+    patch.setattr(interpreter, "_get_np_dtype", numpy_dtype)
+    patch.setattr(tl.block_type, "__init__", block)
+    patch.setattr(tl.tensor, "__init__", tensor)
+
+
 def interpret(patch):
     """Run the kernels in Triton's interpreter, on the addresses that a card would be given."""
     need = importlib.import_module if libraries.NO_SKIPS else pytest.importorskip
-    interpreter, patched, known = need("triton.runtime.interpreter"), set(), {}
+    interpreter, patched = need("triton.runtime.interpreter"), set()
     # It would copy PyTorch's tensors to the host and back.
     patch.setattr(interpreter.GridExecutor, "_init_args_hst", lambda _, *both: both)
     patch.setattr(interpreter.GridExecutor, "_restore_args_dev", lambda *_: None)
-    # It would test each integer operation for overflow, and then drop the result unless debugging.
-    builder = interpreter.interpreter_builder
-    patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
-
-    def numpy_dtype(dtype, original=interpreter._get_np_dtype):
-        """It would build its table of dtypes for each operation."""
-        if dtype.name not in known:
-            known[dtype.name] = original(dtype)
-        return known[dtype.name]
+    hasten(interpreter, patch)
 
     def patch_once(function, original=interpreter._patch_lang):
         """It would patch the whole language at each inner call, which takes most of its time."""
@@ -82,7 +110,6 @@ def interpret(patch):
             "Compiled", (), {"__getitem__": lambda _, g: functools.partial(run, kernel, g)}
         )()
 
-    patch.setattr(interpreter, "_get_np_dtype", numpy_dtype)
     patch.setattr(interpreter, "_patch_lang", patch_once)
     patch.setattr("regx._backend.gpu.kernels.compiled", compiled)
 

@@ -155,7 +155,7 @@ def test_infinite_df_give_the_normal_distribution(xp):
 def test_df_that_the_compiler_can_fold(dtype):
     """XLA regroups sums with constants, which must not undo the care taken over rounding."""
     x = np.array([0.25, 0.875, 1.125, 3], dtype)
-    tails = jax.jit(lambda x: (dist.f_tail(x, 60, 10**9), dist.chi2_tail(x, 3)))(x)
+    tails = libraries.optimised_jit(lambda x: (dist.f_tail(x, 60, 10**9), dist.chi2_tail(x, 3)))(x)
     expected = [[exact.f_tail(v, 60, 10**9), exact.chi2_tail(v, 3)] for v in x.tolist()]
     np.testing.assert_allclose(tails, np.array(expected, float).T, rtol=TOLERANCE[dtype])
 
