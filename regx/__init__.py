@@ -24,9 +24,8 @@ if TYPE_CHECKING:
     from ._model.scan import Scan, scan
     from ._model.stream import Accumulator, ols_stream
     from ._model.warnings import RegxWarning
-    from ._report.combinations import Combinations
     from ._report.effects import FirstStage, FixedEffects
-    from ._report.results import Anova, Influence, Prediction
+    from ._report.results import Anova, Combinations, Influence, Prediction
     from ._select.results import BestSubsets, Selection
     from ._select.stepwise import stepwise
     from ._select.subsets import best_subsets
@@ -72,7 +71,7 @@ _HOMES = {
     "Anova": "._report.results",
     "BestSubsets": "._select.results",
     "ChiSquareTest": "._inference.residual_tests",
-    "Combinations": "._report.combinations",
+    "Combinations": "._report.results",
     "FTest": "._inference.hypotheses",
     "FirstStage": "._report.effects",
     "Fit": "._model.fit",

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import copyreg
-import dataclasses
 import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping
@@ -264,10 +263,9 @@ _object("_inputs.encoding.Encoding", _encoding)
 def _selected_fit(fields: dict[str, Any]) -> SelectedFit:
     own = {name: fields.pop(name) for name in ("_candidates", "_columns")}
     parent, columns = fields.pop("_source"), fields.pop("_in_source")
-    fit = _fit(**fields)
     if parent is not None:  # It shared the rows of the fit from which it was selected.
-        fit = dataclasses.replace(fit, _source=parent._source.take(columns))
-    return SelectedFit(**{f.name: getattr(fit, f.name) for f in dataclasses.fields(fit)}, **own)
+        own["_source"] = parent._source.take(columns)
+    return SelectedFit._of(_fit(**fields), **own)
 
 
 def _selection(_pool: FullModel, converged: Any, _structure: Hierarchy, **others: Any) -> Selection:

@@ -16,7 +16,7 @@ from .._inputs.layout import Layout
 from .._inputs.placement import hand_back
 from .._inputs.spelling import suggestion
 from .._inputs.term_names import find_term
-from .._report.combinations import Combinations
+from .._report.results import Combinations
 from .warnings import warn
 
 if TYPE_CHECKING:

@@ -37,9 +37,9 @@ from .._inputs.layout import Layout
 from .._inputs.members import Members
 from .._inputs.placement import hand_back, to_host
 from .._report import summary
-from .._report.combinations import Combinations
 from .._report.effects import FirstStage, FixedEffects
-from .._report.results import Anova, Influence, Prediction
+from .._report.frames import has_values
+from .._report.results import Anova, Combinations, Influence, Prediction
 from .._report.table import Table, Tables
 from .._solve.rank import aliased
 from .._solve.types import Rows
@@ -656,12 +656,12 @@ class Fit:
 
     def summary(self) -> Table | Tables:
         """The coefficients and the overall fit: text in a terminal, HTML in a notebook."""
-        return summary.summarise(self._as_computed(), self._layout)
+        return summary.summarise(self._as_computed())
 
     @refuse_alpha
     def to_frame(self, level: float = 0.95) -> pandas.DataFrame:
         """A pandas frame with a row for each coefficient of each fit, and limits at `level`."""
-        return summary.coefficient_frame(self._as_computed(), self._layout, level)
+        return summary.coefficient_frame(self._as_computed(), level)
 
     if not TYPE_CHECKING:
 
@@ -672,9 +672,7 @@ class Fit:
 
     def __str__(self) -> str:
         """The summary, or the `repr` of a fit whose values are being traced."""
-        like = self._like
-        known = hasattr(like, "shape") and backend_of(like).is_concrete(like)
-        return repr(self.summary() if known else self)
+        return repr(self.summary() if has_values(self._like) else self)
 
     def __repr__(self) -> str:
         batch = f", batch={tuple(self._like.shape)}" if getattr(self._like, "ndim", 0) else ""

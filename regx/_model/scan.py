@@ -34,7 +34,7 @@ from .._inputs import arrays
 from .._inputs.conversion import is_tracked
 from .._inputs.placement import hand_back, is_cheap_on_host, template_of, to_host
 from .._inputs.wide import Wide, read_wide
-from .._report.frames import on_host, tidy
+from .._report.frames import has_values, on_host, tidy
 from .._report.progress import bar_options
 from .._report.table import Table, number, probability
 from .._sources.graphs import is_dask
@@ -171,9 +171,7 @@ class Scan:
         )
 
     def __str__(self) -> str:
-        b: Any = self._tests.coef
-        known = hasattr(b, "shape") and backend_of(b).is_concrete(b)
-        return repr(self.summary() if known else self)
+        return repr(self.summary() if has_values(self._tests.coef) else self)
 
     def __repr__(self) -> str:
         return f"Scan(shape={tuple(getattr(self._tests.coef, 'shape', ()))})"

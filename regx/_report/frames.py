@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from .._inputs.members import Members
 
 if TYPE_CHECKING:
     import pandas
+
+
+def has_values(array: Any, ndim: int | None = None) -> bool:
+    """Whether a field can be shown. JAX may have put a tracer, or any placeholder, in its place."""
+    if not hasattr(array, "ndim") or ndim not in (None, array.ndim):
+        return False
+    return backend_of(array).is_concrete(array)
 
 
 def on_host(array: Array) -> np.ndarray:

@@ -1,19 +1,20 @@
-"""The results that are tables: an ANOVA, deletion diagnostics and predictions."""
+"""The results that are tables: ANOVA, linear combinations, deletion diagnostics, predictions."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._backend import Array, backend_of, record, static
+from .._backend import Array, record, static
 from .._inputs.frames import AS_GIVEN, RowOrigin
 from .._inputs.layout import Layout
 from .._inputs.members import Members
 from .._stored import stored
-from .frames import on_host, tidy
-from .table import MOST_RESPONSES, Table, number, probability
+from .frames import has_values, on_host, tidy
+from .table import ShownAsTable, Table, has_few_responses, number, probability
 
 if TYPE_CHECKING:
     import pandas
@@ -23,7 +24,7 @@ _ANOVA_COLUMNS = ("df", "sum_sq", "mean_sq", "f_stat", "p_value")
 
 @stored("Anova")
 @record
-class Anova:
+class Anova(ShownAsTable):
     """An analysis of variance. Each column is ``(..., rows)``, and `terms` names the rows."""
 
     df: Array
@@ -44,10 +45,11 @@ class Anova:
 
     def _table(self) -> Table | None:
         """The table of one fit, or of a few named responses."""
-        batch = getattr(self.df, "shape", (0, 0))[:-1]
-        named = batch == (len(self._responses),) and 0 < len(self._responses) <= MOST_RESPONSES
-        named = named and self._members is None
-        if (batch and not named) or not backend_of(self.f_stat).is_concrete(self.f_stat):
+        if not has_values(self.f_stat):
+            return None
+        batch = self.f_stat.shape[:-1]
+        named = self._members is None and has_few_responses(batch, self._responses)
+        if batch and not named:
             return None
         rows = []
         for label, df, ss, ms, f, p in self.to_frame().itertuples():
@@ -56,11 +58,66 @@ class Anova:
         header = (*[""] * (1 + named), "df", "Sum sq", "Mean sq", "F", "p-value")
         return Table(header, rows, self._title, self._notes, labels=1 + named)
 
-    def __repr__(self) -> str:
-        return repr(table) if (table := self._table()) else f"Anova(terms={self.terms})"
+    def _in_brief(self) -> str:
+        return f"Anova(terms={self.terms})"
 
-    def _repr_html_(self) -> str | None:
-        return table._repr_html_() if (table := self._table()) else None
+
+_COMBINATION_COLUMNS = ("estimate", "std_err", "t_stat", "df", "p_value", "lower", "upper")
+_MOST_PRINTED = 200
+
+
+@stored("Combinations")
+@record
+class Combinations(ShownAsTable):
+    """q linear combinations of the coefficients. Each array has shape ``(..., q)``.
+
+    Attributes
+    ----------
+    estimate, std_err
+        NaN for a combination that is not estimable.
+    t_stat, df, p_value
+        The two-sided t test that the combination is zero, not adjusted for the other tests.
+    lower, upper
+        The confidence limits.
+    names
+        The combinations, as text.
+    """
+
+    estimate: Array
+    std_err: Array
+    t_stat: Array
+    df: Array
+    p_value: Array
+    lower: Array
+    upper: Array
+    names: tuple[str, ...] = static()
+    _responses: tuple[str, ...] = static(default=())
+    _notes: tuple[str, ...] = static(default=())
+    _members: Members | None = static(default=None)
+
+    def to_frame(self) -> pandas.DataFrame:
+        """The table as a pandas frame, indexed by combination."""
+        columns = {name: getattr(self, name) for name in _COMBINATION_COLUMNS}
+        return tidy(
+            columns, self.names, self._responses, label="combination", members=self._members
+        )
+
+    def _table(self) -> Table | None:
+        b = self.estimate
+        if not has_values(b) or (b.ndim > 1 and math.prod(b.shape) > _MOST_PRINTED):
+            return None
+        frame, rows = self.to_frame(), []
+        for label, b, se, t, df, p, lower, upper in frame.itertuples():
+            df = f"{df:,}" if isinstance(df, int) else number(df, 3)
+            cells = number(b), number(se), number(t, 4), df, probability(p)
+            labels = map(str, label) if frame.index.nlevels > 1 else [label]
+            rows.append([*labels, *cells, number(lower), number(upper)])
+        header = ("Estimate", "Std. error", "t", "df", "p-value", "Lower", "Upper")
+        count = frame.index.nlevels
+        return Table((*[""] * count, *header), rows, "Linear combinations", self._notes, count)
+
+    def _in_brief(self) -> str:
+        return f"Combinations(names={self.names})"
 
 
 _INFLUENCE_COLUMNS = ("standardized", "studentized", "cooks_distance", "dffits")

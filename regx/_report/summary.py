@@ -10,10 +10,9 @@ import numpy as np
 
 from .._inference.status import Status
 from .._inference.sums_of_squares import f_df
-from .._inputs.layout import Layout
 from .effects import estimator_notes
 from .frames import on_host, tidy
-from .table import MOST_RESPONSES, Table, Tables, listing, number, probability
+from .table import MOST_RESPONSES, Table, Tables, has_few_responses, listing, number, probability
 
 if TYPE_CHECKING:
     import pandas
@@ -33,9 +32,9 @@ _REMARKS = {
 }
 
 
-def coefficient_frame(fit: Any, layout: Layout, level: float) -> pandas.DataFrame:
+def coefficient_frame(fit: Any, level: float) -> pandas.DataFrame:
     """The coefficient table of a `Fit`, with confidence limits."""
-    limits = on_host(fit.conf_int(level))
+    layout, limits = fit._layout, on_host(fit.conf_int(level))
     columns = {name: getattr(fit, name) for name in _COLUMNS}
     columns |= {"lower": limits[..., 0], "upper": limits[..., 1]}
     if fit.cov == "CR2":
@@ -43,24 +42,26 @@ def coefficient_frame(fit: Any, layout: Layout, level: float) -> pandas.DataFram
     return tidy(columns, layout.coefficients, layout.responses, members=fit._members)
 
 
-def summarise(fit: Any, layout: Layout) -> Table | Tables:
+def summarise(fit: Any) -> Table | Tables:
     """The summary of a `Fit`."""
+    layout = fit._layout
     batch, responses = tuple(fit.status.shape), layout.responses
     model = f": {layout.formula}" if layout.formula else ""
     method = "Two-stage least squares" if layout.n_endog else "Least squares"
     if not batch:
         subject = f" for {responses[0]}" if responses and not model else ""
         return _one(fit, (), f"{method}{subject}{model}")
-    if (members := fit._members) is not None:
-        if members.windows is not None or len(batch) > 1 or batch[0] > MOST_RESPONSES:
-            return _batch(fit, f"{math.prod(batch):,} least-squares fits {members.phrase()}{model}")
+    members, titles = fit._members, []
+    if members is None and has_few_responses(batch, responses):
+        titles = [f"{method} for {response}{model}" for response in responses]
+    elif members and members.windows is None and len(batch) == 1 and batch[0] <= MOST_RESPONSES:
         by = ", ".join(members.groups.names)
-        titles = (f"Least squares for {by} = {members.name(i)}{model}" for i in range(batch[0]))
+        titles = [f"{method} for {by} = {members.name(i)}{model}" for i in range(batch[0])]
+    if titles:
         return Tables([_one(fit, (i,), title) for i, title in enumerate(titles)])
-    if batch == (len(responses),) and 0 < len(responses) <= MOST_RESPONSES:
-        titles = (f"{method} for {response}{model}" for response in responses)
-        return Tables([_one(fit, (i,), title) for i, title in enumerate(titles)])
-    return _batch(fit, f"{math.prod(batch):,} {method.lower().replace('t s', 't-s')} fits{model}")
+    kind = "two-stage least-squares" if layout.n_endog else "least-squares"
+    where = f" {members.phrase()}" if members else ""
+    return _batch(fit, f"{math.prod(batch):,} {kind} fits{where}{model}")
 
 
 def _stars(p_value: float) -> str:

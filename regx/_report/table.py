@@ -49,6 +49,11 @@ def listing(names: Sequence[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def has_few_responses(batch: tuple[int, ...], responses: Sequence[str]) -> bool:
+    """Whether a batch consists of named responses, few enough to be shown one by one."""
+    return tuple(batch) == (len(responses),) and 0 < len(responses) <= MOST_RESPONSES
+
+
 def _one_line(text: str) -> str:
     """Spell out control characters, so that a name can neither break a row nor steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
@@ -186,3 +191,19 @@ class Tables:
 
     def _repr_html_(self) -> str:
         return self.to_html()
+
+
+class ShownAsTable:
+    """A result that prints as a table, or in one line if it is traced or too large for that."""
+
+    def _table(self) -> Table | None:
+        raise NotImplementedError
+
+    def _in_brief(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(table) if (table := self._table()) else self._in_brief()
+
+    def _repr_html_(self) -> str | None:
+        return table.to_html() if (table := self._table()) else None

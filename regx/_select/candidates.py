@@ -18,6 +18,7 @@ from .._model.reading import Options, read, second_argument
 from .._solve.types import Rows, Shift, Solution, epsilon, rounding, slopes
 from .._sources.graphs import is_dask
 from .._stored import stored
+from . import criteria
 
 
 @stored("FullModel")
@@ -38,6 +39,32 @@ class FullModel:
     def without_rows(self) -> FullModel:
         layout = layout_without_rows(self.layout, self.fit._source.n_rows)
         return FullModel(self.fit.without_rows(), None, layout)
+
+    def criterion(self, name: str, shares: Array, rank: Array) -> Array:
+        """(..., models): a criterion of the submodels that have these relative SSEs and ranks."""
+        log_weights = self.fit._weights().log_weights
+        return criteria.evaluate(self.fit._estimate, log_weights, shares, rank, criterion=name)
+
+    def check_criterion(self, name: str) -> None:
+        """Refuse Mallows' Cp where the full model cannot estimate σ²."""
+        if name == "cp":
+            self.check_size("Mallows' Cp", "Use another criterion, such as 'bic'.")
+
+    def check_size(self, user: str, remedy: str) -> None:
+        """Refuse a method that estimates σ² from all the candidates, unless some problem can."""
+        p, nobs = len(self.layout.coefficients), self.fit._estimate.nobs
+        backend = backend_of(nobs)
+        if backend.is_concrete(nobs):
+            n = int(backend.to_numpy(nobs).max(initial=0))
+        else:
+            n = self.fit._source.n_rows
+        if n <= p and 0 not in nobs.shape:
+            raise ValueError(
+                f"{user} needs more rows than coefficients (n > p), but there are {n:,} rows and "
+                f"{p:,} coefficients. {remedy}"
+            )
+        if self.rows is not None:
+            arrays.check_width(self.rows.X)
 
 
 def _of_fit(fit: Fit, options: Options, **others: Any) -> FullModel:
@@ -101,29 +128,6 @@ def full_model(
     data = data._replace(rows=fitted, layout=layout._replace(names=names))
     fit, messages = fit_rows(data, warn_of_aliasing=False)
     return FullModel(fit, rows if wide else None, layout), messages
-
-
-def need_variance(full: FullModel, criterion: str) -> None:
-    """Refuse Mallows' Cp where the full model cannot estimate σ²."""
-    if criterion == "cp":
-        need_full_model(full, "Mallows' Cp", "Use another criterion, such as 'bic'.")
-
-
-def need_full_model(full: FullModel, user: str, remedy: str) -> None:
-    """Refuse a method that estimates σ² from all the candidates, unless some problem can."""
-    p, nobs = len(full.layout.coefficients), full.fit._estimate.nobs
-    backend = backend_of(nobs)
-    if backend.is_concrete(nobs):
-        n = int(backend.to_numpy(nobs).max(initial=0))
-    else:
-        n = full.fit._source.n_rows
-    if n <= p and 0 not in nobs.shape:
-        raise ValueError(
-            f"{user} needs more rows than coefficients (n > p), but there are {n:,} rows and "
-            f"{p:,} coefficients. {remedy}"
-        )
-    if full.rows is not None:
-        arrays.check_width(full.rows.X)
 
 
 _ARITHMETIC = 3

@@ -25,12 +25,12 @@ from .._inputs.placement import hand_back
 from .._model.fit import Fit
 from .._model.lazy import lazy
 from .._report.drawing import PLAIN, axes, caption, pyplot
-from .._report.frames import on_host, tidy
-from .._report.table import Table, listing, number, probability
+from .._report.frames import has_values, on_host, tidy
+from .._report.table import ShownAsTable, Table, listing, number, probability
 from .._solve.types import epsilon
 from .._stored import stored
 from . import criteria
-from .candidates import FullModel, need_variance
+from .candidates import FullModel
 from .criteria import LABELS, TIE_POWER, Criterion, title
 from .hierarchy import Hierarchy, term_names
 from .indexing import first, pick
@@ -63,7 +63,7 @@ class PathStep(NamedTuple):
 
 @stored("Path")
 @record
-class Path:
+class Path(ShownAsTable):
     """The steps of a search. For one problem it is also a sequence of (term, action, criterion).
 
     A batch, or a search under ``jit``, has room for the longest possible path. Its unused steps
@@ -125,7 +125,7 @@ class Path:
         return [step for step in steps if step.action]
 
     def _table(self) -> Table | None:
-        if getattr(self.move, "ndim", 0) != 1 or not backend_of(self.move).is_concrete(self.move):
+        if not has_values(self.move, 1):
             return None
         tested = self._criterion == "p_value"
         rows = [["0", "start", "", "" if tested else number(float(on_host(self.start)), 7), ""]]
@@ -135,11 +135,8 @@ class Path:
         header = ("Step", "Action", "Term", LABELS[self._criterion], "SSE")
         return Table(header, rows, title(self._direction, self._criterion), labels=3)
 
-    def __repr__(self) -> str:
-        return repr(table) if (table := self._table()) else f"Path(by={self._criterion!r})"
-
-    def _repr_html_(self) -> str | None:
-        return table._repr_html_() if (table := self._table()) else None
+    def _in_brief(self) -> str:
+        return f"Path(by={self._criterion!r})"
 
 
 _LABELLED_STEPS = 40
@@ -157,26 +154,6 @@ def _line(values: np.ndarray, chosen: int, ax: Any) -> Any:
     return ax
 
 
-def plot_path(path: Path, ax: Any) -> Any:
-    """The criterion at the start and after each step."""
-    steps, axis = list(path), LABELS[path._criterion]
-    values = np.array([float(on_host(path.start)), *(step.criterion for step in steps)])
-    if path._criterion == "p_value":
-        values, axis = np.log10(np.maximum(values, 1e-300)), "log₁₀ of the term's p-value"
-    ax = _line(values, len(steps), ax)
-    caption(ax, "Step", axis, title(path._direction, path._criterion))
-    if len(steps) <= _LABELLED_STEPS:
-        names = ["start", *(f"{'+' if s.action == 'add' else '−'} {s.term}" for s in steps)]
-        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(range(len(names)), names, **PLAIN, **slanted)
-    return ax
-
-
-def plot_sizes(values: np.ndarray, chosen: int, label: str, ax: Any) -> Any:
-    """The criterion of the best subset of each size from 0."""
-    return caption(_line(values, chosen, ax), "Number of terms", label, "Best subsets")
-
-
 _LISTED_TERMS = 50
 """A batch's table shows this many of the terms, those chosen most often."""
 
@@ -184,7 +161,7 @@ _LISTED_TERMS = 50
 @stored("Selection")
 @record
 @methods_on_own_device
-class Selection:
+class Selection(ShownAsTable):
     """A chosen model, or one for each problem of a batch.
 
     `regx.stepwise` and `BestSubsets.select` make it. It is immutable, pickles, and is a JAX pytree.
@@ -217,7 +194,7 @@ class Selection:
     @property
     def terms(self) -> tuple[str, ...]:
         """The names of the chosen terms, in the order of the candidates, for one problem."""
-        if self._terms.ndim > 1 or not backend_of(self._terms).is_concrete(self._terms):
+        if not has_values(self._terms, 1):
             raise TypeError(
                 "`terms` needs one problem, outside jit and vmap. Use `mask`, which has a row of "
                 "booleans for each."
@@ -247,19 +224,15 @@ class Selection:
         """The steps that `stepwise` took."""
         if (steps := self._steps) is None:
             raise AttributeError("A best subset is not reached by steps: see its `BestSubsets`.")
-        backend, full = backend_of(steps), self._full.fit
         if steps.p_value is None:
-            log_weights, name = full._weights().log_weights, self._criterion
-            values = criteria.evaluate(
-                full._estimate, log_weights, steps.sse, steps.rank, criterion=name
-            )
+            values = self._full.criterion(self._criterion, steps.sse, steps.rank)
             start, values = values[..., 0], values[..., 1:]
         else:
             start, values = steps.sse[..., 0] * math.nan, steps.p_value
         count = steps.move.shape[-1] - 1
-        if steps.move.ndim == 1 and backend.is_concrete(steps.move):
-            count = int(backend.count(steps.move != 0))
-        sse = criteria.ss_residual(full._estimate, steps.sse)[..., 1:]
+        if has_values(steps.move, 1):
+            count = int(backend_of(steps).count(steps.move != 0))
+        sse = criteria.ss_residual(self._full.fit._estimate, steps.sse)[..., 1:]
         move, values, sse = (column[..., :count] for column in (steps.move, values, sse))
         names, responses = term_names(self._full.layout), self._full.layout.responses
         path = Path(move, values, sse, start, names, responses, self._criterion, self._method)
@@ -276,33 +249,38 @@ class Selection:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the criterion along the path, on the matplotlib axes that it returns."""
-        return plot_path(self.path, ax)
+        path = self.path
+        steps, axis = list(path), LABELS[path._criterion]
+        values = np.array([float(on_host(path.start)), *(step.criterion for step in steps)])
+        if path._criterion == "p_value":
+            values, axis = np.log10(np.maximum(values, 1e-300)), "log₁₀ of the term's p-value"
+        ax = _line(values, len(steps), ax)
+        caption(ax, "Step", axis, title(path._direction, path._criterion))
+        if len(steps) <= _LABELLED_STEPS:
+            names = ["start", *(f"{'+' if s.action == 'add' else '−'} {s.term}" for s in steps)]
+            slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+            ax.set_xticks(range(len(names)), names, **PLAIN, **slanted)
+        return ax
 
     def _table(self) -> Table | None:
-        if not hasattr(self._terms, "ndim") or not backend_of(self._terms).is_concrete(self._terms):
+        if not has_values(self._terms):
             return None
         names, chosen = term_names(self._full.layout), on_host(self._terms)
-        title = criteria.title(self._method, self._criterion)
+        heading = title(self._method, self._criterion)
         if chosen.ndim > 1:
             count = math.prod(chosen.shape[:-1])
             shares = chosen.reshape(-1, len(names)).sum(axis=0) / max(count, 1)
             shown = np.sort(np.argsort(-shares, kind="stable")[:_LISTED_TERMS])
             rows = [[names[j], f"{shares[j]:.1%}"] for j in shown]
-            return Table(("Term", "Chosen"), rows, f"{title} in {count:,} problems")
+            return Table(("Term", "Chosen"), rows, f"{heading} in {count:,} problems")
         note = f"Chosen, of {len(names):,} terms: {listing(self.terms) or 'none'}"
         if self._steps is None:
-            return Table((note,), (), title)
+            return Table((note,), (), heading)
         return dataclasses.replace(self.path._table(), notes=(note,))  # type: ignore[type-var]
 
-    def __repr__(self) -> str:
-        return repr(table) if (table := self._table()) else f"Selection(by={self._criterion!r})"
+    def _in_brief(self) -> str:
+        return f"Selection(by={self._criterion!r})"
 
-    def _repr_html_(self) -> str | None:
-        return table._repr_html_() if (table := self._table()) else None
-
-
-if TYPE_CHECKING:
-    import pandas
 
 _COLUMNS = ("ss_residual", "r2_adj", "cp", "aic", "bic")
 
@@ -334,7 +312,7 @@ def _best_size(
 @stored("BestSubsets")
 @record
 @methods_on_own_device
-class BestSubsets:
+class BestSubsets(ShownAsTable):
     """The model of least SSE for each number of terms, from 1. `regx.best_subsets` makes it.
 
     A size that is too small for the kept terms has an empty mask and NaN. It is immutable,
@@ -392,7 +370,7 @@ class BestSubsets:
     def select(self, criterion: Criterion = "bic") -> Selection:
         """The best size, which may be 0, by ``"bic"``, ``"aic"``, ``"cp"`` or ``"r2_adj"``."""
         choice(criterion, "criterion", get_args(Criterion))
-        need_variance(self._full, criterion)
+        self._full.check_criterion(criterion)
         full = self._full.fit._estimate
         size, found = _best_size(full, self._shares, self._rank, criterion=criterion)
         terms = pick(self._terms, size)
@@ -414,12 +392,11 @@ class BestSubsets:
     def plot(self, criterion: Criterion = "bic", ax: Any = None) -> Any:
         """Draw a criterion against the size, on the matplotlib axes that it returns."""
         size = len(self.select(criterion).terms)
-        return plot_sizes(on_host(self._values(criterion)), size, LABELS[criterion], ax)
+        ax = _line(on_host(self._values(criterion)), size, ax)
+        return caption(ax, "Number of terms", LABELS[criterion], "Best subsets")
 
     def _values(self, criterion: str) -> Array:
-        full, models = self._full.fit, (self._shares, self._rank)
-        log_weights = full._weights().log_weights
-        return criteria.evaluate(full._estimate, log_weights, *models, criterion=criterion)
+        return self._full.criterion(criterion, self._shares, self._rank)
 
     def _named(self) -> np.ndarray:
         """(..., sizes): a tuple of names for each model."""
@@ -431,8 +408,7 @@ class BestSubsets:
         return named
 
     def _table(self) -> Table | None:
-        shares = self._shares
-        if getattr(shares, "ndim", 0) != 1 or not backend_of(shares).is_concrete(shares):
+        if not has_values(self._shares, 1):
             return None
         values = zip(*(on_host(getattr(self, name)) for name in _COLUMNS), strict=True)
         rows = []
@@ -445,9 +421,5 @@ class BestSubsets:
         header = ("Size", "Change from the size before", "SSE", *(LABELS[c] for c in _COLUMNS[1:]))
         return Table(header, rows, "Best subsets", labels=2)
 
-    def __repr__(self) -> str:
-        table = self._table()
-        return repr(table) if table else f"BestSubsets(terms={self._hierarchy.total})"
-
-    def _repr_html_(self) -> str | None:
-        return table._repr_html_() if (table := self._table()) else None
+    def _in_brief(self) -> str:
+        return f"BestSubsets(terms={self._hierarchy.total})"

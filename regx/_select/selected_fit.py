@@ -18,8 +18,9 @@ from .._inputs.layout import Layout
 from .._model.fit import Fit
 from .._model.predict import new_rows
 from .._report import table
+from .._report.frames import has_values
 from .._solve.submodel import extract, restrict
-from .._sources.memory import keep
+from .._sources.memory import chain, keep
 from .._stored import stored
 from .candidates import FullModel
 from .indexing import take
@@ -39,6 +40,11 @@ class SelectedFit(Fit):
     _candidates: Layout = static(kw_only=True)
     _columns: tuple[int, ...] = static(kw_only=True)
     """Its columns' positions among the candidates."""
+
+    @classmethod
+    def _of(cls, fit: Fit, **changes: Any) -> SelectedFit:
+        fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(Fit)}
+        return cls(**fields | changes)
 
     def _new_rows(self, new: Any, batch: tuple[int, ...] | None = None) -> Array:
         if self._has_own_columns(new):
@@ -92,15 +98,10 @@ def fit_of(full: FullModel, mask: Array) -> SelectedFit:
     that is more accurate than the triangle, and for a batch, where it is no slower.
     """
     backend, fit, layout = backend_of(mask), full.fit, full.layout
-    fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(Fit)}
     columns, solution = tuple(range(mask.shape[-1])), fit._estimate.solution
-    if single := mask.ndim == 1 and backend.is_concrete(mask):
+    if single := has_values(mask, 1):
         columns = tuple(np.flatnonzero(backend.to_numpy(mask)).tolist())
-    fields["_layout"] = _cut_layout(layout, columns) if single else layout
-    fields |= {"_candidates": layout, "_columns": columns}
-    if isinstance(fit, SelectedFit):
-        original = tuple(fit._columns[j] for j in columns)
-        fields |= {"_candidates": fit._candidates, "_columns": original}
+        layout = _cut_layout(layout, columns)
     regular = single and full.rows is None and all_sweepable(solution)
 
     if regular or not fit._source.is_in_memory:
@@ -108,19 +109,22 @@ def fit_of(full: FullModel, mask: Array) -> SelectedFit:
             solution = extract(solution, backend.xp.nonzero(mask)[0], regular=regular)
         else:
             solution = restrict(solution, mask)
-        rank = backend.count(~solution.factor.absent)
-        fields["_estimate"] = Estimate(solution, fit._estimate.nobs, rank)
-        fields["_source"] = fit._source.take(columns)
-        return SelectedFit(**fields)
-
-    rows = fit._rows() if full.rows is None else full.rows
-    include = solution.shift.include  # What the full fit left out stays out, as in the search.
-    if single:
-        rows = rows._replace(X=take(rows.X, columns))
-        include = None if include is None else take(include, columns)
+        result = Estimate(solution, fit._estimate.nobs, backend.count(~solution.factor.absent))
+        source = fit._source.take(columns)
     else:
-        include = mask if include is None else mask & include
-    arrays.check_width(rows.X)
-    result, solved = estimate(rows, include, intercept=layout.intercept)
-    fields |= {"_estimate": result, "_source": keep(rows, solved, fit._template)}
-    return SelectedFit(**fields)
+        rows = fit._rows() if full.rows is None else full.rows
+        include = solution.shift.include  # What the full fit left out stays out, as in the search.
+        if single:
+            rows = rows._replace(X=take(rows.X, columns))
+            include = None if include is None else take(include, columns)
+        else:
+            include = mask if include is None else mask & include
+        arrays.check_width(rows.X)
+        result, solved = estimate(rows, include, intercept=layout.intercept)
+        source = keep(rows, solved, fit._template)
+
+    candidates = full.layout
+    if isinstance(fit, SelectedFit):
+        candidates, columns = fit._candidates, chain(fit._columns, columns)
+    origin = {"_candidates": candidates, "_columns": columns}
+    return SelectedFit._of(fit, _estimate=result, _source=source, _layout=layout, **origin)

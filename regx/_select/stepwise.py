@@ -8,6 +8,7 @@ of the first model, `score` scores the moves from a state, and `move` makes one.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
@@ -28,17 +29,9 @@ from .._inference.estimate import Estimate
 from .._inputs.placement import hand_back, to_host
 from .._model.reading import Options
 from .._model.warnings import warn
-from .._report.frames import on_host
+from .._report.frames import has_values, on_host
 from .._solve.types import Rows
-from .candidates import (
-    Candidates,
-    FullModel,
-    from_rows,
-    from_triangle,
-    full_model,
-    need_full_model,
-    need_variance,
-)
+from .candidates import Candidates, FullModel, from_rows, from_triangle, full_model
 from .criteria import Criterion, Direction, SampleSize, StepRule, choose, rule_of
 from .hierarchy import Hierarchy, hierarchy_of, size_limit
 from .indexing import first, for_each_problem, one_hot, put
@@ -151,8 +144,8 @@ def stepwise(
     caller, options = sys._getframe(1), Options(intercept, weights, offset, missing, names)
     full, messages = full_model(X, y, caller, options, data=data, xp=xp, device=device)
     if rule.full:
-        need_full_model(full, "A search from the full model", "Use direction='forward' or 'mixed'.")
-    need_variance(full, rule.criterion)
+        full.check_size("A search from the full model", "Use direction='forward' or 'mixed'.")
+    full.check_criterion(rule.criterion)
     hierarchy = hierarchy_of(full.layout, keep)
     spec = SearchSpec(hierarchy, rule, size_limit(max_terms, hierarchy))
     return _select(full, spec, str(direction), messages)
@@ -160,19 +153,18 @@ def stepwise(
 
 @on_own_device
 def _select(full: FullModel, spec: SearchSpec, direction: str, messages: list[str]) -> Selection:
-    estimate, hierarchy = full.fit._estimate, spec.hierarchy
+    estimate, template, hierarchy = full.fit._estimate, full.fit._template, spec.hierarchy
     if full.rows is not None and is_numpy(estimate.nobs) and not is_numpy(full.rows.X):
         # Each step of a wide search is a pass over the rows, so it runs on their device.
-        on_device = search(hand_back(estimate, full.fit._template), full.rows, spec)
-        terms, steps, finished = to_host(on_device)
+        terms, steps, finished = to_host(search(hand_back(estimate, template), full.rows, spec))
     else:
         terms, steps, finished = search(estimate, full.rows, spec)
     warn(messages + _unfinished(finished))
 
-    fit, template = None, full.fit._template
+    fit = None
     if full.rows is not None and backend_of(full.rows.X if template is None else template).mutable:
         # The caller may overwrite X, and a wide one has no checksum by which that would show.
-        if terms.ndim == 1 and backend_of(terms).is_concrete(terms):
+        if has_values(terms, 1):
             fit, rows = fit_of(full, hierarchy.to_columns(terms)), None
         else:
             rows = tree_map(lambda array: namespace(array).astype(array, array.dtype), full.rows)
@@ -213,9 +205,8 @@ def _search_by_sweep(estimate: Estimate, *, spec: SearchSpec) -> tuple[SearchRes
         candidates = from_triangle(estimate.solution)
         sample, sound = _sample(estimate, candidates, spec)
         easy = sound & is_sweepable(estimate.solution, candidates)
-        most = most_steps(spec, candidates.y.shape[-1])
         scorer = SweepScorer(candidates, spec.hierarchy)
-        return walk(scorer, sample, easy, spec, most), sound & ~easy
+        return walk(scorer, sample, easy, spec), sound & ~easy
 
     return for_each_problem(run, (estimate,))
 
@@ -230,8 +221,7 @@ def _search_by_qr(
     sample, sound = _sample(estimate, candidates, spec)
     largest = spec.hierarchy.total if spec.rule.full else spec.max_terms
     scorer = QRScorer(candidates, spec.hierarchy, largest, drops=spec.rule.drops)
-    most = most_steps(spec, candidates.y.shape[-1])
-    return walk(scorer, sample, sound if wanted is None else wanted, spec, most)
+    return walk(scorer, sample, sound if wanted is None else wanted, spec)
 
 
 @kernel
@@ -260,29 +250,18 @@ def search(estimate: Estimate, rows: Rows | None, spec: SearchSpec) -> SearchRes
     if rows is not None or spec.hierarchy.groups is not None:
         return _all_by_qr(estimate, rows, spec=spec)
     outcome, hard = _search_by_sweep(estimate, spec=spec)
-    backend = backend_of(hard)
-    if backend.is_concrete(hard) and backend.all(~hard):
+    if backend_of(hard).surely_all(~hard):
         return outcome
     return _rest_by_qr(estimate, outcome, hard, spec=spec)
 
 
-def most_steps(spec: SearchSpec, m: int) -> int:
-    hierarchy, rule = spec.hierarchy, spec.rule
-    terms = hierarchy.total if rule.full else max(1, min(spec.max_terms, m))
-    return _MOVES_PER_TERM * terms + _SPARE_MOVES if rule.adds and rule.drops else terms
-
-
 def _blank(like: Array, places: int, *, tested: bool) -> Steps:
     backend = backend_of(like)
-    xp, shape = backend.xp, (*like.shape, places)
-
-    def zeros(dtype: Any) -> Array:
-        return xp.zeros(shape, dtype=dtype, device=backend.device(like))
-
-    index = first(zeros(xp.bool)).dtype
-    return Steps(
-        zeros(index), zeros(like.dtype), zeros(like.dtype), zeros(like.dtype) if tested else None
-    )
+    shape, device = (*like.shape, places), backend.device(like)
+    zeros = functools.partial(backend.xp.zeros, shape, device=device)
+    move = zeros(dtype=first(zeros(dtype=backend.xp.bool)).dtype)
+    sse, rank = zeros(dtype=like.dtype), zeros(dtype=like.dtype)
+    return Steps(move, sse, rank, zeros(dtype=like.dtype) if tested else None)
 
 
 def _trimmed(steps: Steps, searched: Array) -> Steps:
@@ -305,13 +284,14 @@ def _avoid_return(visited: Array, mask: Array, count: Array) -> tuple[Array, Arr
     return visited, ~xp.any(differs & (backend.count(differs) == 1)[..., None], axis=-2)
 
 
-def walk(
-    scorer: Any, sample: SampleSize, searched: Array, spec: SearchSpec, most: int
-) -> SearchResult:
-    """Make up to `most` moves in the problems that are `searched`."""
+def walk(scorer: Any, sample: SampleSize, searched: Array, spec: SearchSpec) -> SearchResult:
+    """Make moves in the problems that are `searched`, until none is left or the record is full."""
     backend = backend_of(searched)
     xp, (hierarchy, rule, max_terms) = backend.xp, spec
     unkept, tested = backend.asarray(~hierarchy.kept, searched), rule.criterion == "p_value"
+    most = hierarchy.total if rule.full else max(1, min(max_terms, scorer.candidates.y.shape[-1]))
+    if rule.adds and rule.drops:
+        most = _MOVES_PER_TERM * most + _SPARE_MOVES
 
     def step(state: _SearchState) -> _SearchState:
         inner, mask, size, count, live, steps, visited = state

@@ -20,6 +20,7 @@ from .._inputs.layout import Layout
 from .._model.reading import Options
 from .._model.warnings import warn
 from .._report.frames import on_host
+from .._report.progress import QUIET_SECONDS
 from .._solve.submodel import restrict
 from .._solve.types import epsilon
 from . import criteria
@@ -41,8 +42,6 @@ _QUICKER_TO_ENUMERATE = 9
 
 _MOST_ENUMERATED = 16
 """Each problem then holds 65,536 residual vectors at once, about 10 MB."""
-
-_QUIET_SECONDS = 2
 
 
 def best_subsets(
@@ -166,7 +165,7 @@ class _Progress:
     """Runs the searches of some problems, with a bar that appears once they have taken a while."""
 
     def __init__(self, problems: int, wanted: bool) -> None:
-        self.problems, self.quiet = problems, _QUIET_SECONDS if wanted else math.inf
+        self.problems, self.quiet = problems, QUIET_SECONDS if wanted else math.inf
         self.start, self.bar = time.perf_counter(), cast(Any, None)
 
     def follow(self, search: SubsetSearch, done: int) -> None:

@@ -61,23 +61,7 @@ def all_sweepable(solution: Solution) -> bool:
     backend = backend_of(solution)
     if not backend.is_concrete(solution.projection.residual_norm):
         return False
-    flags = _sweepable(solution)
-    return backend.is_concrete(flags) and backend.all(flags)
-
-
-def start(candidates: Candidates, batch: tuple[int, ...]) -> SweptGram:
-    """The empty model."""
-    backend = backend_of(candidates)
-    xp, columns, k = backend.xp, candidates.columns, candidates.noise.shape[-1]
-    cross = xp.broadcast_to(backend.matvec(columns, candidates.y), (*batch, k))
-    gram = xp.broadcast_to(columns @ columns.mT, (*batch, k, k))
-    one = xp.ones_like(cross[..., 0])
-    return SweptGram(gram, xp.ones_like(cross), cross, one, 0 * one)
-
-
-def growth(state: SweptGram) -> Array:
-    """(..., k): the relative change in SSE if each column were moved."""
-    return state.cross * state.cross / (state.pivots * (-state.sse)[..., None])
+    return backend.surely_all(_sweepable(solution))
 
 
 def toggle(state: SweptGram, column: Array, own: Array) -> SweptGram:
@@ -104,21 +88,26 @@ class SweepScorer:
         self.candidates, self.hierarchy = candidates, hierarchy
 
     def begin(self, mask: Array, *, full: bool) -> SweptGram:
-        backend, count = backend_of(mask), self.hierarchy.total
-        state = start(self.candidates, mask.shape[:-1])
+        backend, count, batch = backend_of(mask), self.hierarchy.total, mask.shape[:-1]
+        xp, vectors = backend.xp, self.candidates.columns
+        cross = xp.broadcast_to(backend.matvec(vectors, self.candidates.y), (*batch, count))
+        gram = xp.broadcast_to(vectors @ vectors.mT, (*batch, count, count))
+        one = xp.ones_like(cross[..., 0])
+        state = SweptGram(gram, xp.ones_like(cross), cross, one, 0 * one)
         if not (inside := range(count) if full else self.hierarchy.keep):
             return state
-        columns = backend.asarray(np.asarray(inside), mask, backend.xp.int32)
-        position = backend.xp.arange(count, dtype=columns.dtype, device=backend.device(mask))
+        columns = backend.asarray(np.asarray(inside), mask, xp.int32)
+        position = xp.arange(count, dtype=columns.dtype, device=backend.device(mask))
 
         def enter(i: Any, state: SweptGram) -> SweptGram:
-            column = backend.xp.broadcast_to(columns[i], mask.shape[:-1])
-            return toggle(state, column, position == columns[i])
+            return toggle(state, xp.broadcast_to(columns[i], batch), position == columns[i])
 
         return backend.loop(len(inside), enter, state)
 
     def score(self, state: SweptGram, mask: Array) -> tuple[SweptGram, CurrentModel, Moves]:
-        ratio = namespace(mask).log1p(growth(state))
+        # The relative change in SSE if each column were moved.
+        growth = state.cross * state.cross / (state.pivots * (-state.sse)[..., None])
+        ratio = namespace(mask).log1p(growth)
         return state, CurrentModel(state.sse, None, state.rank), Moves(ratio, None)
 
     def move(self, state: SweptGram, mask: Array, term: Array, own: Array) -> SweptGram:

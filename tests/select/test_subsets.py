@@ -135,7 +135,7 @@ def test_limits():
 
 
 def test_a_long_search_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(subsets, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(subsets, "QUIET_SECONDS", 0)
     regx.best_subsets(*noisy(0, k=17), progress=False)
     assert not capsys.readouterr().err
     regx.best_subsets(*noisy(0, k=17))
@@ -145,7 +145,7 @@ def test_a_long_search_shows_progress(monkeypatch, capsys):
 def test_progress_is_the_share_of_the_subtrees_that_are_done(monkeypatch):
     shares, (X, y) = [], noisy(0, n=100, k=24)
     expected = regx.best_subsets(X, y).masks
-    monkeypatch.setattr(subsets, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(subsets, "QUIET_SECONDS", 0)
     for name, value in {"_COMPILED_WORK": 0, "_PYTHON_BUDGET": 0, "_MILESTONES": 10}.items():
         monkeypatch.setattr(branch_and_bound, name, value)
     monkeypatch.setattr("tqdm.tqdm.update", lambda _, share: shares.append(share))
