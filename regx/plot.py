@@ -149,7 +149,7 @@ def coefficients(
     """Estimates with their confidence limits: those in `names`, or all but the intercept."""
     _check(fit)
     chosen = _columns(fit, names)
-    b, limits = on_host(fit.coef)[chosen], on_host(fit.conf_int(level))[chosen]
+    b, limits = on_host(fit.coef)[chosen], on_host(fit.conf_int(level=level))[chosen]
     ax, places = drawing.axes(ax, min(1.4 + 0.3 * len(chosen), 40)), np.arange(len(chosen))
     ax.hlines(places, limits[:, 0], limits[:, 1], color="C0", linewidth=2)
     ax.plot(b, places, "o", color="C0")
@@ -280,7 +280,8 @@ def bands(
     path = slice_along(fit, along, data)
     _, x, e = _by_row(fit, path.values, fit.residuals)
     grid = np.linspace(x.min(), x.max(), 200)
-    outer, inner = (fit.predict(path.rows_at(grid), k, level) for k in ("prediction", "confidence"))
+    new = path.rows_at(grid)
+    outer, inner = (fit.predict(new, kind, level=level) for kind in ("prediction", "confidence"))
     ax = drawing.axes(ax)
     for band, kind, alpha in ((outer, "prediction", 0.15), (inner, "confidence", 0.4)):
         limits, label = (on_host(band.lower), on_host(band.upper)), f"{100 * level:g}% {kind}"

@@ -5,6 +5,7 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from scipy import stats
 
 import regx
 from tests.reference.analyst import GENERATED, MODELS, close, numeric_arrays, weights
@@ -58,6 +59,14 @@ def test_bands_of_a_formula_hold_the_other_variables_fixed():
 def test_bands_of_one_predictor_show_the_data(eager):
     ax = regx.plot.bands(eager.call(regx.ols, X[:, 0], Y))
     close(ax.lines[0].get_xydata(), np.column_stack([X[:, 0], Y]))
+
+
+def test_a_level_below_one_half():
+    fit, line = regx.ols(X[:, 0], Y), stats.linregress(X[:, 0], Y)
+    margin = stats.t.ppf(0.7, len(Y) - 2) * line.stderr
+    (segment,) = regx.plot.coefficients(fit, level=0.4).collections[0].get_segments()
+    close(segment[:, 0], [line.slope - margin, line.slope + margin])
+    assert regx.plot.bands(fit, level=0.4).collections[1].get_label() == "40% confidence"
 
 
 @pytest.mark.parametrize("y", [Y, 2 * X[:, 0]], ids=["noisy", "exact"])

@@ -135,7 +135,7 @@ class Scan:
         """A pandas frame with a row for each column and response, and limits at `level`."""
         import pandas
 
-        limits = on_host(self.conf_int(level))
+        limits = on_host(self.conf_int(level=level))
         columns = {name: getattr(Scan, name).computed(self) for name in _COLUMNS}
         columns |= {"lower": limits[..., 0], "upper": limits[..., 1]}
         labels = pandas.Index(self.names or range(limits.shape[-2]), name="column")

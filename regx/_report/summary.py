@@ -34,7 +34,7 @@ _REMARKS = {
 
 def coefficient_frame(fit: Any, level: float) -> pandas.DataFrame:
     """The coefficient table of a `Fit`, with confidence limits."""
-    layout, limits = fit._layout, on_host(fit.conf_int(level))
+    layout, limits = fit._layout, on_host(fit.conf_int(level=level))
     columns = {name: getattr(fit, name) for name in _COLUMNS}
     columns |= {"lower": limits[..., 0], "upper": limits[..., 1]}
     if fit.cov == "CR2":

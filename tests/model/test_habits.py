@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import regx
 from regx._model.habits import _WORDS
-from tests.reference.analyst import GENERATED, MODELS, close
+from tests.reference.analyst import GENERATED, MODELS, close, numeric_arrays
 
 R = MODELS["numeric"]["plain"]
 FORMULA = "y ~ x + z + v"
@@ -49,6 +50,14 @@ def test_a_positional_alpha_is_refused():
         with pytest.raises(ValueError, match=r"Pass 0\.95, or write level=0\.05"):
             call(0.05)
     assert (np.diff(FIT.conf_int(level=0.05)) < np.diff(FIT.conf_int(0.5))).all()
+
+
+def test_a_low_level_given_by_name_is_used():
+    """Each limit is a quantile of t from its estimate, in standard errors."""
+    X, y = numeric_arrays()
+    for result in (FIT, regx.scan(X, y)):
+        frame = result.to_frame(level=0.4)
+        close(frame.upper, result.coef + stats.t.ppf(0.7, result.df_resid) * result.std_err)
 
 
 def test_a_prediction_stands_for_its_means():
