@@ -1,5 +1,6 @@
 """`regx.rolling`."""
 
+import functools
 import pickle
 
 import jax
@@ -31,17 +32,25 @@ def series(seed=0, n=60):
     return X, X @ [1.0, -2.0] + rng.standard_normal(n)
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_each_window_equals_its_own_fit(seed, tier, route, monkeypatch):
-    monkeypatch.setattr("regx._solve.windows._chunk_rows", lambda rows: 40)
+@functools.cache
+def windows_alone(seed):
+    """A table, the options for it, and the separate fit of every fourth window."""
     X, y, labels, w = table(
         seed, [50, 3, 28, 41], gaps=seed % 2, weights=seed % 4 > 1, intercept=seed < 5
     )
     window, options = (None, 13, 20)[seed % 3], {"missing": "drop", "intercept": seed < 5}
-    fit = quietly(regx.rolling, X, y, window, by=labels, weights=w, min_rows=7, **options)
+    ends = range(seed % 4, len(y), 4)
+    fits = {i: alone(X, y, w, window_of(i, window, labels), **options) for i in ends}
+    return X, y, options | {"window": window, "by": labels, "weights": w}, fits
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_window_equals_its_own_fit(seed, tier, route, monkeypatch):
+    monkeypatch.setattr("regx._solve.windows._chunk_rows", lambda rows: 40)
+    X, y, options, fits = windows_alone(seed)
+    fit = quietly(regx.rolling, X, y, min_rows=7, **options)
     assert np.isfinite(fit.t_stat).mean() > 0.6
-    for i in range(seed % 4, len(y), 4):
-        one = alone(X, y, w, window_of(i, window, labels), **options)
+    for i, one in fits.items():
         if one.nobs[0] >= 7:
             assert_member(fit, i, one)
         else:

@@ -1,5 +1,6 @@
 """Every classical statistic on real data, against R's lm, anova, confint and predict."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import regx
+from tests.model.first_tier import call_first_tier
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/classical.json").read_text())
 
@@ -39,7 +41,9 @@ def test_statistics(xp, name, data_dir):
             "partial": (partial.f_stat, partial.df_num, partial.df_den, partial.p_value),
         }
 
-    found = xp.call(statistics, X, y, np.arange(len(y)) % 5 / 2, np.array(case["new"]))
+    needs_fallback = name in ("body_fat", "weighted_no_intercept")
+    call = xp.call if needs_fallback else functools.partial(call_first_tier, xp)
+    found = call(statistics, X, y, np.arange(len(y)) % 5 / 2, np.array(case["new"]))
     for key, expected in case["expected"].items():
         value = found[key]
         value = np.array([*map(xp.to_numpy, value)]) if key == "partial" else xp.to_numpy(value)

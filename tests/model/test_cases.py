@@ -5,6 +5,7 @@ import pytest
 
 import regx
 from tests import calls
+from tests.model.first_tier import call_first_tier
 
 X10 = np.array([[*range(1, 11)], [2, 1, 4, 3, 7, 2, 6, 9, 4, 8]], float).T
 Y10 = np.array([2.4, 2.9, 4.6, 5.0, 7.1, 6.6, 8.7, 10.3, 9.9, 16.0])
@@ -54,7 +55,9 @@ def test_no_intercept(eager):
 
 
 def test_comparison_with_the_larger_model_first(xp):
-    test = xp.call(lambda X, y: regx.compare(regx.ols(X, y), regx.ols(X[:, :1], y)), X10, Y10)
+    test = call_first_tier(
+        xp, lambda X, y: regx.compare(regx.ols(X, y), regx.ols(X[:, :1], y)), X10, Y10
+    )
     xp.assert_close(test.f_stat, 2.48356809984996)
     xp.assert_close(test.p_value, 0.15904478288623)
 

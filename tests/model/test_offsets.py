@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import regx
+from tests.model.first_tier import call_first_tier
 from tests.reference.analyst import close
 
 R = json.loads((Path(__file__).parent / "offsets.json").read_text())
@@ -26,7 +27,8 @@ def test_arrays(xp):
         return fit.coef, fit.fitted, fit.residuals, fit.log_lik, fit.f_stat, upper, hc5
 
     names = "coef", "fitted", "residuals", "log_lik", "f_stat", "upper", "hc5"
-    for name, actual in zip(names, xp.call(results, X, Y, W, OFFSET), strict=True):
+    found = call_first_tier(xp, results, X, Y, W, OFFSET)
+    for name, actual in zip(names, found, strict=True):
         xp.assert_close(actual, R[name], 1e-9)
 
 

@@ -2,10 +2,10 @@
 
 import functools
 import itertools
+from decimal import Decimal, localcontext
 
-import mpmath
 import numpy as np
-from scipy import stats
+from scipy import special
 
 LETTERS = np.array(list("abcd"))
 
@@ -27,18 +27,34 @@ class Refits:
         root = np.ones(len(y)) if weights is None else np.sqrt(weights)
         self.X, self.y, self.n = X * root[:, None], y * root, np.count_nonzero(root)
         self.constant = root[:, None][:, : int(intercept)]
+        self.design = np.c_[self.constant, self.X]
         self.terms = range(len(self.groups))
         self.fit = functools.cache(self._fit)
 
     def _fit(self, model):
         """SSE and rank."""
-        D = np.c_[self.constant, self.X[:, [j for t in model for j in self.groups[t]]]]
+        lead = self.constant.shape[1]
+        columns = [*range(lead), *(lead + j for t in model for j in self.groups[t])]
         if self.exact:
-            with mpmath.workdps(80):
-                D, y = mpmath.matrix(D.tolist()), mpmath.matrix(self.y.tolist())
-                return float(mpmath.norm(y - D * mpmath.lu_solve(D.T * D, D.T * y)) ** 2), D.cols
+            with localcontext(prec=80):
+                return self._exact_sse(columns), len(columns)
+        D = self.design[:, columns]
         coef, _, rank, _ = np.linalg.lstsq(D, self.y, rcond=1e-11)
         return np.sum((self.y - D @ coef) ** 2), rank
+
+    @functools.cached_property
+    def _products(self):
+        """The cross products of the design and y, to 80 digits."""
+        data = np.vectorize(Decimal)(np.c_[self.design, self.y])
+        return data.T @ data
+
+    def _exact_sse(self, columns):
+        """What Gaussian elimination of these columns leaves of y'y."""
+        order = [*columns, -1]
+        left = self._products[np.ix_(order, order)]
+        while len(left) > 1:
+            left = left[1:, 1:] - np.outer(left[1:, 0] / left[0, 0], left[0, 1:])
+        return float(left[0, 0])
 
     def valid(self, model):
         return all(set(self.needs.get(term, ())) <= model for term in model)
@@ -55,7 +71,7 @@ class Refits:
     def p_value(self, small, large):
         (sse0, rank0), (sse, rank) = self.fit(small), self.fit(large)
         q, df = rank - rank0, self.n - rank
-        return stats.f.sf((sse0 - sse) / q / (sse / df), q, df)
+        return special.fdtrc(q, df, max(sse0 - sse, 0) / q / (sse / df))
 
     def path(self, direction, criterion, enter=0.05, remove=0.1, keep=(), most=np.inf):
         """The moves, as the term's position from 1, negated for a drop."""
@@ -101,6 +117,7 @@ class Refits:
         return [best(size + 1) for size in self.terms]
 
 
+@functools.cache
 def with_factors(seed, n=60, nested=False):
     """A formula, its data and its `Refits`. If `nested`, some columns of terms are redundant."""
     rng = np.random.default_rng(seed)

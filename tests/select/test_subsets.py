@@ -1,5 +1,6 @@
 """Best subsets against trying them all."""
 
+import functools
 import subprocess
 import sys
 
@@ -39,17 +40,25 @@ def check(best, refits, keep=(), rtol=1e-9):
         assert not model or refits.fit(model)[0] == pytest.approx(sse, rel=rtol, abs=1e-22)
 
 
+@functools.cache
+def eight_columns(seed, weighted, intercept, redundant):
+    """A problem and its refits, which the three searches share."""
+    X, y = noisy(seed, k=8)
+    if redundant:
+        X[:, 3], X[:, 6] = X[:, 0] - 2 * X[:, 1], 3 * X[:, 2]
+    weights = np.random.default_rng(seed).random(len(y)) if weighted else None
+    options = {"weights": weights, "intercept": intercept}
+    return X, y, options, Refits(X, y, **options)
+
+
 @pytest.mark.usefixtures("_each_search")
 class TestEachSearch:
     @given(seeds, st.booleans(), st.booleans(), st.booleans(), st.integers(2, 8))
     def test_single_columns(self, seed, weighted, intercept, redundant, most):
-        X, y = noisy(seed, k=8)
-        if redundant:
-            X[:, 3], X[:, 6] = X[:, 0] - 2 * X[:, 1], 3 * X[:, 2]
-        weights = np.random.default_rng(seed).random(len(y)) if weighted else None
-        keep, options = [seed % 8, 7][: seed % 3], {"weights": weights, "intercept": intercept}
+        X, y, options, refits = eight_columns(seed, weighted, intercept, redundant)
+        keep = [seed % 8, 7][: seed % 3]
         best = regx.best_subsets(X, y, keep=keep, max_terms=most, **options)
-        check(best, Refits(X, y, **options), keep)
+        check(best, refits, keep)
 
     @given(seeds, st.booleans())
     def test_factors_and_interactions(self, seed, nested):
@@ -70,8 +79,9 @@ class TestEachSearch:
         rng = np.random.default_rng(0)
         x = rng.uniform(3, 9, 20)
         X, y = x[:, None] ** np.arange(1, 8), np.sin(x) + 0.003 * rng.normal(size=20)
-        check(regx.best_subsets(X, y), Refits(X, y, exact=True), rtol=1e-7)
-        check(regx.best_subsets(X, y, max_terms=3), Refits(X, y, exact=True), rtol=1e-7)
+        refits = Refits(X, y, exact=True)
+        check(regx.best_subsets(X, y), refits, rtol=1e-7)
+        check(regx.best_subsets(X, y, max_terms=3), refits, rtol=1e-7)
 
     def test_more_columns_than_rows(self):
         X, y = noisy(1, n=7, k=9)
