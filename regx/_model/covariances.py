@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from array_api_compat import is_array_api_obj
 
-from .._inference.covariance import Covariance, parse
-from .._inputs import times
+from .._inference.covariance import Covariance
 from .._inputs.conversion import is_tracked
 from .._inputs.frames import AS_GIVEN
-from .._inputs.groups import Ways, ways_of
+from .._inputs.groups import ways_of
 from .._inputs.placement import hand_back
 from .._sources.base import Source
 from . import prepared
-from .warnings import negative_variances, warn
 
 if TYPE_CHECKING:
     from .fit import Fit
@@ -52,23 +50,3 @@ def with_covariance(fit: F, chosen: Covariance, labels: Any, source: Source) -> 
     return dataclasses.replace(
         fit, _estimate=estimate._replace(sandwich=sandwich), _covariance=chosen
     )
-
-
-def of_kept_rows(fit: Fit, labels: Any, what: str) -> Ways:
-    """Columns of labels, without the rows that a frame dropped."""
-    ways = ways_of(labels, fit._source.n_rows + fit._n_removed, fit._estimate.batch)
-    return Ways((fit._origin or AS_GIVEN).select(way, what) for way in ways)
-
-
-def with_cov(fit: F, cov: Any, cluster: Any, lags: Any, time: Any) -> F:
-    """`Fit.with_cov`."""
-    chosen, labels = parse(cov, cluster, lags, time), None
-    if time is not None:
-        if fit._source.is_lazy:
-            raise ValueError(times.NOT_IN_DASK)
-        labels = times.periods(of_kept_rows(fit, time, "`time`"), fit._source.n_rows)
-    elif cluster is not None:
-        labels = of_kept_rows(fit, cluster, "`cluster`")
-    fit = with_covariance(fit, chosen, labels, fit._source)
-    warn(negative_variances(fit))
-    return fit

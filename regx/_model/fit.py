@@ -1,12 +1,14 @@
-"""The result of a regression. It only delegates: the statistics are in `_inference`."""
+"""The result of a regression. The statistics themselves are in `_inference`."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar
 
+import numpy as np
 from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, is_numpy, methods_on_own_device, record, static
@@ -22,17 +24,18 @@ from .._inference import (
     sums_of_squares,
 )
 from .._inference.absorbed import Absorbed
-from .._inference.covariance import CLASSICAL, Covariance
+from .._inference.combinations import combine
+from .._inference.covariance import CLASSICAL, Covariance, parse
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
 from .._inference.instruments import Instruments
 from .._inference.residual_tests import ChiSquareTest
 from .._inference.status import status
-from .._inputs import arrays
+from .._inputs import arrays, times
 from .._inputs.conversion import is_tracked
 from .._inputs.frames import AS_GIVEN, RowOrigin
-from .._inputs.groups import group_codes
-from .._inputs.hypothesis import restrictions
+from .._inputs.groups import Ways, group_codes, ways_of
+from .._inputs.hypothesis import labels_of_rows, restrictions
 from .._inputs.layout import Layout
 from .._inputs.members import Members
 from .._inputs.placement import hand_back, to_host
@@ -45,17 +48,19 @@ from .._solve.rank import aliased
 from .._solve.types import Rows
 from .._sources.base import Source, Statistic, WeightSummary
 from .._stored import stored
-from . import combinations, covariances, effects, instruments, prepared
+from . import covariances, effects, instruments, prepared
 from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy, logged
 from .predict import forecast, new_rows, predict
-from .terms import analyse, term_vifs
+from .terms import analyse, chosen_coefficients, term_vifs
+from .warnings import negative_variances, warn
 
 if TYPE_CHECKING:
-    import numpy as np
     import pandas
 
 T = TypeVar("T")
+
+_SIMULTANEOUS = (None, "bonferroni", "scheffe")
 
 
 def _for_each_row(statistic: Callable[..., Array], rows: Rows, estimate: Estimate) -> tuple[Array]:
@@ -105,6 +110,11 @@ class Fit:
         """(..., n): `fitted`, `residuals` or `leverage`, lazily if the rows are in Dask."""
         function = functools.partial(_for_each_row, effects.row_statistic(self, name))
         return self._source.map(function, self._estimate, self._template, 1)[0]
+
+    def _of_kept_rows(self, labels: Any, what: str) -> Ways:
+        """Columns of labels, without the rows that a frame dropped."""
+        ways = ways_of(labels, self._source.n_rows + self._n_removed, self._estimate.batch)
+        return Ways((self._origin or AS_GIVEN).select(way, what) for way in ways)
 
     def _new_rows(self, new: Any, batch: tuple[int, ...] | None = None) -> Array:
         return new_rows(new, self._layout, self, batch)
@@ -182,7 +192,14 @@ class Fit:
         is the probability that all the chosen limits cover. For ``"scheffe"``, so do those of
         every linear combination of these coefficients.
         """
-        limits = combinations.conf_int(self, level, simultaneous, coefs)
+        arrays.choice(simultaneous, "simultaneous", _SIMULTANEOUS)
+        fit, (level,) = self._meet(level=level)
+        tail, index = arrays.tail_of(level, fit._like), None
+        if coefs is not None:
+            chosen = chosen_coefficients(coefs, self._layout)
+            index = backend_of(tail).from_host(chosen, fit._like)
+        limits = coefficients.conf_int(fit._estimate, tail, index, simultaneous=simultaneous)
+        limits = hand_back(limits, self._template)
         return logged(self, "conf_int", limits) if coefs is None else limits
 
     # Variation
@@ -337,7 +354,16 @@ class Fit:
         >>> fit.with_cov("HC3").std_err.round(3)
         array([0.268, 0.087])
         """
-        return covariances.with_cov(self, cov, cluster, lags, time)
+        chosen, labels = parse(cov, cluster, lags, time), None
+        if time is not None:
+            if self._source.is_lazy:
+                raise ValueError(times.NOT_IN_DASK)
+            labels = times.periods(self._of_kept_rows(time, "`time`"), self._source.n_rows)
+        elif cluster is not None:
+            labels = self._of_kept_rows(cluster, "`cluster`")
+        fit = covariances.with_covariance(self, chosen, labels, self._source)
+        warn(negative_variances(fit))
+        return fit
 
     # Rows
 
@@ -511,7 +537,7 @@ class Fit:
             test = self._of_rows(group_tests.brown_forsythe, "`brown_forsythe`")
         else:
             rows = self._rows("`brown_forsythe`")
-            groups = covariances.of_kept_rows(self, groups, "`groups`")
+            groups = self._of_kept_rows(groups, "`groups`")
             codes = group_codes(groups, rows, self._estimate.batch, "`groups`")
             test = group_tests.brown_forsythe(rows, self._estimate, codes)
         return hand_back(test, self._template)
@@ -605,7 +631,20 @@ class Fit:
         >>> at_six.estimate.round(2), at_six.std_err.round(3)
         (array([5.95]), array([0.212]))
         """
-        return combinations.estimate(self, combination, level, simultaneous)
+        arrays.choice(simultaneous, "simultaneous", _SIMULTANEOUS)
+        fit, (combination, level) = self._meet(combination=combination, level=level)
+        L, value = restrictions(combination, 0, self.names, fit._like, "combination")
+        tail = arrays.tail_of(level, fit._like)
+        columns, known = combine(fit._estimate, L, value, tail, simultaneous=simultaneous)
+        labels, backend = labels_of_rows(combination, L, self.names), backend_of(known)
+        if backend.is_concrete(known) and not backend.all(known):
+            first = labels[np.argwhere(~backend.to_numpy(known))[0][-1]]
+            warn([f"{first} is not estimable, so it is NaN. See `fit.aliased`."])
+        limits = f"{100 * level:g}% limits" if isinstance(level, numbers.Real) else "Limits"
+        together = f", which hold together ({simultaneous.capitalize()})" if simultaneous else ""
+        notes = (f"{limits}{together}; {self.cov} covariance.",)
+        result = Combinations(*columns, labels, self._layout.responses, notes, self._members)
+        return hand_back(result, self._template)
 
     def test(self, hypothesis: Any, value: Any = 0) -> FTest:
         """The F test of Lβ = value, as ``linearHypothesis`` in R's car.

@@ -91,6 +91,8 @@ class Reading(NamedTuple):
     @property
     def messages(self) -> list[str]:
         """What to warn of."""
+        if self.origin is None:
+            return []
         return [*dropped(self.removed, self.removed + self.rows.y.shape[-1]), *self.doubts]
 
     @property

@@ -1,6 +1,9 @@
-"""Statistics by term: which columns and hypotheses belong to each."""
+"""The coefficients and hypotheses that belong to each term, and statistics by term."""
 
 from __future__ import annotations
+
+import numbers
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,8 @@ from .._inference import anova, collinearity
 from .._inference.estimate import Estimate
 from .._inputs.arrays import choice
 from .._inputs.layout import Layout, Term
+from .._inputs.spelling import suggestion
+from .._inputs.term_names import find_term
 from .._report.results import Anova
 
 _TITLES = {
@@ -18,6 +23,32 @@ _TITLES = {
     2: "Analysis of variance, type 2: each term after all that do not contain it",
     3: "Analysis of variance, type 3: each term after all others",
 }
+
+
+def _positions(chosen: Any, layout: Layout) -> list[int]:
+    """The positions of a coefficient, given by name or position, or of those of a term."""
+    names, start = layout.coefficients, int(layout.intercept)
+    if isinstance(chosen, numbers.Integral) and not isinstance(chosen, bool):
+        if not -len(names) <= int(chosen) < len(names):
+            raise ValueError(f"`coefs` has position {chosen}, but there are {len(names)} of them.")
+        return [int(chosen) % len(names)]
+    if (position := find_term(chosen, names)) is not None:
+        return [position]
+    if (position := find_term(chosen, [term.name for term in layout.terms])) is not None:
+        return [start + j for j in layout.terms[position].columns]
+    raise ValueError(
+        f"`coefs` names {chosen!r}, which is neither a coefficient nor a term. "
+        f"{suggestion(str(chosen), names)}"
+    )
+
+
+def chosen_coefficients(coefs: Any, layout: Layout) -> np.ndarray:
+    """The positions that the argument `coefs` gives."""
+    listed = [coefs] if isinstance(coefs, str | numbers.Integral) else list(coefs)
+    chosen = [j for item in listed for j in _positions(item, layout)]
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise ValueError(f"`coefs` must name a coefficient or more, each once; received {coefs!r}.")
+    return np.array(chosen, np.int32)
 
 
 def _selector(layout: Layout, chosen: list[Term]) -> np.ndarray:

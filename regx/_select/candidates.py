@@ -151,13 +151,13 @@ class Candidates(NamedTuple):
     """(...): the length of y before it was scaled."""
 
 
-def _normalise(vectors: Array, offset: Array) -> tuple[Array, Array, Array]:
+def _normalise(vectors: Array, lost: Array) -> tuple[Array, Array, Array]:
     """Unit vectors, their noise and their lengths, given the length lost to centring."""
     backend = backend_of(vectors)
     xp, length, tolerance = backend.xp, backend.norm(vectors), rounding(vectors)
-    flat = length <= tolerance * offset
+    flat = length <= tolerance * lost
     divisor = xp.where(flat, xp.inf, length)
-    noise = tolerance * (1 + _ARITHMETIC + offset / divisor)
+    noise = tolerance * (1 + _ARITHMETIC + lost / divisor)
     return vectors / divisor[..., None], noise, xp.where(flat, 0.0, length)
 
 
@@ -168,12 +168,12 @@ def from_triangle(solution: Solution) -> Candidates:
     start = int(intercept)
     padded = xp.concat([root, xp.zeros_like(root[..., :1, :])], axis=-2)
     y = xp.concat([slopes(fit.effects, intercept=intercept), fit.residual_norm[..., None]], axis=-1)
-    x_offset, y_offset = xp.abs(origin.x), xp.abs(origin.y)
+    x_lost, y_lost = xp.abs(origin.x), xp.abs(origin.y)
     if intercept:
-        x_offset = xp.abs(root[..., 0, :1] * origin.x + root[..., 0, 1:])
-        y_offset = xp.abs(root[..., 0, 0] * origin.y + fit.effects[..., 0])
-    columns, noise, _ = _normalise(padded[..., start:, start:].mT, x_offset)
-    return Candidates(columns, noise, *_normalise(y, y_offset))
+        x_lost = xp.abs(root[..., 0, :1] * origin.x + root[..., 0, 1:])
+        y_lost = xp.abs(root[..., 0, 0] * origin.y + fit.effects[..., 0])
+    columns, noise, _ = _normalise(padded[..., start:, start:].mT, x_lost)
+    return Candidates(columns, noise, *_normalise(y, y_lost))
 
 
 def from_rows(rows: Rows, *, intercept: bool) -> Candidates:

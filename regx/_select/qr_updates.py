@@ -138,27 +138,6 @@ def _drop(span: ModelBasis, candidates: Candidates, column: Array, live: Array) 
     return _settle(span, candidates, direction, -1.0)
 
 
-def reach(span: ModelBasis, candidates: Candidates, wanted: Array, *, drops: bool) -> ModelBasis:
-    """The model of the `wanted` (..., k) columns, less those that prove redundant.
-
-    `drops` is false where the model only grows, which saves compiling the other half.
-    """
-    backend, xp = backend_of(span), namespace(span)
-
-    def each(move: Callable[..., ModelBasis], pending: Array, span: ModelBasis) -> ModelBasis:
-        def step(state: tuple[Array, ModelBasis]) -> tuple[Array, ModelBasis]:
-            pending, span = state
-            column, live = first(pending), xp.any(pending, axis=-1)
-            moved = move(span, candidates, column, live)
-            return pending & ~one_hot(column, live, pending.shape[-1]), moved
-
-        return backend.while_any(lambda state: state[0], step, (pending, span))[1]
-
-    if drops:
-        span = each(_drop, ~wanted & (span.slot >= 0), span)
-    return each(_add, wanted & (span.slot < 0), span)
-
-
 _CANCELLATION = 0.25
 """A square found by subtraction is measured afresh once it has shrunk by this power of ε."""
 
@@ -193,7 +172,24 @@ class QRScorer:
         return span, model, self._revive(span, mask, model, moves) if self.drops else moves
 
     def _reach(self, span: ModelBasis, mask: Array, *, drops: bool = False) -> ModelBasis:
-        return reach(span, self.candidates, self.hierarchy.to_columns(mask), drops=drops)
+        """The model of the terms in `mask`, less the columns that prove redundant.
+
+        `drops` is false where the model only grows, which saves compiling the other half.
+        """
+        backend, wanted = backend_of(span), self.hierarchy.to_columns(mask)
+
+        def each(move: Callable[..., ModelBasis], pending: Array, span: ModelBasis) -> ModelBasis:
+            def step(state: tuple[Array, ModelBasis]) -> tuple[Array, ModelBasis]:
+                pending, span = state
+                column, live = first(pending), backend.xp.any(pending, axis=-1)
+                moved = move(span, self.candidates, column, live)
+                return pending & ~one_hot(column, live, pending.shape[-1]), moved
+
+            return backend.while_any(lambda state: state[0], step, (pending, span))[1]
+
+        if drops:
+            span = each(_drop, ~wanted & (span.slot >= 0), span)
+        return each(_add, wanted & (span.slot < 0), span)
 
     def _model(self, span: ModelBasis) -> CurrentModel:
         backend = backend_of(span)
