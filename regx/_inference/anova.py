@@ -31,6 +31,10 @@ class AnovaColumns(NamedTuple):
     p_value: Array
 
 
+def _stacked(estimate: Estimate, column: Sequence[Array]) -> Array:
+    return namespace(estimate).stack([estimate.for_each(entry) for entry in column], axis=-1)
+
+
 @kernel
 def overall(estimate: Estimate) -> AnovaColumns:
     """The rows for the regression, the residuals and the total."""
@@ -46,7 +50,7 @@ def overall(estimate: Estimate) -> AnovaColumns:
     )
     if estimate.absorbed_df is not None:
         columns = _after_effects(estimate, columns)
-    return AnovaColumns(*(xp.stack(list(map(estimate.for_each, c)), axis=-1) for c in columns))
+    return AnovaColumns(*(_stacked(estimate, column) for column in columns))
 
 
 def _after_effects(estimate: Estimate, columns: Any) -> Any:
@@ -118,10 +122,7 @@ def _table(estimate: Estimate, parts: tuple[Part, ...]) -> AnovaColumns:
     xp, residual_norm = namespace(estimate), estimate.solution.projection.residual_norm
     blank, df_den = xp.full_like(residual_norm, xp.nan), parts[0][3] if parts else estimate.df_test
     rows = (*parts, (estimate.df_resid, residual_norm, blank, df_den))
-    df, length, f, df_den = (
-        xp.stack(list(map(estimate.for_each, column)), axis=-1)
-        for column in zip(*rows, strict=True)
-    )
+    df, length, f, df_den = (_stacked(estimate, column) for column in zip(*rows, strict=True))
     sum_sq = length**2 + 0 * residual_norm[..., None]
     return AnovaColumns(df, sum_sq, sum_sq / estimate.real(df), f, f_tail(f, df, df_den))
 

@@ -117,23 +117,15 @@ def vcov(estimate: Estimate) -> Array:
     return xp.where(absent[..., None] | absent[..., None, :], xp.nan, V)
 
 
-def surface_reference(estimate: Estimate) -> FReference:
-    """The distribution to which a test of all the coefficients is referred."""
+def surface_reference(estimate: Estimate, size: Array, chosen: Array | None = None) -> FReference:
+    """The distribution for a test of all the coefficients, or of the `chosen`, on `size` df."""
     if cluster_factors(estimate) is None:
         return FReference(1.0, estimate.df_test)
-    backend, factor = backend_of(estimate), estimate.solution.factor
-    span = backend.xp.where(
-        factor.absent[..., None], 0.0, backend.eye(factor.R.shape[-1], factor.R)
-    )
-    return f_reference(estimate, span, estimate.rank, sigma(estimate))
-
-
-def _reference_of(estimate: Estimate, chosen: Array, size: Array) -> FReference:
-    """`surface_reference` for some of the coefficients."""
-    if cluster_factors(estimate) is None:
-        return FReference(1.0, estimate.df_test)
-    vectors = namespace(chosen).take(directions(estimate.solution), chosen, axis=-2)
-    return f_reference(estimate, orthonormalise(vectors).vectors, size, sigma(estimate))
+    vectors = estimate.solution.factor.span
+    if chosen is not None:
+        own = namespace(chosen).take(directions(estimate.solution), chosen, axis=-2)
+        vectors = orthonormalise(own).vectors
+    return f_reference(estimate, vectors, size, sigma(estimate))
 
 
 @kernel
@@ -147,10 +139,9 @@ def conf_int(
         size = backend.count(~xp.take(estimate.solution.factor.absent, chosen, axis=-1))
     if simultaneous != "scheffe":
         width = t_multiplier(tail, _df(estimate), estimate.real(size) if simultaneous else None)
-    elif chosen is None:
-        width = scheffe_multiplier(tail, estimate.real(size), surface_reference(estimate))
     else:
-        width = scheffe_multiplier(tail, estimate.real(size), _reference_of(estimate, chosen, size))
+        reference = surface_reference(estimate, size, chosen)
+        width = scheffe_multiplier(tail, estimate.real(size), reference)
     centre, margin = coef(estimate), width * std_err(estimate)
     limits = xp.stack([centre - margin, centre + margin], axis=-1)
     return limits if chosen is None else xp.take(limits, chosen, axis=-2)

@@ -24,7 +24,7 @@ def _columns(solution: Solution) -> tuple[Array, Array]:
     # for a column far from zero, only the distance of the constant from the others does.
     length = xp.where(centre.spanned, backend.norm(centre.effects), 1.0)[..., None]
     shares = backend.matvec(R_inv, centre.effects / length)
-    apart = xp.abs(shares) * backend.norm(R.mT) <= epsilon(xp, R.dtype) ** (1 / 3)
+    apart = xp.abs(shares) * solution.factor.lengths <= epsilon(xp, R.dtype) ** (1 / 3)
     apart = apart | (xp.abs(shares) <= 4 * rounding(R) * backend.norm(R_inv))
     constant = backend.matvec(R, xp.where(apart, 0.0, shares))
     constant = constant / xp.where(centre.spanned, backend.norm(constant), 1.0)[..., None]

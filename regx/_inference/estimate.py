@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._backend import Array, backend_of, kernel, namespace, row_reduction, select, tree_map
+from .._backend import Array, backend_of, kernel, namespace, row_reduction, tree_map
 from .._solve.tiers import Solved, solve
-from .._solve.types import Rows, Solution
+from .._solve.types import Rows, Solution, blanked
 from .._stored import stored
 from .satterthwaite import ClusterFactors
 
@@ -28,6 +28,8 @@ class Sandwich(NamedTuple):
     far: tuple[Array, Array] | None = None
     """Scores (..., m, p) so large that their squares would swamp the meat, to which they belong:
     along the effects, and along the directions of the coefficients."""
+    sizes: Array | None = None
+    """(..., G): the number of rows with weight that have each of the first `codes`."""
 
     def filled(self, places: int) -> Sandwich:
         """This covariance with zeros for a missing `undefined`, and for m = `places` in `far`."""
@@ -42,15 +44,11 @@ class Sandwich(NamedTuple):
     def without_zeros(self) -> Sandwich:
         """This covariance without an `undefined` or a `far` that is known to be all zeros."""
         backend, far, undefined = backend_of(self.meat), self.far, self.undefined
-        return self._replace(
-            undefined=None
-            if undefined is None or backend.surely_all(undefined == 0)
-            else undefined,
-            far=None if far is None or backend.surely_all(far[0] == 0) else far,
-        )
-
-    sizes: Array | None = None
-    """(..., G): the number of rows with weight that have each of the first `codes`."""
+        if undefined is not None and backend.surely_all(undefined == 0):
+            undefined = None
+        if far is not None and backend.surely_all(far[0] == 0):
+            far = None
+        return self._replace(undefined=undefined, far=far)
 
 
 @stored("Estimate")
@@ -118,15 +116,12 @@ def _used_rows(weights: Array, like: Array) -> Array:
 @kernel
 def void_if_empty(solution: Solution, nobs: Array) -> Solution:
     """NaN for the problems that have no rows."""
-    xp, fit = namespace(nobs), solution.projection
-    void = tree_map(lambda part: xp.full_like(part, xp.nan), fit)
-    return solution._replace(projection=select(xp, nobs == 0, void, fit))
+    return solution._replace(projection=blanked(solution.projection, nobs == 0))
 
 
 @kernel
 def _failed(failed: Array, estimate: Estimate, *, bit: int) -> Estimate:
-    xp, fit = namespace(failed), estimate.solution.projection
-    void = select(xp, failed, tree_map(lambda part: xp.full_like(part, xp.nan), fit), fit)
+    xp, void = namespace(failed), blanked(estimate.solution.projection, failed)
     bits = xp.astype(failed, xp.int32) * bit
     return estimate._replace(
         solution=estimate.solution._replace(projection=void),
@@ -145,10 +140,10 @@ def estimate(rows: Rows, include: Array | None, *, intercept: bool) -> tuple[Est
     """Fit by least squares."""
     solved = solve(rows, include, intercept=intercept)
     nobs, rank = _counts(solved.solution.factor.absent, n=rows.y.shape[-1])
+    solution = solved.solution
     if rows.weights is not None:
         nobs = _used_rows(rows.weights, rank)
-    backend, solution = backend_of(nobs), solved.solution
-    # A problem without rows never passes the first tier.
-    if rows.weights is not None and not backend.surely_all(solved.first_tier_ok):
-        solution = void_if_empty(solution, nobs)
+        # A problem without rows never passes the first tier.
+        if not backend_of(nobs).surely_all(solved.first_tier_ok):
+            solution = void_if_empty(solution, nobs)
     return Estimate(solution, nobs, rank), solved

@@ -106,13 +106,6 @@ def _join(a: _Found, b: _Found) -> _Found:
     return _Found(rows, add(a.totals, b.totals))
 
 
-def _moved(solution: Solution, change: Array) -> Solution:
-    """The solution with `change` (..., p) added to its coefficients on D."""
-    fit, intercept, shifted = solution.projection, solution.intercept, solution.shifted + change
-    level = shifted[..., 0] if intercept else fit.level
-    return solution._replace(projection=fit._replace(coef=shifted, level=level))
-
-
 def _recentred(solution: Solution, totals: tuple[Array, Array, Array]) -> Solution:
     """The solution about the mean of the other rows. The far rows may have drawn the shift away."""
     if not solution.intercept:
@@ -189,13 +182,12 @@ def _departure(estimate: Estimate, d: Array, V: Array, sums: _FarSums) -> tuple[
 @kernel
 def _refine(estimate: Estimate, rows: Rows, V: Array, sums: _FarSums) -> tuple[Estimate, Array]:
     backend, solution = backend_of(V), estimate.solution
-    R_inv, departure = (
-        solution.factor.R_inv,
-        _departure(estimate, _weighted(rows, estimate)[0], V, sums)[1],
-    )
+    R_inv, fit = solution.factor.R_inv, solution.projection
+    departure = _departure(estimate, _weighted(rows, estimate)[0], V, sums)[1]
     change = backend.matvec(R_inv, backend.matvec(R_inv.mT, sums.gradient))
-    solution = _moved(solution, change * sigma(estimate)[..., None])
-    return estimate._replace(solution=solution), V - departure @ R_inv.mT
+    shifted = solution.shifted + change * sigma(estimate)[..., None]
+    fit = fit._replace(coef=shifted, level=shifted[..., 0] if solution.intercept else fit.level)
+    return estimate._replace(solution=solution._replace(projection=fit)), V - departure @ R_inv.mT
 
 
 @kernel
@@ -269,7 +261,7 @@ class LeaveOneOut(Generic[T]):
 
 
 @dataclasses.dataclass
-class _Whole:
+class _InMemory:
     """Rows in memory, which need no further check."""
 
     rows: Rows
@@ -308,19 +300,15 @@ def _attempt(
 
 
 def _repaired(
-    statistic: LeaveOneOut[T],
-    rows: Rows,
-    estimate: Estimate,
-    result: T,
-    margin: Array,
-    needed: Array,
+    statistic: LeaveOneOut[T], rows: Rows, estimate: Estimate, attempt: tuple[T, Array, Array]
 ) -> T:
+    result, margin, needed = attempt
     backend, places = backend_of(estimate), most_places(rows, estimate.solution)
     result = statistic.padded(result, places)
 
     def fix(arrays: tuple[Rows, Estimate, T, Array, Array]) -> T:
         rows, estimate, result, margin, needed = arrays
-        better = statistic.careful(_Whole(rows), estimate, margin, places)
+        better = statistic.careful(_InMemory(rows), estimate, margin, places)
         return select(backend.xp, needed, better, result)
 
     return backend.repair(needed, fix, (rows, estimate, result, margin, needed), result, rounds=16)
@@ -333,10 +321,10 @@ def _transformable(rows: Rows, estimate: Estimate, *, statistic: LeaveOneOut[T])
 
     def values(arrays: tuple[Rows, Estimate]) -> T:
         rows, estimate = arrays
-        return _repaired(statistic, rows, estimate, *_attempt(statistic, _Whole(rows), estimate))
+        return _repaired(statistic, rows, estimate, _attempt(statistic, _InMemory(rows), estimate))
 
     def smooth(result: T, rows: Rows, estimate: Estimate) -> T:
-        return statistic.smooth(result, _Whole(rows), estimate)
+        return statistic.smooth(result, _InMemory(rows), estimate)
 
     return backend.with_derivative(lambda *a: backend.batched(values, a), smooth, rows, estimate)
 
@@ -345,18 +333,16 @@ def _transformable(rows: Rows, estimate: Estimate, *, statistic: LeaveOneOut[T])
 def evaluate(statistic: LeaveOneOut[T], source: RowSource | Rows, estimate: Estimate) -> T:
     """A statistic by its formula, and with more care where a row has high leverage."""
     backend, estimate = backend_of(estimate), estimate._replace(sandwich=None)
-    rows = (
-        source if isinstance(source, Rows) else source.in_memory() if source.is_in_memory else None
-    )
-    parts: Any = source if rows is None else _Whole(rows)
+    if not isinstance(source, Rows) and source.is_in_memory:
+        source = source.in_memory()
+    rows, parts = (source, _InMemory(source)) if isinstance(source, Rows) else (None, source)
     tracked = backend.is_tracked((rows, estimate))
     assumptions = backend.assumptions() if tracked else None
     if tracked and assumptions is None and rows is not None:
         return _transformable(rows, estimate, statistic=statistic)
     if not tracked and not estimate.batch and rows is not None and rows.y.shape[-1] <= _FEW_ROWS:
-        result = statistic.plain(
-            parts, estimate, backend.asarray([_LARGEST_MARGIN], estimate.solution.shift.y)
-        )
+        margin = backend.asarray([_LARGEST_MARGIN], estimate.solution.shift.y)
+        result = statistic.plain(parts, estimate, margin)
         if not statistic.failed(parts, estimate, result):
             return result
     result, margin, needed = _attempt(statistic, parts, estimate)
@@ -365,5 +351,5 @@ def evaluate(statistic: LeaveOneOut[T], source: RowSource | Rows, estimate: Esti
     if assumptions is not None or backend.surely_all(~needed):
         return result
     if rows is not None and rows.axis and not backend.surely_all(needed):
-        return _repaired(statistic, rows, estimate, result, margin, needed)
+        return _repaired(statistic, rows, estimate, (result, margin, needed))
     return statistic.careful(parts, estimate, margin, None)

@@ -116,9 +116,7 @@ def _overlap(both: tuple[Rows, Rows], large: Estimate, small: Estimate) -> tuple
 def _wald_length(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> tuple[Array, Array]:
     """The length of what the larger fit adds, by its robust covariance; and the space of that."""
     backend, (overlap, added) = backend_of(large), _overlap(both, large, small)
-    identity = backend.eye(overlap.shape[-1], overlap)
-    span = backend.xp.where(large.solution.factor.absent[..., None], 0.0, identity)
-    space = span - overlap.mT @ overlap
+    space = large.solution.factor.span - overlap.mT @ overlap
     return sigma(small) * backend.norm(whiten(large, space, added)), space
 
 
@@ -129,17 +127,14 @@ def subset_test(estimate: Estimate, include: Array) -> FTest:
     reduced = restrict(full, include).factor
     # The columns of this matrix are the smaller model's orthonormal basis, in the larger's.
     overlap = full.factor.R @ reduced.R_inv
-    span = backend.xp.where(
-        full.factor.absent[..., None], 0.0, backend.eye(overlap.shape[-1], overlap)
-    )
-    added = span - overlap @ overlap.mT
+    added = full.factor.span - overlap @ overlap.mT
     length = backend.norm(whiten(estimate, added, backend.matvec(added, full.projection.effects)))
     df = estimate.rank - backend.count(~reduced.absent)
     return f_test(length, df, estimate, df > 0, added)
 
 
 @row_reduction
-def _distance(both: tuple[Rows, Rows], large: Solution, small: Solution) -> Array:
+def residual_distance(both: tuple[Rows, Rows], large: Solution, small: Solution) -> Array:
     """√(SSE₀ - SSE), as the distance between the residuals, in which nothing cancels."""
     change = residuals(both[0], large) - residuals(both[1], small)
     return backend_of(change).norm(times_sqrt_w(change, both[0].weights))
@@ -162,7 +157,7 @@ def _within(large: Estimate, small: Estimate, both: tuple[Rows, Rows]) -> tuple[
     else:
         nested = lies_within(both[1], small.solution, both[0], large.solution)
     if large.sandwich is None:
-        length, space = _distance(both, large.solution, small.solution), None
+        length, space = residual_distance(both, large.solution, small.solution), None
     else:
         length, space = _wald_length(large, small, both)
     valid = nested & same_sample(both, nested)

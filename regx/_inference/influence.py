@@ -5,7 +5,16 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
-from .._backend import Array, backend_of, namespace, row_map, row_reduction, to_device, tree_map
+from .._backend import (
+    Array,
+    backend_of,
+    namespace,
+    row_map,
+    row_reduction,
+    select,
+    to_device,
+    tree_map,
+)
 from .._backend.rows import times_sqrt_w
 from .._solve.guards import GRAM_LOSS
 from .._solve.rank import coordinates
@@ -13,7 +22,7 @@ from .._solve.types import Rows, epsilon
 from .coefficients import directions, unshifted_inverse
 from .estimate import Estimate
 from .high_leverage import HighLeverage, LeaveOneOut, analyse, evaluate, is_high, margin_of, without
-from .residuals import design_and_errors, leverage_error, leverage_of, remainder
+from .residuals import design_and_errors, leverage_error, leverage_of, remainder, reordered
 from .row_source import RowSource
 from .sums_of_squares import sigma
 
@@ -84,13 +93,7 @@ def _with_high_leverage(
     own = own._replace(dfbetas=xp.where(unmoved, 0.0, own.dfbetas))
     count = xp.cumulative_sum(xp.astype(chosen, xp.int32), axis=-1)
     place = xp.astype(xp.where(chosen, count - 1, 0), xp.argsort(count[..., :1]).dtype)
-
-    def merge(own: Array, others: Array) -> Array:
-        index, mask = (v if own.ndim == v.ndim else v[..., None] for v in (place, chosen))
-        index = xp.broadcast_to(index, others.shape)
-        return xp.where(mask, xp.take_along_axis(own, index, axis=rows.axis), others)
-
-    return Measures(*map(merge, own, others))
+    return select(xp, chosen, reordered(own, place), others)
 
 
 @row_reduction
@@ -111,9 +114,8 @@ class _Deletion(LeaveOneOut[Measures]):
     def careful(
         self, source: RowSource, estimate: Estimate, margin: Array, places: int | None
     ) -> Measures:
-        return _with_high_leverage(
-            source.in_memory(), estimate, margin, analyse(source, estimate, margin, places)
-        )
+        high = analyse(source, estimate, margin, places)
+        return _with_high_leverage(source.in_memory(), estimate, margin, high)
 
 
 def measures(rows: Rows, estimate: Estimate) -> Measures:
@@ -131,18 +133,12 @@ def of_some_rows(rows: Rows, estimate: Estimate) -> tuple[Measures, Array]:
 
 def of_last_row(rows: Rows, estimate: Estimate) -> Measures:
     """The measures (...) of the last row that has weight."""
-    backend, found, n = backend_of(rows), measures(rows, estimate), rows.y.shape[-1]
-    xp, last = backend.xp, backend.xp.arange(n, device=backend.device(rows.y))
-    last = xp.max(last if rows.weights is None else xp.where(rows.weights != 0, last, 0), axis=-1)
-
-    def of_last(values: Array) -> Array:
-        index = xp.reshape(last, (*last.shape, *[1] * (values.ndim - last.ndim)))
-        index = xp.broadcast_to(
-            index, (*values.shape[: rows.axis], 1, *values.shape[rows.axis + 1 :])
-        )
-        return xp.squeeze(xp.take_along_axis(values, index, axis=rows.axis), axis=rows.axis)
-
-    return tree_map(of_last, found)
+    backend, n = backend_of(rows), rows.y.shape[-1]
+    xp, index = backend.xp, backend.xp.arange(n, device=backend.device(rows.y))
+    index = xp.reshape(index, (*[1] * rows.axis, n))
+    used = index if rows.weights is None else xp.where(rows.weights != 0, index, 0)
+    last = reordered(measures(rows, estimate), xp.max(used, axis=-1, keepdims=True))
+    return tree_map(lambda values: xp.squeeze(values, axis=rows.axis), last)
 
 
 @row_reduction
@@ -169,10 +165,8 @@ class _Press(LeaveOneOut[Array]):
         self, source: RowSource, estimate: Estimate, margin: Array, places: int | None
     ) -> Array:
         rows, high = source.in_memory(), analyse(source, estimate, margin, places)
-        backend, rows = (
-            backend_of(high.error),
-            without(rows, is_high(rows, estimate.solution, margin)),
-        )
+        backend = backend_of(high.error)
+        rows = without(rows, is_high(rows, estimate.solution, margin))
         errors = backend.xp.where(high.exact, backend.xp.nan, high.error)
         others = _squared_errors(rows, high.estimate, 0 * leverage_error(estimate.solution))
         return (others + backend.sum_squares(errors)) * sigma(estimate) ** 2
@@ -191,8 +185,7 @@ def unexplained_column(rows: Rows, estimate: Estimate, unit: Array) -> Array:
     direction = direction / namespace(unit).sum(direction**2, axis=-1, keepdims=True)
 
     def block(rows: Rows) -> Array:
-        return backend.matvec(
-            coordinates(design_and_errors(rows, estimate)[0], solution), direction
-        )
+        Q = coordinates(design_and_errors(rows, estimate)[0], solution)
+        return backend.matvec(Q, direction)
 
     return backend.map_rows(block, rows, rows.axis)

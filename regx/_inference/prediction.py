@@ -114,13 +114,13 @@ def multiplier(
 ) -> Array:
     """(..., m) or (..., 1): the half-width of the limits, in standard errors."""
     size = estimate.real(estimate.rank * 0 + new.shape[-2]) if simultaneous else None
-    by_row = cluster_factors(estimate)
     if interval == "confidence" and simultaneous not in (None, "bonferroni"):
-        return scheffe_multiplier(tail, estimate.real(estimate.rank), surface_reference(estimate))
+        reference = surface_reference(estimate, estimate.rank)
+        return scheffe_multiplier(tail, estimate.real(estimate.rank), reference)
     if simultaneous == "scheffe":  # Each new observation adds a dimension of its own.
         return scheffe_multiplier(tail, size, FReference(1.0, estimate.df_test))
-    df = t_df(estimate, None if by_row is None else _coordinates(new, estimate.solution))
-    return t_multiplier(tail, df, size)
+    vectors = None if cluster_factors(estimate) is None else _coordinates(new, estimate.solution)
+    return t_multiplier(tail, t_df(estimate, vectors), size)
 
 
 @kernel
@@ -142,6 +142,5 @@ def predict(
         weights = 1.0 if new.weights is None else new.weights
     if interval is not None:
         width = multiplier(estimate, X, tail, interval, simultaneous)
-    return _limits(
-        _plus(mean, new.offset), variance, known, weights, root_mse(estimate), width
-    ), known
+    mean = _plus(mean, new.offset)
+    return _limits(mean, variance, known, weights, root_mse(estimate), width), known

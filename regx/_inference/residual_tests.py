@@ -23,7 +23,7 @@ from . import sums_of_squares
 from .estimate import Estimate
 from .estimate import estimate as least_squares
 from .hypotheses import one_line
-from .residuals import closing_order, errors
+from .residuals import closing_order, errors, reordered
 
 
 @stored("ChiSquareTest")
@@ -46,7 +46,8 @@ class ChiSquareTest:
     __repr__ = one_line
 
 
-def _test(statistic: Array, df: Array, estimate: Estimate) -> ChiSquareTest:
+def chi2_test(statistic: Array, df: Array, estimate: Estimate) -> ChiSquareTest:
+    """The test by a statistic of the residuals, which is NaN if they are all zero."""
     xp = namespace(statistic)
     defined = (estimate.solution.projection.residual_norm > 0) & (df > 0)
     statistic = xp.where(defined, statistic, xp.nan)
@@ -83,8 +84,8 @@ def _score_test(
     """The test, from the roots of SSR and SSTO in the regression of the squared residuals."""
     n = estimate.real(estimate.nobs)
     if studentize:
-        return _test(n * (explained / total) ** 2, df, estimate)
-    return _test((explained * n / estimate.real(estimate.df_resid)) ** 2 / 2, df, estimate)
+        return chi2_test(n * (explained / total) ** 2, df, estimate)
+    return chi2_test((explained * n / estimate.real(estimate.df_resid)) ** 2 / 2, df, estimate)
 
 
 @row_reduction
@@ -100,15 +101,9 @@ def _on_own_design(rows: Rows, estimate: Estimate) -> tuple[Array, Array]:
 
 @kernel
 def _lengths(auxiliary: Estimate) -> tuple[Array, Array, Array]:
-    explained, residual = (
-        sums_of_squares.explained(auxiliary),
-        auxiliary.solution.projection.residual_norm,
-    )
-    return (
-        explained,
-        namespace(explained).hypot(explained, residual),
-        sums_of_squares.df_model(auxiliary),
-    )
+    explained = sums_of_squares.explained(auxiliary)
+    total = namespace(explained).hypot(explained, auxiliary.solution.projection.residual_norm)
+    return explained, total, sums_of_squares.df_model(auxiliary)
 
 
 def breusch_pagan(rows: Rows, estimate: Estimate, *, studentize: bool) -> ChiSquareTest:
@@ -129,7 +124,7 @@ def durbin_watson(rows: Rows, estimate: Estimate) -> Array:
     if (order := closing_order(rows.weights)) is None:
         steps = e[..., 1:] - e[..., :-1] if e.shape[-1] > 1 else 0 * e
     else:
-        e = xp.take_along_axis(*xp.broadcast_arrays(e, order), axis=-1)
+        e = reordered(e, order)
         position = xp.arange(1, e.shape[-1], device=backend.device(e))
         steps = xp.where(position < estimate.nobs[..., None], xp.diff(e, axis=-1), 0.0)
     return backend.sum_squares(steps) / backend.sum_squares(e)
@@ -148,4 +143,4 @@ def jarque_bera(estimate: Estimate, rows: Rows) -> ChiSquareTest:
     """n (skewness² + excess kurtosis² / 4) / 6, on 2 df."""
     m2, m3, m4 = _central_moments(rows, estimate)
     statistic = estimate.real(estimate.nobs) / 6 * (m3**2 / m2**3 + (m4 / m2**2 - 3) ** 2 / 4)
-    return _test(statistic, estimate.rank * 0 + 2, estimate)
+    return chi2_test(statistic, estimate.rank * 0 + 2, estimate)

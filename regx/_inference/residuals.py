@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
+from typing import TypeVar
 
 from .._backend import Array, backend_of, namespace, passes, tree_map
+from .._backend.dummies import gather, lookup
 from .._backend.rows import design_and_residuals, only_weighted, times_sqrt_w
-from .._solve.guards import GRAM_LOSS
+from .._solve.guards import most_inflation
 from .._solve.types import Rows, Solution, epsilon
 from .estimate import Estimate
 from .sums_of_squares import root_mse, sigma
 from .uncertainty import squared_norm
+
+T = TypeVar("T")
 
 
 def error_unit(estimate: Estimate) -> Array:
@@ -66,9 +67,7 @@ def leverage_error(solution: Solution) -> Array:
     """
     backend = backend_of(solution)
     xp, (R, R_inv, _, _) = backend.xp, solution.factor
-    skeel = backend.matmul(xp.abs(R), xp.abs(R_inv))
-    inflation = squared_norm(skeel)
-    limit = GRAM_LOSS + 4 * R.shape[-1]
+    inflation, limit = squared_norm(backend.matmul(xp.abs(R), xp.abs(R_inv))), most_inflation(R)
     growth = xp.where(inflation < limit, inflation, limit) + xp.sqrt(inflation)
     return 8 * epsilon(xp, R.dtype) * growth[..., None]
 
@@ -98,16 +97,6 @@ def closing_order(weights: Array | None) -> Array | None:
     return backend.xp.argsort(backend.xp.astype(unused, backend.xp.int8), axis=-1, stable=True)
 
 
-def reordered(rows: Rows, order: Array) -> Rows:
-    """The rows at the positions `order` (..., m)."""
-    xp, axis = namespace(order), rows.axis
-
-    def take(array: Array) -> Array:
-        if math.prod(order.shape[:-1]) == 1:
-            return xp.take(array, xp.reshape(order, (-1,)), axis=axis)
-        index = order if array.ndim == order.ndim else order[..., None]
-        batch, rest = np.broadcast_shapes(array.shape[:axis], order.shape[:-1]), array.shape[axis:]
-        index = xp.broadcast_to(index, (*batch, order.shape[-1], *rest[1:]))
-        return xp.take_along_axis(xp.broadcast_to(array, (*batch, *rest)), index, axis=axis)
-
-    return tree_map(take, rows)
+def reordered(arrays: T, order: Array) -> T:
+    """Nested tuples of arrays (..., n) or (..., n, k), at the positions `order` (..., m)."""
+    return tree_map(lambda a: (lookup if a.ndim == order.ndim else gather)(a, order), arrays)

@@ -28,12 +28,10 @@ def explained(estimate: Estimate) -> Array:
     # Centring the effects loses digits to a large mean, and subtracting SSE to a small R².
     centred = backend.norm(effects - centre.mean[..., None] * centre.effects)
     subtract = centre.spanned & (centred >= total * (total / uncentred))
-    ratio = xp.where(
-        subtract & (residual_norm != 0), residual_norm / xp.where(total == 0, 1.0, total), 0.0
-    )
-    centred = xp.where(
-        subtract, total * xp.sqrt(xp.clip((1 - ratio) * (1 + ratio), min=0)), centred
-    )
+    ratio = residual_norm / xp.where(total == 0, 1.0, total)
+    ratio = xp.where(subtract & (residual_norm != 0), ratio, 0.0)
+    share = xp.clip((1 - ratio) * (1 + ratio), min=0)
+    centred = xp.where(subtract, total * xp.sqrt(share), centred)
     centred = xp.where(estimate.rank == 1, 0 * residual_norm, centred)
     return xp.where(centre.spanned, centred, uncentred)
 
@@ -96,24 +94,23 @@ def r2(estimate: Estimate) -> Array:
 @kernel
 def r2_adj(estimate: Estimate) -> Array:
     """1 - MSE / MSTO, in a form that keeps its digits near 0."""
-    model, residual_norm = _shares(estimate)
+    model, unexplained = _shares(estimate)
     df = df_model(estimate)
     if estimate.absorbed_df is not None:
         df = df + estimate.absorbed_df - 1
-    return model - residual_norm * estimate.real(df) / estimate.real(estimate.df_resid)
+    return model - unexplained * estimate.real(df) / estimate.real(estimate.df_resid)
 
 
 def _slope_space(estimate: Estimate) -> Array:
     """(..., p, p): the projection on the effects that the overall F tests."""
     backend, solution = backend_of(estimate), estimate.solution
-    xp, effects = backend.xp, solution.projection.effects
-    identity = backend.eye(effects.shape[-1], effects)
-    constant = identity[0, :] if solution.centre is None else solution.centre.effects
-    if solution.centre is not None:
-        spanned = solution.centre.spanned
-        constant = constant / xp.where(spanned, backend.norm(constant), xp.inf)[..., None]
-    tested = xp.where(solution.factor.absent[..., None], 0.0, identity)
-    return tested - constant[..., None] * constant[..., None, :]
+    R, centre = solution.factor.R, solution.centre
+    if centre is None:
+        constant = backend.eye(R.shape[-1], R)[0, :]
+    else:
+        length = backend.xp.where(centre.spanned, backend.norm(centre.effects), backend.xp.inf)
+        constant = centre.effects / length[..., None]
+    return solution.factor.span - constant[..., None] * constant[..., None, :]
 
 
 def _wald_length(estimate: Estimate) -> Array:

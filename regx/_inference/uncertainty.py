@@ -91,8 +91,7 @@ def whiten(estimate: Estimate, vectors: Array, parts: Array) -> Array:
     """
     if estimate.sandwich is None:
         return parts
-    backend, meat = backend_of(vectors), estimate.sandwich.meat
-    xp = namespace(vectors)
+    backend, xp, meat = backend_of(vectors), namespace(vectors), estimate.sandwich.meat
     # The identity fills the directions that the vectors leave out, where the parts are zero.
     unused = backend.eye(vectors.shape[-2], vectors) - vectors @ vectors.mT
     R_inv = backend.cholesky(vectors @ meat @ vectors.mT + unused)[1]
@@ -124,13 +123,6 @@ class FReference(NamedTuple):
     df: Array
 
 
-def hotelling(eta: Array, q: Array) -> FReference:
-    """The reference of Hotelling's T², for q contrasts whose covariance has `eta` df."""
-    xp, df = namespace(eta), eta - backend_of(eta).cast(q, eta.dtype) + 1
-    df = xp.where(df > 0, df, xp.nan)
-    return FReference(df / eta, df)
-
-
 def f_reference(estimate: Estimate, vectors: Array, q: Array, length: Array) -> FReference:
     """The reference for `vectors` that span q dimensions, along which `whiten` gave `length`."""
     if (factors := cluster_factors(estimate)) is None:
@@ -138,7 +130,10 @@ def f_reference(estimate: Estimate, vectors: Array, q: Array, length: Array) -> 
     backend = backend_of(length)
     if backend.surely_all(backend.xp.isnan(length)):  # As with a dummy for each of many clusters.
         return FReference(length, length)
-    return hotelling(joint_df(factors, vectors), q)
+    eta = joint_df(factors, vectors)  # Hotelling's T², with a covariance on so many df.
+    df = eta - backend.cast(q, eta.dtype) + 1
+    df = backend.xp.where(df > 0, df, backend.xp.nan)
+    return FReference(df / eta, df)
 
 
 def t_multiplier(tail: Array, df: Array, size: Array | None = None) -> Array:

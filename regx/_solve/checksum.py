@@ -47,8 +47,8 @@ def unchanged(solution: Solution, rows: Rows, checksum: Checksum) -> Array:
 
     # The weighted lengths follow from the solution, short of what it took for rounding error.
     fit, R, eps = solution.projection, solution.factor.R, epsilon(xp, shift.y.dtype)
-    x_length = slopes(backend.norm(R.mT), intercept=solution.intercept)
-    y_length = xp.hypot(backend.norm(fit.effects), fit.residual_norm)
+    x_length = slopes(solution.factor.lengths, intercept=solution.intercept)
+    y_length = fit.y_length
     x_noise = rounding(R) * R[..., :1, 0] * xp.abs(shift.x) if solution.intercept else 0.0
     sizes, sound = (x_length + x_noise, y_length + fit.zero_tol), True
     if rows.weights is not None or shift.include is not None:

@@ -43,6 +43,12 @@ def entries(a: Doubled, *index: object) -> Doubled:
     return Doubled(a.hi[(..., *index)], a.lo[(..., *index)])
 
 
+def replace(where: Array, value: float, a: Doubled) -> Doubled:
+    """`a`, with both of its parts set to `value` in some places."""
+    xp = namespace(a)
+    return Doubled(xp.where(where, value, a.hi), xp.where(where, value, a.lo))
+
+
 def two_sum(a: Array, b: Array) -> Doubled:
     """The exact sum (Knuth)."""
     hi = a + b
@@ -68,9 +74,9 @@ def add(a: Doubled, b: Doubled) -> Doubled:
     return _normalise(total.hi, total.lo + (a.lo + b.lo))
 
 
-def negate(a: Doubled) -> Doubled:
-    """The negative."""
-    return Doubled(-a.hi, -a.lo)
+def subtract(a: Doubled, b: Doubled) -> Doubled:
+    """The difference."""
+    return add(a, Doubled(-b.hi, -b.lo))
 
 
 def multiply(a: Doubled, b: Doubled) -> Doubled:

@@ -16,7 +16,7 @@ from .._backend.passes import CrossProducts
 from .._backend.rows import masked
 from .._stored import stored
 from . import doubled as dd
-from .doubled import Doubled
+from .doubled import Doubled, entries
 from .types import (
     CholeskyFactor,
     Projection,
@@ -32,6 +32,8 @@ from .types import (
     with_first,
     y_length_from_zero,
 )
+
+_ALL = slice(None)
 
 _BLOCK_ROWS = {24: 64, 53: 4096}
 """By digits: the most rows whose exact sums leave three slices that many digits in all."""
@@ -71,6 +73,12 @@ def find_scales(rows: Rows, shift: Shift) -> Scales:
     return Scales(*map(dd.power_of_two, (x, y, xp.sqrt(xp.max(rows.weights, axis=-1)))))
 
 
+def exact_design(X: Array, shift: Array, *, intercept: bool) -> Doubled:
+    """The rows of D, with what subtracting the `shift` of X would round away."""
+    D = dd.two_sum(X, -shift[..., None, :])
+    return Doubled(prepend(1.0, D.hi), prepend(0.0, D.lo)) if intercept else D
+
+
 def _block_products(
     block: Rows, shift: Shift, scales: Scales, count: int, *, intercept: bool
 ) -> CrossProducts:
@@ -78,9 +86,7 @@ def _block_products(
     backend = backend_of(block)
     xp, wide = backend.xp, shift.x.dtype
     X, y = (xp.astype(part, wide, copy=False) for part in masked(block, shift))
-    D = dd.two_sum(X / scales.x[..., None, :], -shift.x[..., None, :])
-    if intercept:
-        D = Doubled(prepend(1.0, D.hi), prepend(0.0, D.lo))
+    D = exact_design(X / scales.x[..., None, :], shift.x, intercept=intercept)
     y = dd.two_sum((y / scales.y[..., None])[..., None], -shift.y[..., None, None])
 
     def sides(columns: Doubled) -> tuple[Array, Array]:
@@ -95,11 +101,8 @@ def _block_products(
 
     product = functools.partial(dd.product, count=count)
     (D_left, D_right), (y_left, y_right) = sides(D), sides(y)
-    return CrossProducts(
-        product(D_left, D_right),
-        tree_map(lambda part: part[..., 0, :], product(y_left, D_right)),
-        tree_map(lambda part: part[..., 0, 0], product(y_left, y_right)),
-    )
+    xy, yy = entries(product(y_left, D_right), 0, _ALL), entries(product(y_left, y_right), 0, 0)
+    return CrossProducts(product(D_left, D_right), xy, yy)
 
 
 @row_reduction
@@ -112,7 +115,7 @@ def exact_products(rows: Rows, shift: Shift, scales: Scales, *, intercept: bool)
     if found is not None:
         G = pairwise(dd.add, lambda i: Doubled(*found[i]), 0, len(found))
         rest = slice(-1)
-        return CrossProducts(*(dd.entries(G, *at) for at in ((rest, rest), (rest, -1), (-1, -1))))
+        return CrossProducts(*(entries(G, *at) for at in ((rest, rest), (rest, -1), (-1, -1))))
 
     def total(runs: CrossProducts) -> CrossProducts:
         last = tree_map(lambda part: backend.xp.moveaxis(part, 0, -1), runs)
@@ -192,29 +195,27 @@ def _sweep(i: Any, state: _Sweep, start: int, lengths: Array, tolerance: float) 
     position = xp.arange(lengths.shape[-1], device=backend.device(lengths))
     j, held = start + i, slice(start, start + xx.hi.shape[-2])
     own = position == j
-    row = tree_map(lambda part: part[..., i, :], xx)
-    pivot, cross = (tree_map(lambda part: part[..., j][..., None], v) for v in (row, xy))
+    row = entries(xx, i, _ALL)
+    pivot, cross = (entries(entries(v, j), None) for v in (row, xy))
 
     # A column made from others carries the rounding errors of all the terms that it was made from.
     terms = xp.where(position < j, xp.abs(row.hi), xp.astype(own, lengths.dtype)) * lengths
     aliased = pivot.hi <= (tolerance * xp.sum(terms, axis=-1, keepdims=True)) ** 2
-    pivot = tree_map(lambda part: xp.where(aliased, 1.0, part), pivot)
-    cross = tree_map(lambda part: xp.where(aliased, 0.0, part), cross)
+    pivot, cross = dd.replace(aliased, 1.0, pivot), dd.replace(aliased, 0.0, cross)
     waiting = position[held] > j
-    later = tree_map(lambda part: xp.where(aliased | ~waiting, 0.0, part[..., held]), row)
+    later = dd.replace(aliased | ~waiting, 0.0, entries(row, held))
 
     def subtract(target: Doubled, multiple: Doubled, row: Doubled) -> Doubled:
-        updated = dd.add(target, dd.multiply(dd.negate(multiple), row))
+        updated = dd.subtract(target, dd.multiply(multiple, row))
         return tree_map(lambda new, rest: xp.where(own, new, rest), multiple, updated)
 
-    ratios = tree_map(lambda part: part[..., None], dd.divide(later, pivot))
-    below = subtract(xx, ratios, tree_map(lambda part: part[..., None, :], row))
+    below = subtract(xx, entries(dd.divide(later, pivot), None), entries(row, None, _ALL))
     slope = dd.divide(cross, pivot)
     return _Sweep(
         CrossProducts(
             tree_map(lambda new, old: xp.where(waiting[:, None], new, old), below, xx),
             subtract(xy, slope, row),
-            dd.add(yy, tree_map(lambda part: -part[..., 0], dd.multiply(cross, slope))),
+            dd.subtract(yy, entries(dd.multiply(cross, slope), 0)),
         ),
         xp.where(own, cross.hi / xp.sqrt(pivot.hi), state.effects),
         state.aliased | (own & aliased),
@@ -228,20 +229,19 @@ def _catch_up(done: Doubled, rest: Doubled, start: int, aliased: Array) -> Doubl
     position = xp.arange(aliased.shape[-1], device=backend.device(aliased))
     turn, skipped = position[start:middle, None], aliased[..., start:middle, None]
     pivot = tree_map(lambda part: backend.diagonal(part[..., start:middle])[..., None], done)
-    pivot = tree_map(lambda part: xp.where(skipped, 1.0, part), pivot)
-    later = tree_map(lambda part: part[..., middle : middle + rest.hi.shape[-2]], done)
-    ratios = dd.divide(tree_map(lambda part: xp.where(skipped, 0.0, part), later), pivot)
+    pivot = dd.replace(skipped, 1.0, pivot)
+    later = entries(done, slice(middle, middle + rest.hi.shape[-2]))
+    ratios = dd.divide(dd.replace(skipped, 0.0, later), pivot)
 
     # A sweep replaces its own column by the ratios, which cancels what earlier sweeps did there.
     swept = (position >= start) & (position < middle)
-    rows = tree_map(lambda part: xp.where(skipped | swept & (position >= turn), 0.0, part), done)
+    rows = dd.replace(skipped | swept & (position >= turn), 0.0, done)
     rows = rows._replace(hi=xp.where(position == turn, -1.0, rows.hi))
     # The product's error is relative to the largest row of each side, so they must be alike.
     unit = dd.power_of_two(xp.sqrt(pivot.hi))
     left = dd.slices(tree_map(lambda part: -part * unit, ratios), dd.SLICES)
     right = dd.slices(tree_map(lambda part: part / unit, rows), dd.SLICES)
-    rest = tree_map(lambda part: xp.where(swept, 0.0, part), rest)
-    return dd.add(rest, dd.product(left, right, dd.SLICES))
+    return dd.add(dd.replace(swept, 0.0, rest), dd.product(left, right, dd.SLICES))
 
 
 def _sweep_all(state: _Sweep, start: int, lengths: Array, tolerance: float) -> _Sweep:
@@ -256,14 +256,30 @@ def _sweep_all(state: _Sweep, start: int, lengths: Array, tolerance: float) -> _
         return state._replace(products=state.products._replace(xx=rows))
 
     half = count // 2
-    top = tree_map(lambda part: part[..., :half, :], xx)
-    bottom = tree_map(lambda part: part[..., half:, :], xx)
+    top, bottom = entries(xx, slice(half), _ALL), entries(xx, slice(half, None), _ALL)
     state = _sweep_all(holding(top, state), start, lengths, tolerance)
     top = state.products.xx
     bottom = _catch_up(top, bottom, start, state.aliased)
     state = _sweep_all(holding(bottom, state), start + half, lengths, tolerance)
     both = tree_map(lambda *parts: backend.xp.concat(parts, axis=-2), top, state.products.xx)
     return holding(both, state)
+
+
+def split_constant(products: CrossProducts) -> tuple[CrossProducts, CrossProducts]:
+    """From `Doubled` products of [1, X, y], those for regressing on X alone: y, and the ones."""
+    xx, xy, yy = products
+    rest = slice(1, None) if xy.hi.shape[-1] > 1 else slice(0)
+    inner = entries(xx, rest, rest)
+    of_ones = CrossProducts(inner, entries(xx, 0, rest), entries(xx, 0, 0))
+    return CrossProducts(inner, entries(xy, rest), yy), of_ones
+
+
+def mean_and_deviation(products: CrossProducts) -> tuple[Array, Array]:
+    """From the same products: the mean of the shifted y, and its length about that mean."""
+    xp, y_sum = namespace(products), entries(products.xy, 0)
+    mean = dd.divide(y_sum, entries(products.xx, 0, 0))
+    squares = dd.subtract(products.yy, dd.multiply(mean, y_sum)).hi
+    return mean.hi, xp.sqrt(xp.where(squares < 0, 0.0, squares))
 
 
 def _intercept(shifted: Doubled, shift: Shift) -> Array:

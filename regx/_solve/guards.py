@@ -47,8 +47,9 @@ def underflow(xp: Any, dtype: Any) -> float:
     return float(xp.finfo(dtype).smallest_normal) / epsilon(xp, dtype) ** 2
 
 
-def _most_inflation(solution: Solution) -> float:
-    return GRAM_LOSS + 4 * solution.factor.R.shape[-1]
+def most_inflation(R: Array) -> float:
+    """The first tier's limit on κ². Width alone is no loss."""
+    return GRAM_LOSS + 4 * R.shape[-1]
 
 
 def _nearness(solution: Solution) -> float:
@@ -66,7 +67,7 @@ def judge_gram(
     """
     backend = backend_of(squares)
     xp, intercept, shift = backend.xp, solution.intercept, solution.shift
-    coef, limit = solution.projection.coef, _most_inflation(solution)
+    coef, limit = solution.projection.coef, most_inflation(solution.factor.R)
 
     # Two more hazards count as added length, and so fail the same tests: squares that underflow,
     # and variation that is mere rounding beside the shift.

@@ -13,7 +13,7 @@ from .submodel import refit
 from .types import Centre, CholeskyFactor, Shift, Solution, epsilon, rounding
 
 
-def holds(flags: Array) -> bool:
+def _holds(flags: Array) -> bool:
     """Whether all are true; or whether a simulation may assume so, and will check."""
     backend = backend_of(flags)
     if backend.is_concrete(flags) or (assumptions := backend.assumptions()) is None:
@@ -25,8 +25,8 @@ def holds(flags: Array) -> bool:
 @kernel
 def without_intercept(solution: Solution) -> Solution:
     """The solution of columns whose means are zero, from one that has an intercept as well."""
-    backend, (shift, factor, fit, _) = backend_of(solution), solution
-    xp, k = backend.xp, shift.x.shape[-1]
+    shift, factor, fit, _ = solution
+    xp, k = namespace(solution), shift.x.shape[-1]
 
     def rest(array: Array, axis: int = -1) -> Array:
         return cut(array, (1, k), axis)[1]
@@ -36,8 +36,7 @@ def without_intercept(solution: Solution) -> Solution:
     zero = xp.zeros_like(fit.level)
     fit = fit._replace(coef=rest(fit.coef), level=zero, effects=rest(fit.effects))
     nowhere = xp.zeros_like(factor.unscaled_se)
-    length = xp.hypot(backend.norm(fit.effects), fit.residual_norm)
-    centre = Centre(xp.any(nowhere != 0, axis=-1), nowhere, zero, length)
+    centre = Centre(xp.any(nowhere != 0, axis=-1), nowhere, zero, fit.y_length)
     shift = Shift(xp.zeros_like(shift.x), xp.zeros_like(shift.y), shift.include)
     return Solution(shift, factor, fit, centre)
 
@@ -78,7 +77,7 @@ def _quick(
 def regress(solution: Solution, shift: Shift, columns: Array, errors: Array) -> Solution:
     """Regress the effects on `columns` (..., q, p) of the triangle, with `errors` (..., q)."""
     new, clear = _quick(solution, shift, columns, errors)
-    return new if holds(clear) else _careful(solution, shift, columns, errors)
+    return new if _holds(clear) else _careful(solution, shift, columns, errors)
 
 
 _clear = kernel(_is_clear)
@@ -98,7 +97,7 @@ def _rejudged(solution: Solution, clear: Array, errors: Array) -> Solution:
 def judge_columns(solution: Solution, errors: Array) -> Solution:
     """Alias each column that earlier ones explain to within the `errors` (..., p) of all."""
     clear = _clear(solution, errors)
-    return solution if holds(clear) else _rejudged(solution, clear, errors)
+    return solution if _holds(clear) else _rejudged(solution, clear, errors)
 
 
 @kernel

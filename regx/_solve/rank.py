@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import Array, backend_of, kernel, passes, row_reduction, select, tree_map
+from .._backend import Array, backend_of, kernel, namespace, passes, row_reduction, select, tree_map
 from .._backend.rows import design, masked, times_sqrt_w
 from .guards import underflow
 from .refine import reproject
@@ -76,7 +76,7 @@ def breaches(D: Array, solution: Solution) -> tuple[Array, Array]:
     backend = backend_of(D)
     xp, (R, R_inv, _, _) = backend.xp, solution.factor
     Q, values = coordinates(D, solution), xp.abs(D)
-    lengths = lengths_from_zero(backend.norm(R.mT), solution.shift)
+    lengths = lengths_from_zero(solution.factor.lengths, solution.shift)
     values = lengths_from_zero(values, Shift(solution.shift.x[..., None, :], None))
     # An aliased column is Q R: these multiples of the columns before it.
     multiples = xp.abs(R_inv @ R)
@@ -196,19 +196,15 @@ def project(column: Array, rows: Rows, solution: Solution, *, at_once: bool = Fa
     xp = backend_of(solution).xp
     zeros = xp.zeros_like(solution.factor.unscaled_se)
     zero = xp.sum(zeros, axis=-1)
-    start = Solution(
-        solution.shift._replace(y=zero),
-        solution.factor,
-        Projection(zeros, zero, zeros, zero, zero),
-    )
+    nothing = Projection(zeros, zero, zeros, zero, zero)
+    start = Solution(solution.shift._replace(y=zero), solution.factor, nothing)
     return start._replace(projection=reproject(rows._replace(y=column), start, at_once=at_once))
 
 
-def term_lengths(coef: Array, solution: Solution) -> Array:
+def _term_lengths(coef: Array, solution: Solution) -> Array:
     """The summed lengths of the terms of D·coef, measured from zero, where they were rounded."""
-    backend = backend_of(coef)
-    lengths = lengths_from_zero(backend.norm(solution.factor.R.mT), solution.shift)
-    return backend.xp.sum(backend.xp.abs(coef) * lengths, axis=-1)
+    xp, lengths = namespace(coef), lengths_from_zero(solution.factor.lengths, solution.shift)
+    return xp.sum(xp.abs(coef) * lengths, axis=-1)
 
 
 def _ones(rows: Rows) -> Array:
@@ -264,14 +260,14 @@ def find_centre(solution: Solution, rows: Rows) -> Centre:
         start, length = constant.projection, backend.norm(constant.projection.effects)
         tolerance = 8 * epsilon(backend.xp, length.dtype)
         fit = backend.while_any(unsettled, correct, (start, 2 * length, 0 * length))[0]
-        terms = term_lengths(fit.coef, constant)
+        terms = _term_lengths(fit.coef, constant)
         # The arithmetic adds as much rounding again as the data may hold. A sum of squares that
         # rounds below zero has NaN for its root.
         spanned = ~(fit.residual_norm > 4 * rounding(length) * terms) & (terms > 0)
         return spanned, select(backend.xp, possible, fit.effects, constant.projection.effects)
 
     # The first residual comes from a subtraction, so it only rules out what is far from constant.
-    condition = backend.dot(backend.norm(solution.factor.R.mT), solution.factor.unscaled_se)
+    condition = backend.dot(solution.factor.lengths, solution.factor.unscaled_se)
     far = backend.xp.sqrt(0.01 + 8 * epsilon(backend.xp, length.dtype) * condition)
     possible = ~(constant.projection.residual_norm > far * length)
     if backend.surely_all(~possible):
@@ -281,20 +277,23 @@ def find_centre(solution: Solution, rows: Rows) -> Centre:
     return centre._replace(spanned=spanned, effects=effects)
 
 
+def mixed_column(rows: Rows, solution: Solution) -> tuple[Array, Array]:
+    """A patternless combination (..., n) of the columns of D, and its coefficients (..., p).
+
+    A span that holds it holds all the columns, since each orthonormal direction has a fair share.
+    """
+    backend, R_inv = backend_of(solution), solution.factor.R_inv
+    recipe = backend.matvec(R_inv, 2 + backend.checksum_weights(1, R_inv.shape[-1], R_inv))
+    from_zero = solution.shift._replace(y=backend.xp.sum(backend.xp.zeros_like(recipe), axis=-1))
+    return passes.row_forms(rows._replace(y=None), from_zero, recipe, None)[0], recipe
+
+
 def lies_within(inner_rows: Rows, inner: Solution, rows: Rows, solution: Solution) -> Array:
     """Whether the columns of one design, on the same rows, lie in the span of another's."""
-    backend = backend_of(solution)
-    xp, p = backend.xp, inner.factor.R.shape[-1]
-    # They all do if a patternless combination of them does. In the orthonormal basis, each
-    # direction has a fair share of it.
-    shares = 2 + backend.checksum_weights(1, p, inner.factor.R)
-    recipe = backend.matvec(inner.factor.R_inv, shares)
-
-    from_zero = inner.shift._replace(y=xp.sum(xp.zeros_like(recipe), axis=-1))
-    column = passes.row_forms(inner_rows._replace(y=None), from_zero, recipe, None)[0]
+    xp, (column, recipe) = namespace(solution), mixed_column(inner_rows, inner)
     first = project(column, rows, solution)
     left = reproject(rows._replace(y=column), first).residual_norm
-    terms = term_lengths(recipe, inner) + term_lengths(first.shifted, solution)
+    terms = _term_lengths(recipe, inner) + _term_lengths(first.shifted, solution)
     return ~(left > epsilon(xp, left.dtype) ** 0.5 + 4 * rounding(left) * terms)
 
 
@@ -329,25 +328,23 @@ def restore(rows: Rows, reduced: Solution, shift: Shift, index: Array) -> tuple[
         return xp.reshape(array, (1, *array.shape[rows.axis :]))
 
     # The suspects become a batch of responses on the design without them.
-    X, weights, complete, factor = tree_map(
-        flat, (rows.X, rows.weights, rows.complete, reduced.factor)
-    )
+    X, weights, complete = tree_map(flat, (rows.X, rows.weights, rows.complete))
+    factor = tree_map(flat, reduced.factor)
     within = tree_map(flat, reduced.shift._replace(y=None))
     design = Solution(within, factor, reduced.projection)
     shifts = xp.take(flat(shift.x)[0, :], index)
     columns = xp.take(X[0, ...].mT, index, axis=0) - shifts[:, None]
     as_responses = Rows(X, columns, weights, complete)
-    first = project(as_responses.y, as_responses, design)
+    first = project(columns, as_responses, design)
     fit = reproject(as_responses, first)
 
     position = xp.arange(factor.R.shape[-1], device=backend.device(X))
     own = position == (index + lead)[:, None]
     effects = xp.where(position < (index + lead)[:, None], fit.effects, 0.0)
     # A sum of squares that rounds below zero has NaN for its root.
-    left = xp.where(xp.isnan(fit.residual_norm), 0.0, fit.residual_norm) + backend.norm(
-        fit.effects - effects
-    )
-    terms = term_lengths(backend.matvec(factor.R_inv, effects), design) + backend.norm(effects)
+    left = xp.where(xp.isnan(fit.residual_norm), 0.0, fit.residual_norm)
+    left = left + backend.norm(fit.effects - effects)
+    terms = _term_lengths(backend.matvec(factor.R_inv, effects), design) + backend.norm(effects)
     if lead:
         terms = terms + factor.R[:, 0, 0] * xp.abs(shifts)
     zero_tol = rounding(left) * terms

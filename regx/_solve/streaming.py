@@ -22,11 +22,14 @@ from .._backend.passes import CrossProducts, cross_products
 from .._backend.rows import design, masked, times_sqrt_w
 from .._stored import stored
 from . import doubled as dd
+from . import extended
 from .doubled import Doubled, entries
-from .extended import Scales, eliminate, exact_products, find_scales, unscale
+from .extended import Scales
 from .gram import pad_absent, solve_normal_equations
 from .guards import judge_gram
 from .types import Centre, Rows, Shift, Solution, cast, fit_rounding, prepend, rounding
+
+T = TypeVar("T")
 
 _DRIFT = 4.0
 """A shift this many standard deviations from the mean multiplies a sum of squares by 17."""
@@ -114,7 +117,7 @@ def _rescale(stats: SufficientStats, scales: Scales) -> SufficientStats:
     )
 
 
-def _claims(stats: SufficientStats) -> Scales:
+def _scales_in_use(stats: SufficientStats) -> Scales:
     """The scales, but zero for what is all zeros and suits any scale."""
     (xx, _, yy), shift = stats.rounded, stats.shift
     squares = xx.diagonal(0, -2, -1)
@@ -126,7 +129,7 @@ def _claims(stats: SufficientStats) -> Scales:
 def merge(a: SufficientStats, b: SufficientStats) -> SufficientStats:
     """The statistics of the rows of both."""
     if a.scales is not b.scales and not (a.unscaled and b.unscaled):
-        larger = tree_map(np.maximum, _claims(a), _claims(b))
+        larger = tree_map(np.maximum, _scales_in_use(a), _scales_in_use(b))
         scales = tree_map(lambda scale: np.where(scale == 0, 1.0, scale), larger)
         a, b = _rescale(a, scales), _rescale(b, scales)
     if a.shift is not b.shift:
@@ -138,8 +141,6 @@ def merge(a: SufficientStats, b: SufficientStats) -> SufficientStats:
         a, b = move(a, shift), move(b, shift)
     return _recentre(a._replace(products=CrossProducts(*map(dd.add, a.products, b.products))))
 
-
-T = TypeVar("T")
 
 _HOST = backend_for(np)
 
@@ -254,7 +255,7 @@ def _fractions(rows: Rows, shift: Shift) -> Array:
 @kernel
 def _exact(rows: Rows, shift: Shift, scales: Scales) -> CrossProducts:
     scaled = Shift(shift.x / scales.x, shift.y / scales.y)
-    return exact_products(rows, scaled, scales, intercept=True)
+    return extended.exact_products(rows, scaled, scales, intercept=True)
 
 
 def _in_range(products: CrossProducts, shift: Shift) -> bool:
@@ -327,7 +328,7 @@ def _quickly(rows: Rows, before: SufficientStats | None) -> SufficientStats | No
 
 def _exactly(rows: Rows) -> SufficientStats:
     backend, shift = backend_of(rows), _typical_point(rows)
-    found = backend.to_host(find_scales(rows, Shift(None, None)))
+    found = backend.to_host(extended.find_scales(rows, Shift(None, None)))
     found = tree_map(lambda scale: scale.astype(np.float64), found)
     # The product of a weight's scale and a column's must be safe too.
     scales = tree_map(lambda scale: np.where(abs(np.log2(scale)) < 64, 1.0, scale), found)
@@ -367,7 +368,10 @@ def _solve(stats: SufficientStats, like: np.ndarray, n: int, fit_tolerance: floa
             return solution
     scaled = Shift(shift.x / scales.x, shift.y / scales.y)
     return Solution(
-        shift, *unscale(eliminate(products, scaled, rounding(like), fit_tolerance), scales)
+        shift,
+        *extended.unscale(
+            extended.eliminate(products, scaled, rounding(like), fit_tolerance), scales
+        ),
     )
 
 
@@ -375,26 +379,20 @@ def _without_intercept(
     centred: SufficientStats, like: np.ndarray, n: int, tolerance: float
 ) -> Solution:
     zero, scales = tree_map(np.zeros_like, centred.shift), centred.scales
-    xx, xy, yy = move(centred, zero).products
-    rest = slice(1, None)
-    of_y = CrossProducts(entries(xx, rest, rest), entries(xy, rest), yy)
+    of_y, of_ones = extended.split_constant(move(centred, zero).products)
     solution = _solve(SufficientStats(zero, scales, of_y), like, n, tolerance)
 
-    of_ones = CrossProducts(of_y.xx, entries(xx, 0, rest), entries(xx, 0, 0))
     one = np.ones_like(of_ones.yy.hi)
     ones = SufficientStats(zero._replace(y=0 * one), Scales(scales.x, one, scales.weight), of_ones)
     # The same allowance as `rank.find_centre` makes on the rows.
     constant = _solve(ones, like, n, 4 * rounding(like)).projection
 
-    sums = centred.products
-    y_sum, weight = entries(sums.xy, 0), entries(sums.xx, 0, 0)
-    offset = dd.divide(y_sum, weight)
-    squares = dd.add(sums.yy, dd.negate(dd.multiply(offset, y_sum))).hi
+    offset, deviation = extended.mean_and_deviation(centred.products)
     centre = Centre(
         (constant.residual_norm == 0) & constant.effects.any(axis=-1),
         constant.effects,
-        centred.shift.y + offset.hi * scales.y,
-        np.sqrt(np.maximum(squares, 0)) * scales.y * scales.weight,
+        centred.shift.y + offset * scales.y,
+        deviation * scales.y * scales.weight,
     )
     return solution._replace(centre=centre)
 

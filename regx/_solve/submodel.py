@@ -40,9 +40,8 @@ def refit(
     """
     backend = backend_of(solution)
     xp, old = backend.xp, solution.projection
-    own, y_size = backend.norm(columns), xp.hypot(backend.norm(old.effects), old.residual_norm)
-    lengths = own[..., None]
-    y_size = y_length_from_zero(y_size, own, shift)
+    own = backend.norm(columns)
+    lengths, y_size = own[..., None], y_length_from_zero(old.y_length, own, shift)
     sizes = lengths_from_zero(own, shift) if sizes is None else sizes
     if regular:
         vectors, recipe, independent = _by_cholesky(columns / lengths)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .._backend import Array, backend_of, is_numpy, kernel, leaves, passes, select
 from .._backend.passes import Checksum, CrossProducts
@@ -14,8 +14,6 @@ from .gram import solve_normal_equations
 from .rank import find_centre, find_suspects, locate_centre, restore
 from .refine import reorthogonalise, reproject
 from .types import Rows, Shift, Solution, cast, slopes
-
-T = TypeVar("T")
 
 
 class Solved(NamedTuple):
@@ -29,6 +27,8 @@ class Solved(NamedTuple):
 
 
 class _Evidence(NamedTuple):
+    """What the later tiers need from the first: its verdict, and the squares of D and y."""
+
     verdict: guards.Verdict
     squares: Array
     y_squares: Array
@@ -36,7 +36,7 @@ class _Evidence(NamedTuple):
     """Kept if there is a single design."""
 
 
-def algebra_on_host(rows: Rows) -> bool:
+def _algebra_on_host(rows: Rows) -> bool:
     """Whether only the passes run where these rows are, and the solution is NumPy's.
 
     On a device, each of the many small operations on one problem would cost a launch.
@@ -44,8 +44,7 @@ def algebra_on_host(rows: Rows) -> bool:
     backend, X = backend_of(rows), rows.X
     if is_numpy(X) or X.ndim > 2 or X.shape[-1] > backend.most_host_columns:
         return False
-    whole = all(backend.is_concrete(a) and backend.on_one_device(a) for a in leaves(rows))
-    return whole
+    return all(backend.is_concrete(a) and backend.on_one_device(a) for a in leaves(rows))
 
 
 def judge(
@@ -69,20 +68,17 @@ _judged = kernel(judge)
 
 
 def _corrected(
-    correct: Callable[[Rows, Solution], T],
-    needed: Array,
-    rows: Rows,
-    solution: Solution,
-    part: Callable[[Solution], T],
-) -> T:
-    """One part of a solution, after a correction of the second tier where it is needed."""
+    part: str, correct: Callable[[Rows, Solution], Any], needed: Array, rows: Rows, solution: Any
+) -> Solution:
+    """The solution, after the second tier has corrected one `part` of it where that is needed."""
     backend = backend_of(solution)
 
-    def fix(arrays: tuple[Rows, Solution, Array]) -> T:
+    def fix(arrays: tuple[Rows, Solution, Array]) -> Any:
         rows, solution, needed = arrays
-        return select(backend.xp, needed, correct(rows, solution), part(solution))
+        return select(backend.xp, needed, correct(rows, solution), getattr(solution, part))
 
-    return backend.repair(needed, fix, (rows, solution, needed), part(solution))
+    fixed = backend.repair(needed, fix, (rows, solution, needed), getattr(solution, part))
+    return solution._replace(**{part: fixed})
 
 
 def _third_tier(arrays: tuple[Rows, Solution, Array, Array]) -> Solution:
@@ -109,15 +105,8 @@ def _escalate(arrays: tuple[Rows, Solution, _Evidence]) -> Solution:
     if needs_factor.ndim == 0 and backend.surely_all(needs_factor):
         return _third_tier((rows, solution, needs_factor, needs_factor))
 
-    factor = _corrected(
-        reorthogonalise, correctable & ~verdict.factor, rows, solution, lambda s: s.factor
-    )
-    solution = solution._replace(factor=factor)
-    projection = _corrected(
-        reproject, correctable & doubtful, rows, solution, lambda s: s.projection
-    )
-    solution = solution._replace(projection=projection)
-
+    solution = _corrected("factor", reorthogonalise, correctable & ~verdict.factor, rows, solution)
+    solution = _corrected("projection", reproject, correctable & doubtful, rows, solution)
     sound = guards.corrected_is_sound(solution, squares, verdict.inflation, n)
     needed = needs_factor | (doubtful & ~sound)
     state = (rows, solution, needs_factor, needed)
@@ -162,9 +151,8 @@ def _without_redundant(rows: Rows, solution: Solution, evidence: _Evidence) -> S
     (index,) = xp.nonzero(xp.reshape(suspects & include, (-1,)))
     if index.shape == (0,):
         return None
-    reduced = _tiers(
-        rows, include & ~suspects, solution.intercept, backend is not backend_of(rows)
-    ).solution
+    on_host = backend is not backend_of(rows)
+    reduced = _tiers(rows, include & ~suspects, solution.intercept, on_host).solution
     restored, proven = restore(rows, reduced, shift, index)
     return restored if proven else None
 
@@ -227,7 +215,7 @@ def solve(rows: Rows, include: Array | None, *, intercept: bool) -> Solved:
     """Solve least-squares problems, using only the columns where `include` (..., k) is true."""
     backend = backend_of(rows)
     if not backend.is_tracked((rows, include)):
-        if algebra_on_host(rows):
+        if _algebra_on_host(rows):
             with backend.eagerly():
                 return _solve(rows, include, intercept, on_host=True)
         # Step by step, JAX compiles the later tiers only when it meets data that needs them.

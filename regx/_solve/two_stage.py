@@ -49,12 +49,10 @@ def _halves(array: Array, blocks: ColumnCounts, axis: int = -1) -> tuple[Array, 
     return cut(array, (array.shape[axis] - blocks.endogenous, blocks.endogenous), axis)
 
 
-def column_errors(joint: Solution) -> tuple[Array, Array]:
+def _column_errors(joint: Solution) -> tuple[Array, Array]:
     """The rounding errors of the joint design's columns (..., p) and of y (...), as lengths."""
-    backend, fit = backend_of(joint), joint.projection
-    lengths = backend.norm(joint.factor.R.mT)
-    y_length = backend.xp.hypot(backend.norm(fit.effects), fit.residual_norm)
-    y_length = y_length_from_zero(y_length, lengths, joint.shift)
+    lengths = joint.factor.lengths
+    y_length = y_length_from_zero(joint.projection.y_length, lengths, joint.shift)
     share = 4 * rounding(lengths)
     return share * lengths_from_zero(lengths, joint.shift), share * y_length
 
@@ -65,7 +63,7 @@ def _projected(
 ) -> tuple[Shift, Array, Array, Array]:
     """The predictors' shift, their projections (..., p, all), their errors, and that of y."""
     xp = backend_of(joint).xp
-    x_errors, y_error = column_errors(joint) if errors is None else errors
+    x_errors, y_error = _column_errors(joint) if errors is None else errors
     within, beyond = _halves(of_predictors(joint.factor.R, blocks).mT, blocks)
     shift = Shift(of_predictors(joint.shift.x, blocks), joint.shift.y)
     columns = xp.concat([within, xp.zeros_like(beyond)], axis=-1)
@@ -108,7 +106,7 @@ def second_stage(
     """The solution, and whether the instruments identify it.
 
     Its factor is that of the projected predictors, and its residuals are y - Xb. `errors` takes the
-    place of `column_errors` if the joint columns were demeaned.
+    place of `_column_errors` if the joint columns were demeaned.
     """
     shift, columns, x_errors, y_error = _projected(joint, errors, blocks=blocks)
     second = regress(joint, shift, columns, x_errors)

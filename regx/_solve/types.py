@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._backend import Array, backend_of, namespace, tree_map
+from .._backend import Array, backend_of, namespace, select, tree_map
 from .._backend.rows import Rows as Rows
 from .._backend.rows import Shift as Shift
 from .._stored import stored
@@ -31,6 +31,17 @@ class CholeskyFactor(NamedTuple):
     absent: Array
     """(..., p): the columns that are aliased or not included."""
 
+    @property
+    def lengths(self) -> Array:
+        """(..., p): the weighted lengths of D's columns."""
+        return backend_of(self.R).norm(self.R.mT)
+
+    @property
+    def span(self) -> Array:
+        """(..., p, p): the projection on the effects of the columns that are not absent."""
+        backend = backend_of(self.R)
+        return backend.xp.where(self.absent[..., None], 0.0, backend.eye(self.R.shape[-1], self.R))
+
 
 @stored("Projection")
 class Projection(NamedTuple):
@@ -46,6 +57,12 @@ class Projection(NamedTuple):
     """(...): the length of the weighted residuals, whose square might overflow."""
     zero_tol: Array
     """(...): for an exact fit, the length up to which a part of y is rounding error; else 0."""
+
+    @property
+    def y_length(self) -> Array:
+        """(...): the weighted length of y, less its shift."""
+        backend = backend_of(self.effects)
+        return backend.xp.hypot(backend.norm(self.effects), self.residual_norm)
 
 
 @stored("Centre")
@@ -102,6 +119,13 @@ def cast(arrays: T, dtype: Any) -> T:
     """Nested tuples of arrays, with all but the booleans in this dtype."""
     xp = namespace(arrays)
     return tree_map(lambda a: a if a.dtype in (dtype, xp.bool) else xp.astype(a, dtype), arrays)
+
+
+def blanked(arrays: T, failed: Array) -> T:
+    """Nested tuples of arrays, with NaN or false for the problems that `failed`."""
+    xp = namespace(arrays)
+    blank = tree_map(lambda a: xp.full_like(a, False if a.dtype == xp.bool else xp.nan), arrays)
+    return select(xp, failed, blank, arrays)
 
 
 def fit_rounding(like: Array) -> float:

@@ -17,10 +17,20 @@ from .._backend.segments import Places, Segments, collect, flagged, most_rows, p
 from .._backend.windows import Blocks, by_block, merge_sides, running_sum, window_products
 from . import doubled as dd
 from .doubled import Doubled
-from .extended import Scales, eliminate, unscale
+from .extended import Scales, eliminate, exact_design, mean_and_deviation, split_constant, unscale
 from .guards import underflow
 from .segments import first_tier, solve_own_rows
-from .types import Centre, Rows, Shift, Solution, cast, fit_rounding, prepend, rounding, slopes
+from .types import (
+    Centre,
+    Rows,
+    Shift,
+    Solution,
+    blanked,
+    cast,
+    fit_rounding,
+    prepend,
+    rounding,
+)
 
 _DOUBLED_COST = 32
 """A row of doubled running sums costs about as much as reading so many rows of single windows."""
@@ -61,8 +71,7 @@ def _running_doubled(terms: Doubled, axis: int) -> Doubled:
 def _running_products(rows: Rows, shift: Shift, *, intercept: bool) -> CrossProducts:
     backend, axis = backend_of(rows), rows.axis
     xp, lead = backend.xp, float(intercept)
-    D = dd.two_sum(rows.X, -lead * shift.x[..., None, :])
-    D = Doubled(prepend(1.0, D.hi), prepend(0.0, D.lo))
+    D = exact_design(rows.X, lead * shift.x, intercept=True)
     y = dd.two_sum(rows.y[..., None], -lead * shift.y[..., None, None])
     w = dd.lift(xp.expand_dims(rows.weights, axis=-1))
     left = dd.multiply(D, w)
@@ -72,15 +81,10 @@ def _running_products(rows: Rows, shift: Shift, *, intercept: bool) -> CrossProd
 
     # One row of the matrix at a time needs far less memory, but more compilation.
     p = D.hi.shape[-1]
-    step, right = p if backend.compiles else 1, tree_map(lambda a: a[..., None, :], D)
-    parts = [
-        sums(tree_map(lambda a: a[..., None], take(left, slice(j, j + step), axis + 1)), right)
-        for j in range(0, p, step)
-    ]
+    step, right = p if backend.compiles else 1, dd.entries(D, None, slice(None))
+    parts = [sums(dd.entries(left, slice(j, j + step), None), right) for j in range(0, p, step)]
     xx = tree_map(lambda *pieces: xp.concat(pieces, axis=-2), *parts)
-    return CrossProducts(
-        xx, sums(left, y), tree_map(lambda a: a[..., 0], sums(dd.multiply(y, w), y))
-    )
+    return CrossProducts(xx, sums(left, y), dd.entries(sums(dd.multiply(y, w), y), 0))
 
 
 @kernel
@@ -116,18 +120,6 @@ def _exact_sums(
     return shift if intercept else tree_map(xp.zeros_like, shift), products, scales
 
 
-def _split_constant(products: CrossProducts) -> tuple[CrossProducts, CrossProducts]:
-    """The cross products for the regressions on X alone: of y, and of the constant."""
-    xx, xy, yy = products
-
-    def rest(values: Doubled) -> Doubled:
-        return tree_map(lambda a: slopes(a, intercept=True), values)
-
-    inner = rest(tree_map(lambda a: a.mT, rest(xx)))
-    sums, weight = tree_map(lambda a: a[..., 0, :], xx), tree_map(lambda a: a[..., 0, 0], xx)
-    return CrossProducts(inner, rest(xy), yy), CrossProducts(inner, rest(sums), weight)
-
-
 def _unscaled(scaled: Solution, scales: Scales) -> Solution:
     if (centre := scaled.centre) is not None:
         centre = Centre(
@@ -151,14 +143,11 @@ def _eliminated(
     tiny = underflow(xp, squares.dtype)
     in_range = [(s == 0) | ((s > tiny) & (s < 1 / tiny)) for s in (squares, products.yy.hi)]
     if not intercept:
-        y_sum = tree_map(lambda a: a[..., 0], products.xy)
-        products, of_constant = _split_constant(products)
+        spread = mean_and_deviation(products)
+        products, of_constant = split_constant(products)
         zero = shift._replace(y=xp.zeros_like(of_constant.yy.hi))
         constant = eliminate(of_constant, zero, tolerance, 4 * tolerance).projection
-        mean = dd.divide(y_sum, of_constant.yy)
-        spread = dd.add(products.yy, dd.negate(dd.multiply(mean, y_sum))).hi
-        deviation = xp.sqrt(xp.where(spread < 0, 0.0, spread))
-        centre = Centre(constant.residual_norm == 0, constant.effects, mean.hi, deviation)
+        centre = Centre(constant.residual_norm == 0, constant.effects, *spread)
     solution = eliminate(products, shift, tolerance, fit_rounding(like))._replace(centre=centre)
     solution = solution if scales is None else _unscaled(solution, scales)
     return cast(solution, like.dtype), ~(xp.all(in_range[0], axis=-1) & in_range[1])
@@ -210,16 +199,10 @@ def _later_tiers(rows: Rows, blocks: Blocks, members: np.ndarray, intercept: boo
 
 def _blank(solution: Solution, wanted: Array, *, factor: bool = True) -> Solution:
     """NaN in place of the solutions that are not `wanted`."""
-    xp = namespace(solution)
     if backend_of(wanted).surely_all(wanted):
         return solution
-
-    def blank(part: Any) -> Any:
-        void = tree_map(lambda a: xp.full_like(a, False if a.dtype == xp.bool else xp.nan), part)
-        return select(xp, wanted, part, void)
-
-    solution = solution._replace(projection=blank(solution.projection))
-    return solution._replace(factor=blank(solution.factor)) if factor else solution
+    solution = solution._replace(projection=blanked(solution.projection, ~wanted))
+    return solution._replace(factor=blanked(solution.factor, ~wanted)) if factor else solution
 
 
 def _first(
@@ -274,10 +257,8 @@ def _smooth(
     """The first tier, which has the derivatives of them all, kept finite in degenerate windows."""
     backend, (solution, sound) = backend_of(rows), found
     xp, (shift, (xx, xy, yy)) = backend.xp, window_products(rows, blocks)
-    absent = (
-        solution.factor.absent if solution.intercept else prepend(False, solution.factor.absent)
-    )
-    absent = absent | ~wanted[..., None]
+    absent = solution.factor.absent
+    absent = (absent if solution.intercept else prepend(False, absent)) | ~wanted[..., None]
     xx = xp.where(absent[..., None] | absent[..., None, :], backend.eye(xx.shape[-1], xx), xx)
     yy = xp.where(solution.projection.residual_norm > 0, yy, 2 * yy + 1)
     products = CrossProducts(xx, xp.where(absent, 0.0, xy), yy)

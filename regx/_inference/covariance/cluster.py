@@ -115,14 +115,11 @@ class Clustered(Robust):
         return self if ways == self.ways else dataclasses.replace(self, ways=ways)
 
     def partial(self, estimate: Estimate, rows: Rows, *groups: Groups) -> Any:
-        return [
-            ClusterSums(
-                *_sums(rows, estimate, own.codes, count=own.n_groups),
-                portable(own),
-                1 if size % 2 else -1,
-            )
-            for size, own in intersections(groups)
-        ]
+        tables = []
+        for size, own in intersections(groups):
+            scores, sizes = _sums(rows, estimate, own.codes, count=own.n_groups)
+            tables.append(ClusterSums(scores, sizes, portable(own), 1 if size % 2 else -1))
+        return tables
 
     def combine(self, a: Any, b: Any) -> Any:
         def join(a: ClusterSums, b: ClusterSums) -> ClusterSums:
@@ -140,10 +137,9 @@ class Clustered(Robust):
         codes = tuple(table.groups.codes for table in sums[: self.ways])
         tables, signs = zip(*((table.scores, table.sign) for table in sums), strict=True)
         df = self.df(sums, estimate)
-        meat = sandwich_of(_meat(estimate, tables, df, signs=signs), df, estimate).meat
-        return Sandwich(
-            meat, df, codes[0] if self.ways == 1 else codes, sizes=sums[0].sizes[..., 0]
-        )
+        sandwich = sandwich_of(_meat(estimate, tables, df, signs=signs), df, estimate)
+        codes = codes[0] if self.ways == 1 else codes
+        return sandwich._replace(codes=codes, sizes=sums[0].sizes[..., 0])
 
     def label(self, df: int | None) -> str:
         ways = "" if self.ways == 1 else f" in {self.ways} ways"

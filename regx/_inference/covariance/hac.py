@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._backend import Array, backend_of, namespace, row_map, row_reduction
+from ..._backend.dummies import gather
 from ..._backend.rows import times_sqrt_w
 from ..._solve.rank import coordinates
 from ..._solve.types import Rows
@@ -38,10 +39,9 @@ def _moved(windows: Array, step: Array) -> Array:
     """Window i + `step` in the place of each window i, or zeros where there is none."""
     backend, count = backend_of(windows), windows.shape[-2]
     xp = backend.xp
-    index = (xp.arange(count, device=backend.device(windows)) + step)[..., None]
+    index = xp.arange(count, device=backend.device(windows)) + step
     inside = (index >= 0) & (index < count)
-    windows, index = xp.broadcast_arrays(windows, xp.where(inside, index, 0))
-    return xp.where(inside, xp.take_along_axis(windows, index, axis=-2), 0.0)
+    return xp.where(inside[..., None], gather(windows, xp.where(inside, index, 0)), 0.0)
 
 
 def _join(a: Windows, b: Windows) -> Windows:
@@ -73,8 +73,7 @@ def _windows(rows: Rows, estimate: Estimate, *, lags: int) -> Windows:
         size, tail = estimate.nobs[..., None] * 0 + n, sums[..., n:, :] if lags else total
         if order is not None and lags:  # The run ends where the rows without weight begin.
             size = backend.count(rows.weights != 0)[..., None]
-            index = (size + xp.arange(lags, device=backend.device(sums)))[..., None]
-            tail = xp.take_along_axis(sums, xp.broadcast_to(index, tail.shape), axis=-2)
+            tail = gather(sums, size + xp.arange(lags, device=backend.device(sums)))
         return Windows(backend.gram(sums), sums[..., :lags, :], tail, size)
 
     if lags > _MOST_BLOCKED_LAGS:
@@ -89,9 +88,7 @@ def _in_time(rows: Rows, periods: Array) -> tuple[Rows, Array, Array]:
     periods = xp.reshape(periods, (*[1] * (rows.axis + 1 - periods.ndim), *periods.shape))
     used = xp.ones_like(periods, dtype=xp.bool) if rows.weights is None else rows.weights != 0
     periods, used = xp.broadcast_arrays(xp.where(used, periods, xp.max(periods) + 1), used)
-    order = xp.argsort(periods, axis=-1)
-    periods, used = (xp.take_along_axis(v, order, axis=-1) for v in (periods, used))
-    return reordered(rows, order), periods, used
+    return reordered((rows, periods, used), xp.argsort(periods, axis=-1))
 
 
 @row_reduction
@@ -116,8 +113,9 @@ def _across_gaps(
     return xp.where(distinct[..., None, None], half + half.mT, xp.nan)
 
 
-def _has_gaps(periods: np.ndarray, used: np.ndarray, lags: int) -> bool:
+def _has_gaps(periods: Array, used: Array, lags: int) -> bool:
     """Whether periods that are `_in_time` skip any. Those that are no time series are refused."""
+    periods, used = map(backend_of(periods).to_numpy, (periods, used))
     steps = np.diff(periods)[used[..., 1:]]
     if (periods < 0).any():
         raise ValueError("`time` has no value in a row of the fit. Give it one, or remove the row.")
@@ -165,11 +163,8 @@ class NeweyWest(Robust):
         if lags is None:  # It follows the most rows that a problem uses, where that can be read.
             known = backend.is_concrete(nobs) and 0 not in nobs.shape
             return NeweyWest(lags=default_lags(max(1, int(backend.xp.max(nobs))) if known else n))
-        if (
-            isinstance(lags, bool)
-            or not isinstance(lags, numbers.Integral)
-            or not 0 <= int(lags) < n
-        ):
+        is_integer = isinstance(lags, numbers.Integral) and not isinstance(lags, bool)
+        if not (is_integer and 0 <= int(lags) < n):
             raise ValueError(
                 f"`lags` must be an integer from 0 to {n - 1}, one less than the number of rows; "
                 f"received {lags!r}."
@@ -181,12 +176,8 @@ class NeweyWest(Robust):
             return super().sandwich(estimate, source, None)
         given = cluster[0] if isinstance(cluster, tuple) else cluster
         rows, periods, used = _in_time(source.in_memory(), given)
-        backend = backend_of(periods)
-        known = backend.is_concrete(periods)
         with np.errstate(all="ignore"):
-            if known and not _has_gaps(
-                backend.to_numpy(periods), backend.to_numpy(used), self.lags
-            ):
+            if backend_of(periods).is_concrete(periods) and not _has_gaps(periods, used, self.lags):
                 meat = self.finish(self.partial(estimate, rows), estimate)
             else:
                 meat = _across_gaps(rows, estimate, periods, used, lags=self.lags)

@@ -99,9 +99,8 @@ class HC(Robust, LeaveOneOut[Meat]):
             case "HC3":
                 return rest
             case "HC4":
-                return xp.exp(
-                    xp.log(rest) * xp.minimum(h / mean_leverage, 4 + 0 * mean_leverage) / 2
-                )
+                power = xp.minimum(h / mean_leverage, 4 + 0 * mean_leverage)
+                return xp.exp(xp.log(rest) * power / 2)
             case "HC5":  # Cribari-Neto, Souza and Vasconcellos (2007), with their k = 0.7.
                 largest = xp.max(h, axis=-1, keepdims=True) if largest is None else largest
                 most = xp.maximum(0.7 * largest / mean_leverage, 4 + 0 * mean_leverage)
@@ -131,10 +130,9 @@ class HC(Robust, LeaveOneOut[Meat]):
         return source.reduce(largest, namespace(estimate).maximum)
 
     def plain(self, source: RowSource, estimate: Estimate, least: Array) -> Meat:
-        options = {"least": least, "largest": self._largest(source, estimate)}
-        return Meat(
-            source.reduce(functools.partial(self._quietly, estimate, **options), self.combine)
-        )
+        largest = self._largest(source, estimate)
+        partial = functools.partial(self._quietly, estimate, least=least, largest=largest)
+        return Meat(source.reduce(partial, self.combine))
 
     def failed(self, source: RowSource, estimate: Estimate, result: Meat) -> Array:
         backend = backend_of(result)
@@ -145,18 +143,14 @@ class HC(Robust, LeaveOneOut[Meat]):
     ) -> Meat:
         high, largest = analyse(source, estimate, margin, places), self._largest(source, estimate)
         others = functools.partial(self._of_others, estimate, high.estimate, margin, largest)
-        return _with_high_leverage(
-            source.reduce(others, self.combine), estimate, high, largest, hc=self
-        )
+        meat = source.reduce(others, self.combine)
+        return _with_high_leverage(meat, estimate, high, largest, hc=self)
 
     def _of_others(
         self, estimate: Estimate, recentred: Estimate, margin: Array, largest: Array, rows: Rows
     ) -> Array:
-        rows, zero = (
-            without(rows, is_high(rows, estimate.solution, margin)),
-            0 * _mean_leverage(estimate),
-        )
-        return self._quietly(recentred, rows, least=zero, largest=largest)
+        rows = without(rows, is_high(rows, estimate.solution, margin))
+        return self._quietly(recentred, rows, least=0 * _mean_leverage(estimate), largest=largest)
 
     def padded(self, result: Meat, places: int) -> Meat:
         filled = Sandwich(result.meat, None).filled(places)
