@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._backend import (
-    Array,
-    backend_of,
-    kernel,
-    namespace,
-    passes,
-    row_map,
-    row_reduction,
-    to_device,
-)
+from .._backend import Array, backend_of, kernel, namespace, row_map, row_reduction, to_device
 from .._backend.dummies import gather_all
 from .._backend.rows import masked, times_sqrt_w
+from .._solve.rank import mixed_column
 from .._solve.types import Rows, Shift, epsilon, rounding
-from . import effects, prediction
+from . import effects
 from .absorbed import Absorbed, absorb
 from .estimate import Estimate, estimate
-from .hypotheses import FTest, f_test, nested_test
+from .hypotheses import FTest, f_test, nested_test, residual_distance
 
 
 class FittedRows(NamedTuple):
@@ -70,11 +62,8 @@ def _extra_offset(both: tuple[FittedRows, FittedRows]) -> Array:
 @row_map
 def _patternless(model: FittedRows) -> Array:
     """(..., n): a combination of all the model's columns, each with a length near 1."""
-    backend, solution = backend_of(model), model.estimate.solution
-    xp, R_inv = backend.xp, solution.factor.R_inv
-    recipe = backend.matvec(R_inv, 2 + backend.checksum_weights(1, R_inv.shape[-1], R_inv))
-    from_zero = solution.shift._replace(y=xp.sum(xp.zeros_like(recipe), axis=-1))
-    column = passes.row_forms(model.rows._replace(y=None), from_zero, recipe, None)[0]
+    backend, column = backend_of(model), mixed_column(model.rows, model.estimate.solution)[0]
+    xp = backend.xp
     if model.absorbed is None:
         return column
 
@@ -104,13 +93,6 @@ def _lies_within(small: FittedRows, large: FittedRows) -> Array:
     return ~(left > 64 * epsilon(namespace(left), left.dtype) ** 0.6)
 
 
-@row_reduction
-def _distance(both: tuple[FittedRows, FittedRows], like: Array) -> Array:
-    """√(SSE₀ - SSE), as the distance between the residuals."""
-    first, second = (prediction.residuals(m.rows, m.estimate.solution) for m in both)
-    return backend_of(first).norm(times_sqrt_w(first - second, both[0].weights))
-
-
 def absorbed_test(large: FittedRows, small: FittedRows) -> tuple[FTest, Array, Array]:
     """The test of `small` within `large`; whether it is within; and whether they share a sample.
 
@@ -120,7 +102,8 @@ def absorbed_test(large: FittedRows, small: FittedRows) -> tuple[FTest, Array, A
     xp, like = namespace(a), a.rank
     same, nested = _same_sample((large, small), like), _lies_within(small, large)
     if a.sandwich is None:
-        length, df = _distance((large, small), like), b.df_resid - a.df_resid
+        length = residual_distance((large.rows, small.rows), a.solution, b.solution)
+        df = b.df_resid - a.df_resid
         return kernel(f_test)(length, df, a, same & nested, None), nested, same
     # The responses may differ by an offset, or in their last digits. Only `small` needs its own.
     test = nested_test(a, large.rows._replace(y=small.rows.y), b, small.rows)[0]

@@ -75,9 +75,8 @@ def combine(
         reference = f_reference(estimate, basis.vectors, size, sigma(estimate))
         width = scheffe_multiplier(tail, estimate.real(size), reference)
     else:
-        width = t_multiplier(
-            tail, df, estimate.real(backend.count(tested)) if simultaneous else None
-        )
+        size = estimate.real(backend.count(tested)) if simultaneous else None
+        width = t_multiplier(tail, df, size)
     margin = width * std_err
     columns = centre, std_err, t, df, t_tail(t, df), centre - margin, centre + margin
     return Columns(*xp.broadcast_arrays(*columns)), known

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._backend import Array, backend_of, kernel, namespace, passes, row_map, row_reduction
+from .._backend.dummies import level_totals, lookup
 from .._backend.passes import group_sums
 from .._backend.rows import masked
 from .._distributions import f_tail
@@ -15,32 +16,18 @@ from .hypotheses import FTest
 from .residuals import error_unit, errors, row_residuals
 
 
-def _gather(table: Array, index: Array) -> Array:
-    """The entries of `table` (..., G) at `index` (..., m)."""
-    xp = namespace(table)
-    batch = xp.broadcast_arrays(table[..., :1], index[..., :1])[0].shape[:-1]
-    table, index = (xp.broadcast_to(v, (*batch, v.shape[-1])) for v in (table, index))
-    return xp.take_along_axis(table, index, axis=-1)
-
-
-def _totals(values: Array, weights: Array, codes: Array, count: int) -> Array:
-    return group_sums(values[..., None], weights, codes, count)[..., 0]
-
-
 def _means(values: Array, weights: Array, codes: Array, count: int) -> tuple[Array, Array]:
     """(..., count): each group's weighted mean, and its weight."""
-    xp, weight = (
-        namespace(values),
-        _totals(namespace(values).ones_like(weights), weights, codes, count),
-    )
-    return _totals(values, weights, codes, count) / xp.where(weight == 0, 1.0, weight), weight
+    weight = level_totals(codes, weights, count, values)
+    sums = group_sums(values[..., None], weights, codes, count)[..., 0]
+    return sums / namespace(values).where(weight == 0, 1.0, weight), weight
 
 
 def _within(values: Array, weights: Array, codes: Array, count: int) -> Array:
     """The weighted sum of squares within groups, which is 0 if it is only rounding error."""
     xp, deviations = namespace(values), values
     for _ in range(2):
-        deviations = deviations - _gather(_means(deviations, weights, codes, count)[0], codes)
+        deviations = deviations - lookup(_means(deviations, weights, codes, count)[0], codes)
     squares, size = (xp.sum(weights * v * v, axis=-1) for v in (deviations, values))
     return xp.where(squares < (8 * epsilon(xp, values.dtype)) ** 2 * size, 0.0, squares)
 
@@ -97,11 +84,11 @@ def _medians(values: Array, used: Array, codes: Array, count: int) -> tuple[Arra
     keys = xp.take_along_axis(xp.where(used, codes, count), order, axis=-1)
     keys = xp.astype(keys, xp.int16) if count < 2**15 else keys  # NumPy sorts those faster.
     order = xp.take_along_axis(order, xp.argsort(keys, axis=-1, stable=True), axis=-1)
-    ones = xp.astype(used, values.dtype)
-    sizes = xp.astype(_totals(ones, ones, codes, count), order.dtype)
+    sizes = level_totals(codes, xp.astype(used, values.dtype), count, values)
+    sizes = xp.astype(sizes, order.dtype)
     before, last = xp.cumulative_sum(sizes, axis=-1) - sizes, values.shape[-1] - 1
     middle = (xp.clip(before + half, min=0, max=last) for half in ((sizes - 1) // 2, sizes // 2))
-    lower, upper = (_gather(values, _gather(order, place)) for place in middle)
+    lower, upper = (lookup(values, lookup(order, place)) for place in middle)
     return lower, upper
 
 
@@ -128,7 +115,7 @@ def _spreads(rows: Rows, estimate: Estimate, codes: Array, *, count: int) -> tup
     xp, used = backend.xp, _weights(rows, e) != 0
     labelled, codes, ones = xp.all(codes >= 0, axis=-1), xp.abs(codes), xp.astype(used, e.dtype)
     lower, upper = _medians(e, used, codes, count)
-    distances = xp.where(used, xp.abs(e - _gather((lower + upper) / 2, codes)), 0.0)
+    distances = xp.where(used, xp.abs(e - lookup((lower + upper) / 2, codes)), 0.0)
     means, sizes = _means(distances, ones, codes, count)
     overall = xp.sum(distances, axis=-1, keepdims=True) / xp.sum(sizes, axis=-1, keepdims=True)
     between = xp.where(labelled, xp.sum(sizes * (means - overall) ** 2, axis=-1), xp.nan)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._backend import Array, backend_of, kernel
-from .._distributions import chi2_tail
 from .._solve.two_stage import ColumnCounts, reduced_form, residual_coordinates, second_stage
 from .._solve.types import Solution, slopes
 from .._stored import stored
 from .estimate import Estimate, failed_where
 from .hypotheses import FTest, subset_test
-from .residual_tests import ChiSquareTest
+from .residual_tests import ChiSquareTest, chi2_test
 from .status import Status
 
 
@@ -29,10 +28,8 @@ class Instruments(NamedTuple):
 def _total(joint: Solution, second: Solution) -> Array:
     """The length of y: about its mean if the predictors span a constant."""
     backend, fit = backend_of(joint), joint.projection
-    xp = backend.xp
-    length = xp.hypot(
-        backend.norm(slopes(fit.effects, intercept=joint.intercept)), fit.residual_norm
-    )
+    xp, effects = backend.xp, slopes(fit.effects, intercept=joint.intercept)
+    length = xp.hypot(backend.norm(effects), fit.residual_norm)
     if joint.centre is None or second.centre is None:
         return length
     return xp.where(second.centre.spanned, joint.centre.deviation, length)
@@ -75,11 +72,7 @@ def partial_r2(reduced: Estimate, *, blocks: ColumnCounts) -> Array:
 def sargan(estimate: Estimate, joint: Estimate, *, blocks: ColumnCounts) -> ChiSquareTest:
     """n times the share of the residuals' sum of squares that lies in the instruments' span."""
     backend, solution = backend_of(estimate), estimate.solution
-    within, length = (
-        residual_coordinates(joint.solution, solution, blocks)[0],
-        solution.projection.residual_norm,
-    )
+    within = residual_coordinates(joint.solution, solution, blocks)[0]
     df = backend.count(~joint.solution.factor.absent[..., : within.shape[-1]]) - estimate.rank
-    statistic = estimate.real(estimate.nobs) * (backend.norm(within) / length) ** 2
-    statistic = backend.xp.where((df > 0) & (length > 0), statistic, backend.xp.nan)
-    return ChiSquareTest(statistic, estimate.for_each(df), chi2_tail(statistic, df))
+    share = (backend.norm(within) / solution.projection.residual_norm) ** 2
+    return chi2_test(estimate.real(estimate.nobs) * share, df, estimate)

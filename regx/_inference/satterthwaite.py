@@ -76,9 +76,9 @@ def _between(t: Array, coupling: Array, weight: Array) -> Array:
     heavy = picks @ xp.reshape(s, (*batch, count, q * width))
     P = xp.reshape(xp.reshape(heavy, (*batch, k * q, width)) @ flat.mT, (*batch, k, q, count, q))
     total = xp.sum(_spread(P, -3, -1) * (1 - picks) * (1 + light[..., None, :]), axis=(-2, -1))
-    return (
-        total if k == count else total + _by_moments(*(v * light[..., None, None] for v in (s, t)))
-    )
+    if k == count:
+        return total
+    return total + _by_moments(*(v * light[..., None, None] for v in (s, t)))
 
 
 def _eta(factors: ClusterFactors, vectors: Array) -> Array:

@@ -16,12 +16,14 @@ import numpy as np
 from .._backend import Array, backend_of, kernel, namespace, select, to_device, tree_map
 from .._backend.blocking import add
 from .._backend.columns import column_products, column_shift, sum_tiles
+from .._backend.dummies import join
 from .._backend.rows import design_and_residuals, masked
 from .._backend.segments import Places, collect, flagged, most_rows, put, row_width, take
 from .._solve import doubled as dd
+from .._solve.extended import exact_design
 from .._solve.gram import pad_absent
 from .._solve.guards import GRAM_LOSS, underflow
-from .._solve.types import Rows, Solution, prepend, rounding
+from .._solve.types import Rows, Solution, rounding
 from .._stored import stored
 from . import coefficients
 from .covariance.hc import HC
@@ -65,14 +67,11 @@ def _exact_product(rows: Rows, solution: Solution) -> tuple[Array, Array]:
     """D R⁻¹ and the residuals, with none of the cancellation that collinear covariates cause."""
     backend, shift, R_inv = backend_of(rows), solution.shift, solution.factor.R_inv
     X, y = masked(rows, shift)
-    D = dd.two_sum(X, -shift.x[..., None, :])
-    D = dd.Doubled(prepend(1.0, D.hi), prepend(0.0, D.lo)) if solution.intercept else D
-    coef = solution.shifted
+    D, coef = exact_design(X, shift.x, intercept=solution.intercept), solution.shifted
 
     def step(j: Any, sums: tuple[dd.Doubled, dd.Doubled]) -> tuple[dd.Doubled, dd.Doubled]:
-        column = tree_map(lambda part: part[..., j], D)
-        by_row = tree_map(lambda part: part[..., None], column)
-        basis = dd.multiply(by_row, dd.lift(R_inv[..., j, :][..., None, :]))
+        column = dd.entries(D, j)
+        basis = dd.multiply(dd.entries(column, None), dd.lift(R_inv[..., j, :][..., None, :]))
         fit = dd.multiply(column, dd.lift(-coef[..., j][..., None]))
         return dd.add(sums[0], basis), dd.add(sums[1], fit)
 
@@ -264,12 +263,7 @@ def _with_column(columns: Array, rows: Rows) -> Rows:
     backend, (count, n) = backend_of(rows), columns.shape
     xp, rows = backend.xp, tree_map(lambda a: a[None, ...], rows)
     g = xp.reshape(xp.astype(columns, rows.y.dtype), (count, *[1] * (rows.axis - 1), n))
-    shape = (count, *rows.X.shape[1:-1])
-    parts = (
-        xp.broadcast_to(rows.X, (*shape, rows.X.shape[-1])),
-        xp.broadcast_to(g, shape)[..., None],
-    )
-    rows, known = rows._replace(X=xp.concat(parts, axis=-1)), ~xp.isnan(g)
+    rows, known = rows._replace(X=join([rows.X, g[..., None]], -1)), ~xp.isnan(g)
     if backend.surely_all(known):
         return rows
     complete = known if rows.complete is None else known & rows.complete
@@ -315,7 +309,7 @@ def scan_columns(G: Array, shared: Adjustment, *, intercept: bool, cov: HC | Non
     backend, rows, (n, p) = backend_of(shared), shared.rows, shared.basis.shape[-2:]
     xp, (tests, sound, gaps) = backend.xp, _from_products(G, shared, intercept=intercept, cov=cov)
 
-    def from_rows(columns: Array) -> ColumnTests:
+    def from_rows(columns: Array, rows: Rows = rows) -> ColumnTests:
         return _moved(_from_rows(columns.mT, rows, intercept, cov), 0, -1)
 
     if backend.surely_all(sound):
@@ -347,6 +341,6 @@ def scan_columns(G: Array, shared: Adjustment, *, intercept: bool, cov: HC | Non
 
     def smooth(found: ColumnTests, *arrays: Any) -> ColumnTests:
         """The solver's derivatives, which a column with gaps does not make NaN."""
-        return _moved(_from_rows(arrays[-2].mT, arrays[-1], intercept, cov), 0, -1)
+        return from_rows(*arrays[-2:])
 
     return backend.with_derivative(repaired, smooth, tests, sound, G, rows)

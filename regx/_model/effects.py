@@ -81,9 +81,7 @@ def row_statistic(fit: Fit, name: str) -> Callable[..., Array]:
 def _new_codes(fit: Fit, new: Any, absorb: Any, m: int) -> list[np.ndarray]:
     """For each factor, the levels of the m new rows: from `absorb`, or from columns of `new`."""
     layout = fit._layout
-    known = [
-        (levels.index, name) for levels, name in zip(layout.levels, layout.effects, strict=True)
-    ]
+    known = list(zip((levels.index for levels in layout.levels), layout.effects, strict=True))
     if absorb is not None:
         given = read_factors(absorb, m)
         if len(given) != len(known):

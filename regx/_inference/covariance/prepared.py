@@ -6,11 +6,11 @@ import functools
 from typing import Any
 
 from ..._backend import Array, backend_of, kernel, namespace, passes, row_map, row_reduction
-from ..._backend.dummies import is_nested
+from ..._backend.dummies import is_nested, lookup
 from ..._solve.types import Rows, epsilon
 from ..absorbed import Absorbed
 from ..estimate import Estimate, Sandwich
-from ..residuals import error_unit, leverage_error
+from ..residuals import error_unit, leverage_error, row_residuals
 from .hc import HC
 
 
@@ -23,13 +23,11 @@ def deflated(rows: Rows, estimate: Estimate, h: Array, *, kind: HC) -> Rows:
     # These leverages come through a projection, which leaves them fewer digits.
     error = leverage_error(solution) + epsilon(xp, h.dtype) ** 0.7
     # A residual errs by ε of the fitted value. Near leverage 1, it must keep three digits.
-    backend, fit = backend_of(rows), solution.projection
-    noise = (
-        1000 * epsilon(xp, h.dtype) * backend.norm(fit.effects)[..., None] / error_unit(estimate)
-    )
+    signal = backend_of(rows).norm(solution.projection.effects)[..., None]
+    noise = 1000 * epsilon(xp, h.dtype) * signal / error_unit(estimate)
     error = error + xp.where(noise < 1 / 16, noise, 1 / 16) ** 2
     h = h if rows.weights is None else xp.where(rows.weights == 0, 0.0, h)
-    e = passes.row_forms(rows, solution.shift, solution.shifted, None)[0]
+    e = row_residuals(rows, solution)
     return rows._replace(y=rows.y + e * (1 / kind.deflation(h, error, mean) - 1))
 
 
@@ -56,8 +54,7 @@ def has_even_weights(rows: Rows, like: Array, clusters: Array) -> Array:
     xp, w, n = namespace(rows), rows.weights, rows.y.shape[-1]
     used, codes = xp.astype(w != 0, rows.y.dtype), xp.abs(clusters)
     sums = passes.group_sums(xp.stack([w, used], axis=-1), used, codes, n)
-    means, codes = xp.broadcast_arrays(sums[..., 0] / sums[..., 1], codes)
-    apart = xp.abs(w - xp.take_along_axis(means, codes, axis=-1))
+    apart = xp.abs(w - lookup(sums[..., 0] / sums[..., 1], codes))
     return xp.all((w == 0) | (apart <= epsilon(xp, used.dtype) ** 0.5 * w), axis=-1)
 
 
