@@ -22,12 +22,18 @@ from .._report.table import Table, number
 from .engine.blocks import whole_number
 from .resampling.reduction import estimated_departure, reduce, restrict
 
+if TYPE_CHECKING:
+    import pandas
+
+_MOST_ROWS = 2**40
+"""Beyond this, one more row changes the power by less than its rounding error."""
+
 _STEADY = 1e8
 """From this noncentrality on, F's numerator is taken as constant. Its relative variance is 4e-8,
 and the power errs by about that times the denominator's df, where it is not 1 anyway."""
 
 
-def checked(name: str, values: Any, rule: str, valid: Callable[[np.ndarray], Any]) -> np.ndarray:
+def _checked(name: str, values: Any, rule: str, valid: Callable[[np.ndarray], Any]) -> np.ndarray:
     """Numbers that obey a rule, as a float64 array."""
     array = np.asarray(values)
     if array.dtype.kind not in "iuf" or not np.all(valid(array)):
@@ -36,11 +42,11 @@ def checked(name: str, values: Any, rule: str, valid: Callable[[np.ndarray], Any
 
 
 def _df(name: str, values: Any) -> np.ndarray:
-    return checked(name, values, "positive and finite", lambda df: (df > 0) & (df < np.inf))
+    return _checked(name, values, "positive and finite", lambda df: (df > 0) & (df < np.inf))
 
 
 def _level(alpha: Any, most: float) -> np.ndarray:
-    return checked("alpha", alpha, f"between 0 and {most:g}", lambda a: (a > 0) & (a < most))
+    return _checked("alpha", alpha, f"between 0 and {most:g}", lambda a: (a > 0) & (a < most))
 
 
 def poisson_terms(noncentrality: float) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +85,7 @@ def f_power(noncentrality: Any, df_num: Any, df_den: Any, *, alpha: Any = 0.05) 
     >>> f_power([0, 5, 15], 3, 40).round(4)
     array([0.05  , 0.4031, 0.8864])
     """
-    noncentrality = checked("noncentrality", noncentrality, "at least 0", lambda x: x >= 0)
+    noncentrality = _checked("noncentrality", noncentrality, "at least 0", lambda x: x >= 0)
     df = _df("df_num", df_num), _df("df_den", df_den)
     return _each_beyond(f_quantile(_level(alpha, 1), *df), noncentrality, *df, False)[()]
 
@@ -102,7 +108,7 @@ def t_power(
     array([0.05  , 0.6129, 0.8946])
     """
     choice(alternative, "alternative", ("two-sided", "greater", "less"))
-    shift = checked("noncentrality", noncentrality, "a number", lambda x: ~np.isnan(x))
+    shift = _checked("noncentrality", noncentrality, "a number", lambda x: ~np.isnan(x))
     df = _df("df", df)
     if alternative == "two-sided":
         return f_power(shift**2, 1, df, alpha=alpha)
@@ -110,13 +116,6 @@ def t_power(
     both, excess = (_each_beyond(critical, shift**2, 1, df, odd) for odd in (False, True))
     side = np.sign(shift if alternative == "greater" else -shift)
     return np.maximum(both + side * excess, 0) / 2
-
-
-if TYPE_CHECKING:
-    import pandas
-
-_MOST_ROWS = 2**40
-"""Beyond this, one more row changes the power by less than its rounding error."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ class Effect:
     rank: int
 
     def __post_init__(self) -> None:
-        checked("f2", self.f2, "one number, at least 0", lambda x: x.ndim == 0 and x >= 0)
+        _checked("f2", self.f2, "one number, at least 0", lambda x: x.ndim == 0 and x >= 0)
         whole_number("rank", self.rank, whole_number("df_num", self.df_num, 1))
 
 
@@ -167,10 +166,8 @@ class Power:
     def summary(self) -> Table:
         """The table that is printed."""
         columns = self._columns()
-        rows = [
-            [*map(str, row[:3]), *map(number, row[3:])]
-            for row in zip(*columns.values(), strict=True)
-        ]
+        figures = zip(*columns.values(), strict=True)
+        rows = [[*map(str, row[:3]), *map(number, row[3:])] for row in figures]
         test = "F test" if self.sides == 2 else "one-sided t test"
         title = f"Power of the {test} at level {self.alpha:g}, for f2 = {number(self.effect.f2)}"
         return Table(list(columns), rows, title, labels=0)
@@ -218,11 +215,11 @@ def effect_size(
         departure = estimated_departure(reduced, restriction)
     else:
         rule = f"{p} finite numbers, one for each of fit.names"
-        beta = checked("beta", beta, rule, lambda b: b.shape == (p,) and np.isfinite(b).all())
+        beta = _checked("beta", beta, rule, lambda b: b.shape == (p,) and np.isfinite(b).all())
         departure = restriction.departure(beta)
     sigma = sums_of_squares.sigma(reduced.estimate).item() if sigma is None else sigma
     rule = "one positive number, and must be given for an exact fit"
-    scale = checked("sigma", sigma, rule, lambda s: s.ndim == 0 and 0 < s < np.inf)
+    scale = _checked("sigma", sigma, rule, lambda s: s.ndim == 0 and 0 < s < np.inf)
     n, rank = reduced.basis.shape
     return Effect(float(np.sum((departure / scale) ** 2)) / n, len(restriction.directions), rank)
 
@@ -233,7 +230,7 @@ def _check(effect: Effect, alpha: float, sides: int) -> None:
             f"`effect` must come from mc.effect_size(fit, hypothesis) or mc.Effect(f2, df_num, "
             f"rank); received {type(effect).__name__}."
         )
-    checked("alpha", alpha, "one number", lambda a: a.ndim == 0)
+    _checked("alpha", alpha, "one number", lambda a: a.ndim == 0)
     choice(sides, "sides", (1, 2) if effect.df_num == 1 else (2,))
 
 
@@ -250,7 +247,7 @@ def power(effect: Effect, n: Any, *, alpha: float = 0.05, sides: Literal[1, 2] =
     """
     _check(effect, alpha, sides)
     rule = f"whole numbers above the rank, {effect.rank}, and at most {_MOST_ROWS:,}"
-    n = checked("n", n, rule, lambda n: (n > effect.rank) & (n <= _MOST_ROWS) & (n == n.round()))
+    n = _checked("n", n, rule, lambda n: (n > effect.rank) & (n <= _MOST_ROWS) & (n == n.round()))
     noncentrality, df = n * effect.f2, n - effect.rank
     if sides == 1:
         chance = t_power(np.sqrt(noncentrality), df, alpha=alpha, alternative="greater")
@@ -270,7 +267,7 @@ def sample_size(
     77
     """
     _check(effect, alpha, sides)
-    checked("wanted", wanted, "one number between 0 and 1", lambda p: p.ndim == 0 and 0 < p < 1)
+    _checked("wanted", wanted, "one number between 0 and 1", lambda p: p.ndim == 0 and 0 < p < 1)
 
     def enough(n: int) -> bool:
         return bool(power(effect, n, alpha=alpha, sides=sides).power >= wanted)

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..samplers.rng import halves, stream
 from .compilation import CompiledBlock, compiled
 from .limits import cores, free_memory
 from .schedule import Fold, Job, size_of
-from .tracing import CallArguments, TracedCall, settings, trace_pure
+from .tracing import TracedCall, settings
 
 _QUIET_SECONDS = 3  # A run that ends sooner shows no progress bar.
 _REDRAW_SECONDS = 0.5
@@ -94,20 +94,15 @@ class Engine:
 
     def prepare(self, call: TracedCall, fold: Fold | None) -> futures.Future[CompiledBlock]:
         """Start to compile a call, unless that has been done."""
-        job = self._job(call, fold)
+        job = Job(call.code, fold, self.devices, self.chunk)
         key = job, call.code.jaxpr if call.code.hidden else None
-        if key not in self._compiled:
-            if self._compilers:
-                self._compiled[key] = self._compilers.submit(compiled, job, False)
-            else:
-                block = compiled(job, True)
-                self._compiled[key] = futures.Future()
-                self._compiled[key].set_result(block)
+        if key not in self._compiled and self._compilers:
+            self._compiled[key] = self._compilers.submit(compiled, job, False)
+        elif key not in self._compiled:
+            (done := futures.Future[CompiledBlock]()).set_result(compiled(job, True))
+            self._compiled[key] = done
         self._show_compiling()
         return self._compiled[key]
-
-    def _job(self, call: TracedCall, fold: Fold | None) -> Job:
-        return Job(call.code, fold, self.devices, self.chunk)
 
     def _show_compiling(self) -> None:
         if self._bar is not None:
@@ -122,7 +117,7 @@ class Engine:
 
         It returns their draws or their summary, or None if an assumption fails.
         """
-        future, job = self.prepare(call, fold), self._job(call, fold)
+        future, job = self.prepare(call, fold), Job(call.code, fold, self.devices, self.chunk)
         while futures.wait([future], _REDRAW_SECONDS).not_done:
             self._show_compiling()
         block = future.result()
@@ -169,11 +164,9 @@ class Engine:
                 found = _ahead(run, range(start, stop, size), workers)
                 # Beside ours, BLAS's spinning threads can cost a factor of ten.
                 with one_blas_thread(), contextlib.closing(found):
-                    for count, result in itertools.chain.from_iterable(
-                        itertools.takewhile(bool, found)
-                    ):
-                        yield count, result
-                        start += count
+                    for parts in itertools.takewhile(bool, found):
+                        yield from parts
+                        start += size
                 if start < stop:  # Only the caller's thread may trace the caller's code.
                     self.prepare(complete := call.with_fallbacks(), fold)
                     yield 0, None
@@ -236,24 +229,3 @@ def fill(kept: Any, start: int, new: Any) -> None:
     """Copy a block of outputs into the arrays that keep them."""
     for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(new), strict=True):
         whole[start : start + len(part)] = part
-
-
-def replicate(
-    function: Callable[..., Any],
-    traced: Mapping[str, Any],
-    static: Mapping[str, Any],
-    *,
-    reps: int,
-    seed: int,
-    fold: Fold | None = None,
-    engine: Engine | None = None,
-) -> Any:
-    """Run `function(key, **traced, **static)` in float64, for each of `reps` keys.
-
-    This is the engine for procedures on data. The function reads only its arguments. `traced`
-    holds arrays, or pytrees of them, and new arrays of the same shapes compile nothing. The
-    function returns any pytree of arrays. The result is as in `Engine.collect`.
-    """
-    reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
-    call = trace_pure(function, CallArguments(traced, static))
-    return (engine or Engine()).collect(call, reps, seed, fold)

@@ -36,27 +36,25 @@ def load_lapack() -> None:
     jax.jit(lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((2, 2), "float32"))
 
 
-def in_slices(traced: ClosedJaxpr) -> ClosedJaxpr:
-    """The same computation, with each large batched factorisation turned into a loop."""
-    return _rewritten(traced)
+def in_slices(node: Any) -> Any:
+    """The same computation, with each large batched factorisation turned into a loop.
 
-
-def _rewritten(node: Any) -> Any:
-    """A jaxpr, an equation or a parameter of one; the same object if nothing in it changes."""
+    It takes a jaxpr, an equation or a parameter of one, and returns that object if nothing changes.
+    """
     if isinstance(node, JaxprEqn):
         if node.primitive.name in _COSTS:
             return _sliced(node)
         old = list(node.params.values())
-        new = _rewritten(old)
+        new = in_slices(old)
         return node if new is old else node.replace(params=dict(zip(node.params, new, strict=True)))
     if isinstance(node, Jaxpr):
-        equations = _rewritten(old := node.eqns)
+        equations = in_slices(old := node.eqns)
         return node if equations is old else node.replace(eqns=equations)
     if isinstance(node, ClosedJaxpr):
-        inner = _rewritten(node.jaxpr)
+        inner = in_slices(node.jaxpr)
         return node if inner is node.jaxpr else node.replace(jaxpr=inner)
     if isinstance(node, list | tuple):
-        items = [_rewritten(item) for item in node]
+        items = [in_slices(item) for item in node]
         if any(new is not old for new, old in zip(items, node, strict=True)):
             return getattr(node, "_make", type(node))(items)
     return node

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..._backend.on_jax.compiling import in_device_chunk
-from ..samplers.rng import key_words, materialised
+from ..samplers.rng import key_words
 from .jaxprs import equations
 from .lapack import in_slices
 from .tracing import KEY_WORDS, Computation
@@ -48,12 +49,16 @@ _OWN_PER_SHARED = 8
 _AXIS = "replicates"
 
 
+def _added(a: Any, b: Any) -> Any:
+    return jax.tree.map(operator.add, a, b)
+
+
 class Fold(NamedTuple):
     """A summary that is accumulated on the device. All zeros must summarise no replicates."""
 
     summarise: Callable[[Any, Array], Any]
     """From a chunk's outputs, and a mask of the replicates that count, to a summary."""
-    merge: Callable[[Any, Any], Any]
+    merge: Callable[[Any, Any], Any] = _added
     """Two summaries into one, for JAX arrays and for NumPy arrays."""
 
 
@@ -136,10 +141,8 @@ def schedule(job: Job, limits: ChunkLimits) -> Schedule:
 
     shared = max(map(size_of, code.inputs), default=0)
     room = max(limits.array_bytes, min(_OWN_PER_SHARED * shared, limits.result_bytes))
-    chunk = job.chunk or min(
-        limits.replicates, _power_of_two(room // _largest_simulated(code.jaxpr))
-    )
-    batched = for_chunk(chunk)
+    fitting = _power_of_two(room // _largest_simulated(code.jaxpr))
+    batched = for_chunk(chunk := job.chunk or min(limits.replicates, fitting))
     # Only the batched trace shows which of the arrays inside a call each replicate has to itself.
     largest = _largest_array(batched.jaxpr)
     if not job.chunk and chunk > 1 and largest > 2 * max(room, _largest_array(code.jaxpr)):
@@ -169,18 +172,14 @@ def _share(
     def step(state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         i, part, _ = state
         offsets = i * stride + jnp.uint32(device) * chunk + lax.iota(np.uint32, chunk)
-        words = materialised(lambda offsets: key_words(stream, first, offsets), offsets)
-        *flat, holds = jaxpr_as_fun(batched)(words, *inputs)
+        *flat, holds = jaxpr_as_fun(batched)(key_words(stream, first, offsets), *inputs)
         outputs = jax.tree.unflatten(jax.tree.structure(code.outputs), flat)
         wanted = offsets < count
         if fold:
             part = fold.merge(part, summarise(outputs, wanted))
         else:
-            part = jax.tree.map(
-                lambda old, new: lax.dynamic_update_index_in_dim(old, new[None], i, 0),
-                part,
-                outputs,
-            )
+            put = functools.partial(lax.dynamic_update_index_in_dim, index=i, axis=0)
+            part = jax.tree.map(lambda old, new: put(old, new[None]), part, outputs)
         return i + 1, part, jnp.all(holds | ~wanted)
 
     def zeros(leading: tuple[int, ...], like: Any) -> Any:

@@ -19,6 +19,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
 from ..._backend.on_jax.assumptions import allow_assumptions, safe_if_false
 from ..._backend.on_jax.compiling import is_key, trace_version
+from ..samplers.rng import key_of
 from .jaxprs import describe, digest
 from .randomness import GeneratorWatch, require_distinct_keys
 
@@ -86,7 +87,7 @@ class Computation:
         """The outputs for a key's two words, and whether the solver's assumptions hold."""
         rest, structure = iter(inputs), jax.tree.structure(self.outputs)
         constants = [next(rest) if key is None else key for key in self.keys]
-        flat = jaxpr_as_fun(ClosedJaxpr(self.jaxpr, constants))(_key(words), *rest)
+        flat = jaxpr_as_fun(ClosedJaxpr(self.jaxpr, constants))(key_of(words), *rest)
         return jax.tree.unflatten(structure, flat[:-1]), flat[-1]
 
 
@@ -122,6 +123,16 @@ class TracedCall(NamedTuple):
         return hashed.hexdigest()
 
 
+@dataclass(frozen=True)
+class _Signature:
+    """All that a trace depends on, of its arguments."""
+
+    structure: Any
+    types: tuple[Any, ...]
+    exact: tuple[Any, ...]
+    static: Mapping[str, Any] = field(compare=False)
+
+
 _Trace = tuple[Computation, list[np.ndarray]]
 """A computation, and the arrays that it closed over."""
 
@@ -137,14 +148,14 @@ def trace_trial(
 
     It is called as `through(trial, key, **arguments)`.
     """
-    known: dict[Any, _Trace] = {}
     function, version = functools.partial(through, trial), uuid.uuid4().hex
     watch = GeneratorWatch(trial)
 
-    def checked(arguments: CallArguments, assume: bool) -> _Trace:
+    @functools.cache
+    def checked(signature: _Signature, assume: bool, double: bool) -> _Trace:
         def trace(version: str) -> _Trace:
             with trace_version(version):
-                return _traced(function, arguments, assume, double)
+                return _traced(function, signature, assume, double)
 
         code, constants = watch.checked(
             lambda: trace(version),
@@ -154,42 +165,24 @@ def trace_trial(
         require_distinct_keys(code.jaxpr)
         return code, constants
 
-    return (_call(checked, known, arguments, double) for arguments in calls)
+    return (_call(checked, arguments, double) for arguments in calls)
 
 
 def trace_pure(function: Callable[..., Any], arguments: CallArguments) -> TracedCall:
     """Trace, in float64, a function that reads only its arguments. Recent traces are kept."""
-    with settings(True):
-        known = _recent_traces(function, _signature(arguments))
-    return _call(functools.partial(_traced, function, double=True), known, arguments, True)
-
-
-@functools.lru_cache(maxsize=32)
-def _recent_traces(function: Callable[..., Any], signature: Any) -> dict[Any, _Trace]:
-    return {}
+    return _call(functools.partial(_recently_traced, function), arguments, True)
 
 
 def _call(
-    trace: Callable[[CallArguments, bool], _Trace],
-    known: dict[Any, _Trace],
-    arguments: CallArguments,
-    double: bool,
-    assume: bool = True,
+    trace: Callable[..., _Trace], arguments: CallArguments, double: bool, assume: bool = True
 ) -> TracedCall:
-    with settings(double):
-        if (signature := (assume, _signature(arguments))) not in known:
-            known[signature] = trace(arguments, assume)
-    code, constants = known[signature]
-    inputs = [*constants, *jax.tree.leaves(dict(arguments.traced))]
-    return TracedCall(
-        code, inputs, functools.partial(_call, trace, known, arguments, double, False)
-    )
-
-
-def _signature(arguments: CallArguments) -> Any:
     leaves, structure = jax.tree.flatten(dict(arguments.traced))
-    static = tuple((name, _exactly(value)) for name, value in sorted(arguments.static.items()))
-    return structure, tuple(map(jax.typeof, leaves)), static
+    exact = _exactly(tuple(sorted(arguments.static.items())))
+    with settings(double):
+        signature = _Signature(structure, tuple(map(jax.typeof, leaves)), exact, arguments.static)
+        code, constants = trace(signature, assume, double)
+    with_fallbacks = functools.partial(_call, trace, arguments, double, False)
+    return TracedCall(code, [*constants, *leaves], with_fallbacks)
 
 
 def _exactly(value: Any) -> Any:
@@ -199,24 +192,20 @@ def _exactly(value: Any) -> Any:
     return type(value), value.hex() if isinstance(value, float) else value
 
 
-def _key(words: Any) -> Array:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
 def _traced(
-    function: Callable[..., Any], arguments: CallArguments, assume: bool, double: bool
+    function: Callable[..., Any], signature: _Signature, assume: bool, double: bool
 ) -> _Trace:
     assumed = False
 
     def replicate(key: Array, traced: dict[str, Any]) -> tuple[Any, Array]:
         nonlocal assumed
         with allow_assumptions(assume) as conditions:
-            outputs = function(key, **traced, **arguments.static)
+            outputs = function(key, **traced, **signature.static)
         assumed = bool(conditions)
         holds = functools.reduce(jnp.logical_and, map(jnp.all, conditions), jnp.asarray(True))
         return outputs, holds
 
-    traced, key = dict(arguments.traced), jax.eval_shape(_key, KEY_WORDS)
+    key, traced = jax.eval_shape(key_of, KEY_WORDS), signature.structure.unflatten(signature.types)
     try:
         closed, (outputs, _) = jax.make_jaxpr(replicate, return_shape=True)(key, traced)
     except tuple(_REMEDIES) as error:
@@ -225,12 +214,15 @@ def _traced(
             f"JAX cannot trace the function: it {remedy}. The traceback above shows the line"
         ) from error
     if assumed and not safe_if_false(closed.jaxpr):
-        return _traced(function, arguments, False, double)
+        return _traced(function, signature, False, double)
 
     keys = [c if is_key(c) else None for c in closed.consts]
     constants = [np.array(c) for c in closed.consts if not is_key(c)]
-    types = map(jax.typeof, [*constants, *jax.tree.leaves(traced)])
+    types = *map(jax.typeof, constants), *signature.types
     inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in types]
     parts = digest(closed.jaxpr).text, describe(keys), str(jax.tree.structure(outputs))
     text = hashlib.sha256(repr(parts).encode()).hexdigest()
     return Computation(text, double, closed.jaxpr, keys, inputs, outputs), constants
+
+
+_recently_traced = functools.lru_cache(maxsize=32)(_traced)

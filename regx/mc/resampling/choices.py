@@ -77,18 +77,14 @@ def _encrypted_order(key: Array, count: int) -> Array:
     # Two places stay tied through a pair of rounds only if they meet in one row or column.
     pairs = 1 + math.ceil(_UNIFORM_BITS / math.log2(min(width, height)))
     turns = uniform(key, (pairs, width + height))
-    down, across = (
-        (turns[:, :width] * height).astype(np.int32),
-        (turns[:, width:] * width).astype(np.int32),
-    )
+    down = (turns[:, :width] * height).astype(np.int32)
+    across = (turns[:, width:] * width).astype(np.int32)
 
     def encrypt(place: Array) -> Array:
         row, column = place >> bits, place & (width - 1)
         for i in range(pairs):
-            row = row + _pick(down[i], column)
-            row = jnp.minimum(row.astype(np.uint32), (row - height).astype(np.uint32)).astype(
-                np.int32
-            )
+            moved = (row + _pick(down[i], column)).astype(np.uint32)
+            row = jnp.minimum(moved, moved - height).astype(np.int32)  # Modulo the height.
             column = (column + _pick(across[i], row)) & (width - 1)
         return row << bits | column
 
@@ -125,7 +121,9 @@ FEW_UNITS = 12
 """With fewer rows or clusters, signs give too few distinct |t|: at most 2¹⁰."""
 
 
-def default_multipliers(key: Array, count: int, used: Any) -> Array:
-    """Webb's if few of the rows or clusters turn out to be `used`, and otherwise signs."""
+def multipliers(law: str | None, key: Array, count: int, used: Any) -> Array:
+    """With no `law`: Webb's if few of the rows or clusters turn out to be `used`, or else signs."""
+    if law:
+        return MULTIPLIERS[law](key, count)
     factors, few = signs(key, count), FEW_UNITS - 1
     return factors.at[:few].set(jnp.where(used < FEW_UNITS, _webb(key, few), factors[:few]))

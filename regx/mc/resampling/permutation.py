@@ -12,7 +12,7 @@ from ..._model.fit import Fit
 from ..._solve.types import epsilon
 from .reduction import null_errors, observed_test, reduce, restrict
 from .runs import Run
-from .schemes import Scheme, of_rows
+from .schemes import Scheme, row_population
 from .significance import ResampledTest, resampled_test
 
 
@@ -70,7 +70,7 @@ def permutation_test(
         )
     reduced = reduce(fit)
     restriction = restrict(fit, reduced, hypothesis, value)
-    population = of_rows(reduced, restriction.directions, null_errors(reduced, restriction))
+    population = row_population(reduced, restriction.directions, null_errors(reduced, restriction))
     constant = reduced.basis.sum(axis=0) / reduced.nobs**0.5
     inside = (constant**2).sum() - ((restriction.directions @ constant) ** 2).sum()
     # Over a third of the digits tell a model that contains the constant from one that does not.

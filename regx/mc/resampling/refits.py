@@ -72,9 +72,8 @@ class Refit(NamedTuple):
         if len(directions) > 1:
             R_inv = _inverse_root(self.covariance / size[..., None], redundant)
             white = jnp.sum(white[..., None] * R_inv, axis=-2)
-        return jnp.sum(white**2 / (self.mse * size), axis=-1) / jnp.sum(
-            ~redundant, dtype=size.dtype
-        )
+        df = jnp.sum(~redundant, dtype=size.dtype)
+        return jnp.sum(white**2 / (self.mse * size), axis=-1) / df
 
 
 def _inverse_root(gram: Array, absent: Array | None) -> Array:
@@ -172,41 +171,27 @@ class ClusterTotals(NamedTuple):
     """(G,)"""
 
 
-def of_scaled_clusters(
+def of_clusters(
     totals: ClusterTotals,
     directions: Array,
-    factors: Array,
     *,
+    factors: Any = None,
+    counts: Array | None = None,
     joint: bool,
     padding: Padding | None = None,
 ) -> Refit:
-    """Fit the errors after multiplying those of each cluster by one of `factors` (G,)."""
-    effects = jnp.einsum("g,mgr->mr", factors, totals.scores)
-    own = factors[None, :, None] * (totals.scores @ directions.T)
-    scores = own - jnp.einsum("gdr,mr->mgd", totals.grams, effects)
-    return _clustered(effects, directions, scores, jnp.sum(totals.sizes), joint, padding)
-
-
-def of_repeated_clusters(
-    totals: ClusterTotals,
-    directions: Array,
-    counts: Array,
-    *,
-    joint: bool,
-    padding: Padding | None = None,
-) -> Refit:
-    """Fit the errors with each cluster repeated `counts` (G,) times."""
-    root = _inverse_root(jnp.einsum("g,grs->rs", counts, totals.grams), padding and padding.absent)
-    inverse = root @ root.T
-    effects = jnp.einsum("g,mgr->mr", counts, totals.scores) @ inverse
-    scores = totals.scores - jnp.einsum("grs,ms->mgr", totals.grams, effects)
-    scores = scores @ (inverse @ directions.T) * jnp.sqrt(counts)[None, :, None]
-    return _clustered(effects, directions, scores, counts @ totals.sizes, joint, padding)
-
-
-def _clustered(
-    effects: Array, directions: Array, scores: Array, n: Array, joint: bool, padding: Padding | None
-) -> Refit:
+    """Fit the errors, with each cluster scaled by one of `factors` or repeated `counts` times."""
+    if counts is None:
+        effects, n = jnp.einsum("g,mgr->mr", factors, totals.scores), jnp.sum(totals.sizes)
+        own = factors[None, :, None] * (totals.scores @ directions.T)
+        scores = own - jnp.einsum("gdr,mr->mgd", totals.grams, effects)
+    else:
+        gram, n = jnp.einsum("g,grs->rs", counts, totals.grams), counts @ totals.sizes
+        root = _inverse_root(gram, padding and padding.absent)
+        inverse = root @ root.T
+        effects = jnp.einsum("g,mgr->mr", counts, totals.scores) @ inverse
+        scores = totals.scores - jnp.einsum("grs,ms->mgr", totals.grams, effects)
+        scores = scores @ (inverse @ directions.T) * jnp.sqrt(counts)[None, :, None]
     count, rank = _sizes(scores.shape[-2], effects.shape[-1], padding)
     meat = scores.mT @ scores if joint else jnp.sum(scores**2, axis=-2)
     return Refit(effects @ directions.T, small_sample_factor(count - 1, n, n - rank), meat)

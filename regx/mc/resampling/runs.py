@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from ..._backend.on_jax.compiling import own_jit
-from ..engine.blocks import Engine, replicate, whole_number
+from ..engine.blocks import Engine, whole_number
 from ..engine.schedule import Fold
-from ..samplers.rng import key_words, materialised, words_of
+from ..engine.tracing import CallArguments, trace_pure
+from ..samplers.rng import key_of, key_words, words_of
 from .reduction import is_traced
 from .schemes import Population, Scheme
 
@@ -31,18 +32,15 @@ def _in_blocks(
     reps: int,
     fold: Fold | None,
 ) -> Any:
-    """What `replicate` gives for a stream with the words of `key`, as one traced loop."""
+    """What the engine gives for a stream with the words of `key`, as one traced loop."""
     population: Population = arrays["population"]
     each = population.errors if population.totals is None else population.totals.scores
     blocks = -(-reps // max(1, _NUMBERS_AT_ONCE // math.prod(each.shape)))
     size, stream = -(-reps // blocks), words_of(key)
 
-    def one(words: Array) -> Any:
-        return draw(jax.random.wrap_key_data(words, impl="threefry2x32"), **arrays, scheme=scheme)
-
     def block(offsets: Array) -> Any:
-        words = materialised(lambda at: key_words(stream, jnp.zeros(2, np.uint32), at), offsets)
-        draws = jax.vmap(one)(words)
+        keys = key_of(key_words(stream, jnp.zeros(2, np.uint32), offsets))
+        draws = jax.vmap(lambda key: draw(key, **arrays, scheme=scheme))(keys)
         return fold.summarise(draws, offsets < reps) if fold else draws
 
     offsets = jnp.arange(blocks * size, dtype=np.uint32)
@@ -90,5 +88,5 @@ class Run:
         """The results of `draw(key, **arrays, scheme=scheme)`, as `(reps, ...)` or as counts."""
         if self.seed is None:
             return _in_trial(self.key, arrays, draw=draw, scheme=scheme, reps=self.reps, fold=fold)
-        static, run = {"scheme": scheme}, {"reps": self.reps, "seed": self.seed}
-        return replicate(draw, arrays, static, fold=fold, engine=self.engine, **run)
+        call = trace_pure(draw, CallArguments(arrays, {"scheme": scheme}))
+        return self.engine.collect(call, self.reps, self.seed, fold)

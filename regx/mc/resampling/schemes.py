@@ -56,7 +56,7 @@ class Population(NamedTuple):
         return self._replace(totals=self.totals._replace(scores=self.totals.scores[responses]))
 
 
-def of_rows(reduced: Reduced, directions: Array, errors: Array) -> Population:
+def row_population(reduced: Reduced, directions: Array, errors: Array) -> Population:
     """The population whose units are the rows."""
     absent, units = reduced.estimate.solution.factor.absent[0], reduced.nobs
     padding = Padding(units if reduced.padded else None, absent) if reduced.traced else None
@@ -117,8 +117,7 @@ def bootstrap_population(
     basis, errors = reduced.basis, reduced.errors if null is None else null
     xp = namespace(basis)
     if reduced.clusters is not None:
-        along = basis if scheme.method == "pairs" else basis @ directions.T
-        return _of_clusters(reduced, directions, along, errors)
+        return _cluster_population(reduced, scheme, directions, errors)
     if scheme.method == "wild":
         rest = 1 - leverage_of(basis, None)
         if null is not None:
@@ -131,12 +130,15 @@ def bootstrap_population(
         errors = xp.where(used, errors - errors.sum(axis=-1, keepdims=True) / n, 0.0)
         deviation = xp.sqrt(xp.sum(errors**2, axis=-1, keepdims=True) / n)
         errors = errors / xp.where(deviation == 0, 1, deviation)
-    return of_rows(reduced, directions, errors)
+    return row_population(reduced, directions, errors)
 
 
-def _of_clusters(reduced: Reduced, directions: Array, along: Array, errors: Array) -> Population:
+def _cluster_population(
+    reduced: Reduced, scheme: Scheme, directions: Array, errors: Array
+) -> Population:
     basis, count, estimate = reduced.basis, reduced.n_clusters, reduced.estimate
     xp, m = namespace(basis), len(errors)
+    along = basis if scheme.method == "pairs" else basis @ directions.T
     each = jax.ShapeDtypeStruct((along.shape[-1] + m, basis.shape[-1]), float)
     require_memory(each, 2 * count, f"the totals of {count:,} clusters", "Use fewer predictors")
     factors, codes = xp.concat([errors, along.T]), abs(reduced.clusters)
@@ -144,16 +146,12 @@ def _of_clusters(reduced: Reduced, directions: Array, along: Array, errors: Arra
     if not reduced.traced:
         sums = np.stack([group_sums(basis, row, codes, count) for row in factors])
     else:  # Clusters without rows go last.
-        used = sizes > 0
-        codes, sizes = (xp.cumsum(used) - 1)[codes], _without_gaps(sizes, used)
-        sums = jax.vmap(lambda row: group_sums(basis, row, xp.maximum(codes, 0), count))(factors)
-        padding = Padding(xp.sum(used), estimate.solution.factor.absent[0])
+        places = xp.maximum(xp.cumsum(sizes > 0) - 1, 0)
+        sums = jax.vmap(lambda row: group_sums(basis, row, places[codes], count))(factors)
+        sizes = xp.zeros_like(sizes).at[places].add(sizes)
+        padding = Padding(xp.sum(sizes > 0), estimate.solution.factor.absent[0])
     totals = ClusterTotals(sums[:m], sums[m:].swapaxes(0, 1), sizes)
     return Population(directions, totals=totals, padding=padding)
-
-
-def _without_gaps(sizes: Array, used: Array) -> Array:
-    return jnp.zeros_like(sizes).at[jnp.cumsum(used) - 1].add(sizes)
 
 
 def resample(key: Array, population: Population, scheme: Scheme, *, joint: bool) -> Refit:
@@ -161,25 +159,20 @@ def resample(key: Array, population: Population, scheme: Scheme, *, joint: bool)
     directions, basis, errors, totals, padding, _ = population
     units, used = len(basis if totals is None else totals.sizes), padding and padding.units
     options: dict[str, Any] = {"joint": joint, "padding": padding}
-    counts = factors = None
     if scheme.method == "pairs":
-        counts = choices.frequencies(key, units, used).astype(directions.dtype)
-        if totals is not None:
-            return refits.of_repeated_clusters(totals, directions, counts, **options)
+        options["counts"] = choices.frequencies(key, units, used).astype(directions.dtype)
     elif scheme.method == "wild":
-        if scheme.multipliers is None:
-            factors = choices.default_multipliers(key, units, used).astype(directions.dtype)
-        else:
-            factors = choices.MULTIPLIERS[scheme.multipliers](key, units).astype(directions.dtype)
-        if totals is not None:
-            return refits.of_scaled_clusters(totals, directions, factors, **options)
+        factors = choices.multipliers(scheme.multipliers, key, units, used)
+        options["factors"] = factors.astype(directions.dtype)
     elif scheme.method == "residual":
         errors = _take(errors, choices.indices(key, units, used))
         errors = errors if used is None else errors * (jnp.arange(units) < used)[None]
     else:
         basis, errors = _permuted(key, population, scheme)
-    options |= {"factors": factors, "counts": counts, "signs": scheme.multipliers == "rademacher"}
-    return refits.of_rows(basis, directions, errors, cov=scheme.cov, **options)
+    if totals is not None:
+        return refits.of_clusters(totals, directions, **options)
+    signs = scheme.multipliers == "rademacher"
+    return refits.of_rows(basis, directions, errors, signs=signs, cov=scheme.cov, **options)
 
 
 def _take(errors: Array, positions: Array) -> Array:
@@ -192,9 +185,8 @@ def _permuted(key: Array, population: Population, scheme: Scheme) -> tuple[Array
     for_order, for_signs = jax.random.split(key)
     order, signs = choices.order(for_order, n, padding and padding.units), jnp.ones_like(errors[0])
     if signed is not None or scheme.method == "signed permutation":
-        signs = jnp.where(
-            signed is None or signed, choices.signs(for_signs, n).astype(signs.dtype), 1
-        )
+        flips = choices.signs(for_signs, n).astype(signs.dtype)
+        signs = flips if signed is None else jnp.where(signed, flips, signs)
     if len(errors) <= rank:
         return basis, _take(errors, order) * signs[None]
     # Moving the basis the other way is the same regression, and leaves many responses in place.

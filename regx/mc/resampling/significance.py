@@ -144,10 +144,6 @@ def _count(flags: _Counts, live: Array) -> _Counts:
     return jax.tree.map(lambda x: live.astype(float) @ x.astype(float), flags)
 
 
-def _add(a: _Counts, b: _Counts) -> _Counts:
-    return _Counts(*(x + y for x, y in zip(a, b, strict=True)))
-
-
 def resampled_test(
     fit: Fit, observed: FTest, population: Population, scheme: Scheme, run: Run
 ) -> ResampledTest:
@@ -159,7 +155,7 @@ def resampled_test(
     arithmetic = float if run.key is None else jax.dtypes.canonicalize_dtype(f_stat.dtype)
     tie = epsilon(np, arithmetic) ** 0.5
     arrays = {"population": population.reordered(ranking), "bar": ranked * (1 - tie) - tie**2}
-    counts = run(_compare, scheme, Fold(_count, _add), **arrays)
+    counts = run(_compare, scheme, Fold(_count), **arrays)
     xp = namespace(counts.own)
     tested = ~xp.isnan(ranked)
     used = xp.where(tested & (counts.failed < run.reps), run.reps - counts.failed, xp.nan)

@@ -79,6 +79,11 @@ def words_of(key: Array) -> Array:
     return jax.random.bits(key, (2,), np.uint32)
 
 
+def key_of(words: Any) -> Array:
+    """The Threefry key with these two words."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def _require_counters(count: int) -> None:
     if count > 2**32:
         raise ValueError(f"shape needs {count:,} blocks of bits, and one key has 2**32; split it")
@@ -167,11 +172,14 @@ def stream(seed: int, label: str = "") -> np.ndarray:
 
 def key_words(stream: Array, first: Array, offsets: Array) -> Array:
     """The `(m, 2)` key words of the replicates `first + offsets`; `first` is given in halves."""
-    low = first[1] + offsets
-    return side_by_side(*threefry(stream, first[0] + (low < first[1]).astype(np.uint32), low))
+
+    def encrypt(offsets: Array) -> Array:
+        low = first[1] + offsets
+        return side_by_side(*threefry(stream, first[0] + (low < first[1]).astype(np.uint32), low))
+
+    return materialised(encrypt, offsets)
 
 
 def replicate_key(stream: np.ndarray, index: int) -> Array:
     """The key of one replicate."""
-    words = jax.jit(key_words)(stream, halves(index), np.zeros(1, np.uint32))
-    return jax.random.wrap_key_data(words[0], impl="threefry2x32")
+    return key_of(jax.jit(key_words)(stream, halves(index), np.zeros(1, np.uint32))[0])

@@ -52,12 +52,10 @@ def plot_measure(table: DataFrame, x: str, *, ax: Axes | None = None) -> Axes:
     labels = [c for c in (*parameters, *reversed(titles)) if c != x]
     # A parameter that moves in step with x, as in a list of scenarios, does not split the lines.
     by = [c for c in labels if table.groupby(x)[c].nunique(dropna=False).max() > 1]
-    axes = _axes(ax)
+    axes, numeric = _axes(ax), table[x].dtype.kind in "iuf"
     for values, line in table.groupby(by, sort=False, dropna=False) if by else [((), table)]:
-        if line[x].dtype.kind in "iuf":
-            line, where = line.sort_values(x), line[x].sort_values()
-        else:
-            where = line[x].map(_literal)
+        line = line.sort_values(x) if numeric else line
+        where = line[x] if numeric else line[x].map(_literal)
         label = _label(dict(zip(by, values, strict=True)))
         (drawn,) = axes.plot(where, line[y], marker="o", markersize=4, label=label)
         limits = line[y] - _BAND * line["mcse"], line[y] + _BAND * line["mcse"]

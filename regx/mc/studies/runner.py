@@ -20,17 +20,17 @@ from ..engine.tracing import TracedCall, trace_trial
 from .moments import CentralMoments, moments_of, with_block
 from .outcome import ScenarioOutcome, Setup, named_outputs
 from .scenarios import Scenario, arguments
-from .storage import Checkpoint, require_same_trial
+from .storage import open_checkpoint, require_same_trial
 
 Precision: TypeAlias = float | Mapping[str, float]
 _Run: TypeAlias = Generator[ScenarioOutcome | None, None, None]
 
-_FIRST_LOOK = 1000  # Enough for a standard error that can itself be trusted.
+_FIRST_CHECK = 1000  # Enough for a standard error that can itself be trusted.
 _UNSEEN = 3  # An event never seen in n trials has a probability under 3/n, with 95% confidence.
 _ALWAYS_FAILS = 10**6  # Replicates without a value, after which none is expected.
 
 
-def targets(precision: Precision | None, names: list[str]) -> dict[str, float]:
+def _targets(precision: Precision | None, names: list[str]) -> dict[str, float]:
     """The largest acceptable standard error, for each output that has one."""
     if precision is None:
         return {}
@@ -44,12 +44,12 @@ def targets(precision: Precision | None, names: list[str]) -> dict[str, float]:
     return dict(wanted)
 
 
-def looks(done: int, most: int) -> Iterator[int]:
-    """The counts from `done` on at which to look: fixed ones, a quarter apart, and then `most`.
+def _checks_at(done: int, most: int) -> Iterator[int]:
+    """The counts from `done` on at which precision is checked: fixed ones 25% apart, then `most`.
 
     They depend on nothing else, so a study stops at one count however it is chunked or resumed.
     """
-    count = _FIRST_LOOK
+    count = _FIRST_CHECK
     while count < most:
         if count >= done:
             yield count
@@ -63,7 +63,7 @@ def _unreachable(moments: CentralMoments, reps: int) -> np.ndarray:
     return infinite | ((moments.used == 0) & (reps >= _ALWAYS_FAILS))
 
 
-def unmet(outcome: ScenarioOutcome, targets: Mapping[str, float]) -> list[str]:
+def _unmet(outcome: ScenarioOutcome, targets: Mapping[str, float]) -> list[str]:
     """The outputs whose means are not yet known well enough, and could be."""
 
     def met(name: str) -> bool:
@@ -89,7 +89,7 @@ def _warn_if_imprecise(
             RuntimeWarning,
             stacklevel=4,
         )
-    if short := set().union(*map(unmet, outcomes, wanted)):
+    if short := set().union(*map(_unmet, outcomes, wanted)):
         warnings.warn(
             f"reps ran out before the precision was reached for {sorted(short)}. "
             "Use study.extend to go on",
@@ -142,14 +142,14 @@ def run(
     earlier: Sequence[ScenarioOutcome] = (),
 ) -> tuple[ScenarioOutcome, ...]:
     """Bring each scenario to its goal, or to the precision if that comes first."""
-    saving = contextlib.nullcontext() if checkpoint is None else Checkpoint(checkpoint, setup)
+    saving = contextlib.nullcontext() if checkpoint is None else open_checkpoint(checkpoint, setup)
     with saving as file, engine.running(sum(goals)) as bar:
         is_new = not (earlier or (file and file.path.exists()))
         calls: list[TracedCall] = []
         wanted = []
         for call in _traced(trial, scenarios, setup):
             calls.append(call)
-            wanted.append(targets(precision, list(call.code.outputs)))
+            wanted.append(_targets(precision, list(call.code.outputs)))
             if is_new:  # Otherwise the work may be done already, or be that of another trial.
                 _require_room([call], max(goals), setup)
                 engine.prepare(call, setup.fold)
@@ -171,21 +171,20 @@ def run(
 
         bar.total -= sum(min(o.reps, goal) for o, goal in zip(state, goals, strict=True))
         jobs = zip(calls, state.copy(), goals, wanted, strict=True)
+        turns = _in_turn([_advance(setup, engine, *job) for job in jobs])
         try:
-            with contextlib.closing(
-                _in_turn([_advance(setup, engine, *job) for job in jobs])
-            ) as turns:
-                for i, advanced in turns:
-                    if advanced is None:
-                        bar.total -= max(0, goals[i] - state[i].reps)
-                        continue
-                    bar.update(advanced.reps - state[i].reps)
-                    state[i] = advanced  # In one step, so an interrupt finds a consistent state.
-                    if file:
-                        file.save(state, if_due=True)
+            for i, advanced in turns:
+                if advanced is None:
+                    bar.total -= max(0, goals[i] - state[i].reps)
+                    continue
+                bar.update(advanced.reps - state[i].reps)
+                state[i] = advanced  # In one step, so an interrupt finds a consistent state.
+                if file:
+                    file.save(state, if_due=True)
         finally:
-            if file:
-                file.save(state)
+            with contextlib.closing(turns):
+                if file:
+                    file.save(state)
     finished = tuple(map(_cut, state, goals))
     _warn_if_imprecise(finished, wanted)
     return finished
@@ -224,7 +223,7 @@ def _advance(
     if setup.keep:
         kept = {k: np.empty((goal, *v.shape[1:]), v.dtype) for k, v in outcome.outputs.items()}
         fill(list(kept.values()), 0, list(outcome.outputs.values()))
-    for stop in looks(outcome.reps, goal) if targets else [goal]:
+    for stop in _checks_at(outcome.reps, goal) if targets else [goal]:
         for count, new in engine.blocks(call, stream, outcome.reps, stop, setup.fold):
             if not count:
                 yield None
@@ -237,7 +236,7 @@ def _advance(
                 outputs = with_block(outcome.outputs, new)
             outcome = replace(outcome, reps=reps, outputs=outputs)
             yield outcome
-        if not unmet(outcome, targets):
+        if not _unmet(outcome, targets):
             return
 
 

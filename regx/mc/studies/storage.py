@@ -31,6 +31,9 @@ from .scenarios import label, plain
 
 FORMAT = 2
 
+_LEAST_SECONDS = 1.0  # Between the saves of a checkpoint.
+_RUN_PER_SAVE = 20  # Seconds of running for each second of saving, once the file is large.
+
 # Besides its own error, zipfile meets a damaged field as a bad seek or an unsupported feature.
 _DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
@@ -134,16 +137,9 @@ def _contents(header: dict[str, Any], archive: Any) -> tuple[Setup, list[Scenari
         if not setup.keep:
             outputs = {name: CentralMoments(*fields) for name, fields in outputs.items()}
         scenario = {name: plain(name, value) for name, value in entry["values"].items()}
-        outcomes.append(
-            ScenarioOutcome(
-                scenario, entry["fingerprint"], entry["reps"], outputs, entry.get("labels", {})
-            )
-        )
+        fingerprint, reps, labels = entry["fingerprint"], entry["reps"], entry.get("labels", {})
+        outcomes.append(ScenarioOutcome(scenario, fingerprint, reps, outputs, labels))
     return setup, outcomes
-
-
-_LEAST_SECONDS = 1.0  # Between saves.
-_RUN_PER_SAVE = 20  # Seconds of running for each second of saving, once the file is large.
 
 
 def require_same_trial(
@@ -168,21 +164,11 @@ def require_same_trial(
 class Checkpoint:
     """A file that follows a running study. Under `jax.distributed`, process 0 writes it."""
 
-    def __init__(self, path: str | os.PathLike[str], setup: Setup) -> None:
-        self.path, self.setup = Path(path), setup
+    def __init__(self, path: Path, setup: Setup) -> None:
+        self.path, self.setup = path, setup
         self._saved: list[int] | None = None
         self._due = 0.0
         self._warned = False
-        self._lock = locked(self.path)
-
-    def __enter__(self) -> Checkpoint:
-        self._lock.__enter__()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._lock.__exit__(None, None, None)
-        if error[0] is None:  # The other processes then find the last save when they go on.
-            multihost_utils.sync_global_devices("checkpoint")
 
     def resume(self, outcomes: Sequence[ScenarioOutcome]) -> list[ScenarioOutcome]:
         """For each scenario, the further advanced of these outcomes and the file's."""
@@ -241,3 +227,11 @@ class Checkpoint:
                     RuntimeWarning,
                     stacklevel=2,
                 )
+
+
+@contextlib.contextmanager
+def open_checkpoint(path: str | os.PathLike[str], setup: Setup) -> Iterator[Checkpoint]:
+    """A checkpoint that no other run can use during this block."""
+    with locked(Path(path)):
+        yield Checkpoint(Path(path), setup)
+    multihost_utils.sync_global_devices("checkpoint")  # The others then find the last save.

@@ -128,9 +128,8 @@ class Study:
         traced, static = scenarios.arguments(outcome.scenario)
         key = replicate_key(self.setup.stream(outcome.scenario), index)
         with settings(self.setup.dtype == "float64"), retracing():
-            outputs = named_outputs(
-                self._trial(), key, **jax.tree.map(jnp.asarray, traced), **static
-            )
+            traced = jax.tree.map(jnp.asarray, traced)
+            outputs = named_outputs(self._trial(), key, **traced, **static)
         return {str(name): np.asarray(value) for name, value in outputs.items()}
 
     def extend(

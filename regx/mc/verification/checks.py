@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from .theory import ALPHA, PROBABILITIES, Gaussian, Law, Theory
 
 _SIZES = (0.05, 0.01, 0.001)
 _SUSPECTS = 16  # Covariances that get a p-value. Taking the others' as 1 can only prevent alarms.
+_RESPONSES = 3  # Whose p-values are compared with SciPy's.
+_TOLERANCE = 1e-8  # Relative: ten times the error that regx allows its tails.
 
 
 class Check(NamedTuple):
@@ -40,10 +42,6 @@ def checks(theory: Theory, totals: ReplicateSums, reps: int) -> list[Check]:
     for target, count in zip(targets, covered, strict=True):
         rows.append(_rate(f"coverage of {target}", count, 1 - ALPHA, reps))
     return rows
-
-
-def _each(names: Sequence[str], *columns: Any) -> list[Check]:
-    return [Check(name, *map(float, row)) for name, *row in zip(names, *columns, strict=True)]
 
 
 def _worst(name: str, *columns: Any, among: int | None = None) -> Check:
@@ -81,7 +79,8 @@ def _vector(name: str, exact: Gaussian, sums: DeviationSums, reps: int) -> Itera
 
     for moment, columns in ("E", means), ("Var", variances):
         if name == "b":
-            yield from _each([f"{moment}(b[{j}])" for j in range(len(mean))], *columns)
+            rows = enumerate(np.transpose(columns).tolist())
+            yield from (Check(f"{moment}(b[{j}])", *row) for j, row in rows)
         else:
             yield _worst(f"{moment}({name}), worst of {len(mean)}", *columns)
 
@@ -136,10 +135,6 @@ def _distribution(law: Law, counts: np.ndarray, reps: int) -> Iterator[Check]:
         lower = under(size / 2) if law.tails == 2 else 0
         rejected = lower + reps - under(1 - size / law.tails)
         yield _rate(f"size of {law.statistic} at {100 * size:g}%", rejected, size, reps)
-
-
-_RESPONSES = 3
-_TOLERANCE = 1e-8  # Relative: ten times the error that regx allows its tails.
 
 
 def wrong_p_values(ols: Callable[..., Any], theory: Theory) -> Iterator[Check]:

@@ -40,10 +40,8 @@ def _chi_square_tails(x: Any, df: float, noncentrality: float = 0) -> tuple[Any,
     mean, half_variance = df + noncentrality, df + 2 * noncentrality
     if mean < _LARGE:
         extra, weights = poisson_terms(noncentrality)
-        x = np.maximum(x, 0)[..., None]
-        return scipy.special.chdtr(df + extra, x) @ weights, scipy.special.chdtrc(
-            df + extra, x
-        ) @ weights
+        terms = df + extra, np.maximum(x, 0)[..., None]
+        return scipy.special.chdtr(*terms) @ weights, scipy.special.chdtrc(*terms) @ weights
     # Sankaran (1959). With no noncentrality this is Wilson and Hilferty's cube root.
     h = 1 - 2 / 3 * (mean / half_variance) * ((df + 3 * noncentrality) / half_variance)
     p, m = half_variance / mean / mean, (h - 1) * (1 - 3 * h)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -181,4 +180,4 @@ def _summarise(chunk: Replicate, live: Array) -> ReplicateSums:
     )
 
 
-SUMS = Fold(_summarise, lambda a, b: jax.tree.map(operator.add, a, b))
+SUMS = Fold(_summarise)

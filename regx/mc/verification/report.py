@@ -16,11 +16,15 @@ from .theory import PROBABILITIES, Law, Theory
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 FALSE_ALARMS = 1e-3
 """The most that a correct model may fail a whole report. It is shared equally among the rows."""
 
+_SHOWN = 0.999  # A density is drawn up to this quantile.
+_HEAVY = 10  # A tail is heavy if that lies so many interquartile ranges above the median.
+_SHOWN_IF_HEAVY = 0.95
 _ASCII = str.maketrans({"β": "beta", "σ": "sigma", "χ": "chi", "²": "^2", "Ŷ": "Yhat"})
 
 
@@ -61,7 +65,20 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the simulated F, t and MSE over their densities, with QQ plots; save to `path`."""
-        picture = figure(self.theory, self.bins, self.reps, self._title())
+        laws, df = self.theory.laws(), self.theory.df
+        panels = [
+            (1, "overall F", laws[1].name, 1.0),
+            (4, "t of the first slope", laws[4].name, 1.0),
+            (0, "MSE", f"σ²{laws[0].name}/{df}", self.theory.sigma**2 / df),
+        ]
+        picture, axes = pyplot().subplots(2, 3, figsize=(12, 7), layout="constrained")
+        for (i, statistic, exact, unit), (above, below) in zip(panels, axes.T, strict=True):
+            cdf = at_most(self.bins[i]) / self.reps
+            _density(above, laws[i], cdf, unit, exact)
+            _quantiles(below, laws[i], cdf, unit)
+            above.set(xlabel=statistic, ylabel="density")
+            below.set(xlabel=f"quantile of {exact}", ylabel=f"quantile of simulated {statistic}")
+        picture.suptitle(self._title())
         if path is not None:
             picture.savefig(path, dpi=150)
         return picture
@@ -71,22 +88,16 @@ class Report:
 
     def _title(self) -> str:
         n, k = self.theory.X.shape
-        return (
-            f"{self.reps:,} regressions: n = {n}, k = {k}, {self.errors} errors, seed {self.seed}"
-        )
+        model = f"n = {n}, k = {k}, {self.errors} errors"
+        return f"{self.reps:,} regressions: {model}, seed {self.seed}"
 
     def _cells(self, row: Check, ascii: bool) -> list[str]:
         # Enough digits to show a difference of a tenth of the standard error.
         ratio = abs(row.estimate) / row.mcse if row.mcse > 0 else 1
         digits = min(15, 2 + math.ceil(math.log10(ratio))) if 10 < ratio < math.inf else 3
         figures = number(row.expected, digits), number(row.estimate, digits), number(row.mcse, 2)
-        verdict = "ok" if self._passes(row) else "FAIL"
-        return [
-            row.check.translate(_ASCII) if ascii else row.check,
-            *figures,
-            probability(row.p_value),
-            verdict,
-        ]
+        name = row.check.translate(_ASCII) if ascii else row.check
+        return [name, *figures, probability(row.p_value), "ok" if self._passes(row) else "FAIL"]
 
     def _table(self, ascii: bool) -> Table:
         total, failed = len(self.checks), len(self.failures)
@@ -105,35 +116,6 @@ class Report:
 
     def _repr_html_(self) -> str:
         return self._table(ascii=False)._repr_html_()
-
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-_SHOWN = 0.999  # The densities are drawn up to this quantile...
-_SHOWN_IF_HEAVY = 0.95  # ...or this one, where the former would leave all else in one corner:
-_HEAVY = 10  # at over this many interquartile ranges.
-
-
-def figure(theory: Theory, bins: np.ndarray, reps: int, title: str) -> Figure:
-    """Densities above and QQ plots below, for F, the first slope's t, and MSE."""
-    laws = theory.laws()
-    mse_unit = theory.sigma**2 / theory.df
-    panels = [
-        (1, "overall F", laws[1].name, 1.0),
-        (4, "t of the first slope", laws[4].name, 1.0),
-        (0, "MSE", f"σ²{laws[0].name}/{theory.df}", mse_unit),
-    ]
-    picture, axes = pyplot().subplots(2, 3, figsize=(12, 7), layout="constrained")
-    for (i, statistic, exact, unit), (above, below) in zip(panels, axes.T, strict=True):
-        cdf = at_most(bins[i]) / reps
-        _density(above, laws[i], cdf, unit, exact)
-        _quantiles(below, laws[i], cdf, unit)
-        above.set(xlabel=statistic, ylabel="density")
-        below.set(xlabel=f"quantile of {exact}", ylabel=f"quantile of simulated {statistic}")
-    picture.suptitle(title)
-    return picture
 
 
 def _is_heavy(law: Law) -> bool:

@@ -97,10 +97,8 @@ class Theory:
         if self.noncentrality > _CERTAIN * critical:
             return 1.0
         extra, weights = poisson_terms(self.noncentrality)
-        misses = scipy.special.betainc(
-            (self.k + extra) / 2, self.df / 2, critical / (critical + self.df)
-        )
-        return float(1 - misses @ weights)
+        share = critical / (critical + self.df)
+        return float(1 - scipy.special.betainc((self.k + extra) / 2, self.df / 2, share) @ weights)
 
 
 def generated_design(n: int, k: int, seed: int) -> np.ndarray:

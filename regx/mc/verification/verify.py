@@ -72,10 +72,9 @@ def verify(
     """
     reps, seed = whole_number("reps", reps, 1), whole_number("seed", seed, 0, bits=64)
     law, engine = error_law(errors), Engine(chunk, devices, progress)
-    if not (isinstance(sigma, Real) and _SIGMA_RANGE[0] <= float(sigma) <= _SIGMA_RANGE[1]):
-        raise ValueError(
-            "sigma must be a number from {} to {}; got {!r}".format(*_SIGMA_RANGE, sigma)
-        )
+    least, most = _SIGMA_RANGE
+    if not (isinstance(sigma, Real) and least <= float(sigma) <= most):
+        raise ValueError(f"sigma must be a number from {least} to {most}; got {sigma!r}")
     X = _generated(n, k, seed) if X is None else _given(X, n, k)
     if beta is not None:
         beta = _finite("beta", beta)

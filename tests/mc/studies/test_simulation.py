@@ -90,7 +90,8 @@ def test_new_data_compile_nothing_in_the_internal_engine(compilations):
         return data["y"][jax.random.randint(key, (size,), 0, 3)].sum(), ()
 
     def draws(y):
-        return blocks.replicate(resample, {"data": {"y": y}}, {"size": 2}, reps=100, seed=0)[0]
+        call = tracing.trace_pure(resample, tracing.CallArguments({"data": {"y": y}}, {"size": 2}))
+        return blocks.Engine().collect(call, reps=100, seed=0)[0]
 
     first = draws(np.arange(3.0))
     compilations.clear()
