@@ -14,6 +14,7 @@ import numpy as np
 
 import regx
 
+from ..._model.ols import ols
 from ..engine.blocks import Engine, require_memory, whole_number
 from ..engine.tracing import CallArguments, trace_pure, trace_trial
 from .checks import checks, wrong_p_values
@@ -84,13 +85,12 @@ def verify(
             )
     exact = theory(X, beta, float(sigma), reps)
 
-    functions = {"ols": regx.ols, "errors": law}
-    arguments = CallArguments({"model": model_of(exact)}, functions)
-    if all(str(getattr(f, "__module__", "")).startswith("regx.") for f in functions.values()):
-        call = trace_pure(one_replicate, arguments)
+    arrays, functions = {"model": model_of(exact)}, {"ols": regx.ols, "errors": law}
+    if isinstance(errors, str) and regx.ols is ols:  # Only regx's own code is known not to change.
+        call = trace_pure(one_replicate, CallArguments(arrays, functions))
     else:
         function = functools.partial(one_replicate, **functions)
-        (call,) = trace_trial(function, [arguments._replace(static={})], double=True)
+        (call,) = trace_trial(function, [CallArguments(arrays, {})], double=True)
     engine.prepare(call, SUMS)  # So that the time below is that of the replicates.
     start = time.perf_counter()
     totals = engine.collect(call, reps, seed, SUMS)
