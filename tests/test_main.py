@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from regx import mc
 from regx.__main__ import main
 
 
@@ -21,8 +23,12 @@ def test_verify_prints_the_device_the_table_and_the_rate(capsys, tmp_path):
     assert "<svg" in picture.read_text()
 
 
-def test_a_failed_check_exits_with_1(capsys):
+def test_a_failed_check_exits_with_1(capsys, monkeypatch):
+    report, calls = mc.verify(reps=1000), []
+    failed = dataclasses.replace(report, checks=(report.checks[0]._replace(p_value=0.0),))
+    monkeypatch.setattr(mc, "verify", lambda *args, **kw: calls.append((args, kw)) or failed)
     assert main(["verify", "-n", "9", "--k", "2", "--reps", "20000", "--errors", "skewed"]) == 1
+    assert calls == [((9, 2), {"reps": 20_000, "seed": 0, "errors": "skewed"})]
     assert "FAILED" in capsys.readouterr().out
 
 

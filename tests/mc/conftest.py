@@ -5,6 +5,8 @@ import pytest
 
 from regx.mc.engine import compilation
 
+_USUAL_LEVEL = compilation._CPU_OPTIONS["xla_backend_optimization_level"]
+
 
 @pytest.fixture(scope="module", autouse=True)
 def _small_heap():
@@ -18,6 +20,12 @@ def _small_heap():
 def unoptimised(monkeypatch):
     """Studies compile sooner and run slower, for tests with much code and few replicates."""
     monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+
+
+@pytest.fixture
+def optimised(unoptimised, monkeypatch):
+    """The usual options again, for a test with many replicates in a file that is unoptimised."""
+    monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", _USUAL_LEVEL)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from regx import mc
-from regx.mc.engine import tracing
+from regx.mc.engine import compilation, tracing
 from regx.mc.studies.outcome import ScenarioOutcome, Setup
 
 
@@ -15,6 +15,16 @@ def sample(key, shift=0.0, n=4):
 
 def run(reps=1000, **options):
     return mc.simulate(sample, reps, **options)
+
+
+def factorising(key):
+    return {"root": jnp.linalg.cholesky(jnp.eye(3) * mc.uniform(key))}
+
+
+def afresh():
+    """The mean of a study that calls LAPACK, as in a new process."""
+    compilation._reused.cache_clear()
+    return mc.simulate(factorising, 10, keep=False).outcomes[0].moments("root").mean[0, 0]
 
 
 def traced(trial, double=True):

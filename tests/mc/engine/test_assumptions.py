@@ -12,6 +12,9 @@ from regx import mc
 from regx._backend.on_jax.assumptions import open_assumptions
 from regx.mc.engine import tracing
 from regx.mc.studies import runner
+from tests.mc.engine.on_devices import assuming
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 X = np.arange(8.0) - 3.5
 ERRORS = np.array([1.0, -1, -1, 1, 1, -1, -1, 1])  # Orthogonal to 1 and to X.
@@ -23,7 +26,7 @@ def holds(trial):
     return bool(jax.jit(traced.code.evaluate)(np.zeros(2, np.uint32), traced.inputs)[1])
 
 
-def test_rare_hard_replicates_are_right(unoptimised):
+def test_rare_hard_replicates_are_right():
     traces = []
 
     def trial(key, share):
@@ -64,6 +67,13 @@ def test_other_scenarios_run_while_the_fallbacks_of_one_compile(monkeypatch):
     study = mc.simulate(trial, 100, grid={"least": [0.5, 0.0]}, common_random_numbers=True)
     assert order == [None, 0, 0.5]
     np.testing.assert_array_equal(*(study.at(least=x).draws["value"] for x in (0, 0.5)))
+
+
+def test_a_block_that_is_run_again_is_summarised_once():
+    summary = mc.simulate(assuming, 3000, chunk=7, keep=False).summary()
+    draws = mc.simulate(mc.uniform, 3000).draws["value"]
+    assert draws.min() < 0.002
+    np.testing.assert_allclose(summary[["mean", "n_used"]], [[draws.mean(), 3000]], rtol=1e-13)
 
 
 def plain(key, noise):

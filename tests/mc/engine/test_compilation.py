@@ -20,7 +20,9 @@ from regx import mc
 from regx._backend.on_jax import compiling
 from regx.mc.engine import blocks, compilation, disk_cache, jaxprs, schedule
 from regx.mc.studies.moments import MOMENTS
-from tests.mc.trials import traced
+from tests.mc.trials import afresh, factorising, traced
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 def test_the_digest_tells_apart_what_differs_anywhere():
@@ -94,22 +96,12 @@ def cache(tmp_path, monkeypatch):
     jax.config.update(option, before)
 
 
-def trial(key):
-    return {"root": jnp.linalg.cholesky(jnp.eye(3) * mc.uniform(key))}
-
-
 def job_of(trial):
     return schedule.Job(traced(trial).code, MOMENTS, tuple(jax.devices()), None)
 
 
-def afresh(**options):
-    """The mean of a study, as in a new process."""
-    compilation._reused.cache_clear()
-    return mc.simulate(trial, 10, keep=False, **options).outcomes[0].moments("root").mean[0, 0]
-
-
 FROM_DISK = """
-from tests.mc.engine.test_compilation import afresh, compilation
+from tests.mc.trials import afresh, compilation
 compilation._compile = None
 print(repr(float(afresh())))
 """
@@ -127,7 +119,7 @@ def test_a_damaged_file_is_replaced(cache, compilations):
     mean = afresh()
     (file,) = cache.iterdir()
     good = file.read_bytes()
-    run, *rest = compilation._deserialized(disk_cache.read(file), job_of(trial))
+    run, *rest = compilation._deserialized(disk_cache.read(file), job_of(factorising))
     saved_twice = pickle.dumps((serialize_executable.serialize(run), *rest))
     disk_cache.write(file, saved_twice)
     assert afresh() == mean

@@ -63,13 +63,13 @@ def test_a_cards_chunk_is_not_cut_again_and_gives_the_same_fits():
     barriers = [e for e in found if e.primitive.name == "optimization_barrier"]
     assert all(plan.chunk not in v.aval.shape for e in barriers for v in e.invars)
 
-    job, keys = plan.job._replace(chunk=3), jax.random.split(jax.random.key(0), 3)
+    job, words = plan.job._replace(chunk=3), np.arange(6, dtype=np.uint32).reshape(3, 2)
     with tracing.settings(True):
         run = jaxpr_as_fun(schedule.schedule(job, schedule.chunk_limits(card(60))).batched)
-        coef, holds = jax.jit(run)(jax.random.key_data(keys), *traced(trial).inputs)
-    y = np.array([mc.normal(key, 128) for key in keys])
-    assert holds.all()
-    np.testing.assert_allclose(coef.T, np.linalg.lstsq(np.c_[np.ones(128), X], y.T)[0], atol=1e-13)
+        coef, holds = jax.jit(run)(words, *traced(trial).inputs)
+    y = np.array(jax.jit(jax.vmap(lambda key: mc.normal(key, 128)))(words))
+    assert np.asarray(holds).all()
+    np.testing.assert_allclose(coef, np.linalg.lstsq(np.c_[np.ones(128), X], y.T)[0].T, atol=1e-13)
 
 
 def test_only_the_wanted_replicates_leave_a_card(monkeypatch):

@@ -11,6 +11,8 @@ import pytest
 
 from regx import mc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 SCALE = 1.0
 config = types.ModuleType("config")
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from regx.mc.resampling import choices
-from regx.mc.samplers.rng import replicate_key, stream
+from regx.mc.samplers.rng import key_of, replicate_key, stream
 
 N = 30
 CLUSTERS = np.repeat(np.arange(12), [1, 2, 3, 4] * 3)
@@ -24,9 +24,10 @@ def data(seed=0, responses=()):
 @functools.cache
 def chosen(choice, count, part=None):
     """(REPS, count): what a function of `choices` gives in each draw."""
-    keys = jax.numpy.stack([replicate_key(stream(SEED), i) for i in range(REPS)])
+    keys = np.array([jax.random.key_data(replicate_key(stream(SEED), i)) for i in range(REPS)])
 
-    def one(key):
+    def one(words):
+        key = key_of(words)
         return getattr(choices, choice)(key if part is None else jax.random.split(key)[part], count)
 
     return np.asarray(jax.jit(jax.vmap(one))(keys))

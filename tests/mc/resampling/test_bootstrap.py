@@ -16,6 +16,8 @@ from regx.mc.resampling import choices, refits
 
 from .resamples import CLUSTERS, REPS, SEED, N, assert_rate, chosen, data, p_value
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 X, y = data()
 RUN = {"reps": REPS, "seed": SEED}
 
@@ -140,7 +142,7 @@ def simulated(count, seed, *, unequal=False, clustered=False):
         ("wild", "cluster", {"clustered": True}),
     ],
 )
-def test_size_is_nominal(method, cov, options):
+def test_size_is_nominal(method, cov, options, optimised):
     # The responses of one call share its draws, so several seeds average over them.
     rejections = [
         mc.bootstrap_test(
@@ -156,7 +158,7 @@ def test_size_is_nominal(method, cov, options):
     assert_rate(rejections, 0.05)
 
 
-def test_pairs_has_nominal_size_and_coverage_in_a_large_sample():
+def test_pairs_has_nominal_size_and_coverage_in_a_large_sample(optimised):
     rejected, covered = [], []
     for seed in range(60):
         rng = np.random.default_rng(seed)

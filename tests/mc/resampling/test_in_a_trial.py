@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 import regx
 from regx import mc
 from regx.mc.samplers.rng import stream
-from tests.libraries import quick_jit
 
 from .resamples import CLUSTERS, REPS, SEED, N, assert_rate, data
 
@@ -29,25 +28,24 @@ def results(X, Y, **run):
         mc.bootstrap_test(plain, HYPOTHESIS, method="residual", **run),
         mc.permutation_test(robust, HYPOTHESIS, **run),
     ]
-    return tests, [mc.bootstrap(robust, **run), mc.bootstrap(plain, "pairs", **run)]
+    bootstraps = mc.bootstrap(robust, **run), mc.bootstrap(plain, "pairs", **run)
+    return tests, [(b.conf_int(0.9), b.draws, b.t_draws, b.std_err, b.bias) for b in bootstraps]
 
 
-def test_traced_results_are_those_of_the_engine():
-    inside = quick_jit(lambda X, Y, key: results(X, Y, key=key, reps=REPS))(X, Y, KEY)
+def test_traced_results_are_those_of_the_engine(unoptimised):
+    inside = jax.jit(lambda X, Y, key: results(X, Y, key=key, reps=REPS))(X, Y, KEY)
     outside = results(X, Y, seed=SEED, reps=REPS)
     for found, expected in zip(inside[0], outside[0], strict=True):
         assert np.isfinite(expected.p_value).all()
         assert_allclose(found.to_frame(), expected.to_frame(), rtol=1e-9)
         assert "39 draws from a key" in repr(found)
-    for found, expected in zip(inside[1], outside[1], strict=True):
-        for name in ("draws", "t_draws", "std_err", "bias"):
-            actual, values = (getattr(r, name)[..., [0, 1, 3]] for r in (found, expected))
-            assert_allclose(actual, values, rtol=1e-8, equal_nan=False)
-        limits = found.conf_int(0.9)[:, 1]
-        assert_allclose(limits, expected.conf_int(0.9)[:, 1], rtol=1e-8, equal_nan=False)
+    for found, expected in zip(jax.device_get(inside[1]), outside[1], strict=True):
+        assert_allclose(found[0][:, 1], expected[0][:, 1], rtol=1e-8, equal_nan=False)
+        for pair in zip(found[1:], expected[1:], strict=True):
+            assert_allclose(*(x[..., [0, 1, 3]] for x in pair), rtol=1e-8, equal_nan=False)
 
 
-def test_the_restricted_wild_cluster_bootstrap_holds_its_size_with_ten_clusters():
+def test_the_restricted_wild_cluster_bootstrap_holds_its_size_with_ten_clusters(unoptimised):
     cluster = np.arange(100) // 10
 
     def trial(key):

@@ -13,6 +13,8 @@ from regx.mc.resampling import choices
 
 from .resamples import CLUSTERS, REPS, SEED, N, assert_rate, chosen, data, p_value
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 X, Y = data(responses=(6,))
 Y += np.outer([0, 0.2, 0.9, 0, -0.5, 0.1], X[:, 1])
 RUN = {"reps": REPS, "seed": SEED}
@@ -65,7 +67,7 @@ def test_size_is_nominal_for_each_response_and_for_the_family():
         errors = rng.exponential(size=(6, N)) + rng.exponential(size=N)
         effects = np.outer([0, 0, 0, 0, 3, 3], X[:, 1])
         fit = regx.ols(X, 4 * X[:, 0] + effects + errors)
-        result = mc.permutation_test(fit, "x2 = 0", reps=99, seed=seed)
+        result = mc.permutation_test(fit, "x2 = 0", reps=99, seed=seed, chunk=99)
         single.append(result.p_value[0] <= 0.1)
         family.append(result.p_adjusted[:4].min() <= 0.1)
     assert_rate(single, 0.1)
@@ -75,7 +77,7 @@ def test_size_is_nominal_for_each_response_and_for_the_family():
 @pytest.mark.parametrize(
     ("hypothesis", "weights"), [("Intercept = 0", None), ("x2 = 0", np.linspace(0.2, 5, N))]
 )
-def test_signs_flip_when_the_null_model_lacks_the_constant(hypothesis, weights):
+def test_signs_flip_when_the_null_model_lacks_the_constant(hypothesis, weights, optimised):
     centred, rejections = X - X.mean(axis=0), []
     for seed in range(40):
         errors = np.random.default_rng(seed).normal(size=(100, N))
@@ -119,11 +121,10 @@ def test_refusals():
 
 
 @pytest.mark.parametrize("n", [2**9, 1500])
-def test_long_orders_are_permutations_with_the_exact_products(n):
+def test_long_orders_are_permutations_with_the_exact_products(n, optimised):
     """Sums of products with smooth and periodic vectors would show any trace of the grid."""
     position, draws = np.arange(n), 10_000
-    keys = jax.random.split(jax.random.key(0), draws)
-    orders = np.asarray(jax.jit(jax.vmap(lambda key: choices.order(key, n)))(keys))
+    orders = mc.simulate(lambda key: choices.order(key, n), draws).draws["value"]
     assert (np.sort(orders[:50]) == position).all()
     for vector in (position, position % 32, position % 64, position % 2, position > n - 40):
         v = stats.zscore(vector.astype(float))

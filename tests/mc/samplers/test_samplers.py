@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, special, stats
 
 from regx import mc
 from regx.mc.samplers import rng, variates
+from tests.libraries import optimised_jit
 
 KEY = jax.random.key(1)
 SIZE = 1_000_000
@@ -16,13 +17,16 @@ LEVELS = np.array([1e-5, 1e-4, 1e-3, *np.arange(1, 50) / 50, 1 - 1e-3, 1 - 1e-4,
 EPS = np.finfo(float).eps
 
 
-def assert_uniform(u):
-    counts = np.histogram(u, [0, *LEVELS, 1])[0]
-    assert stats.chisquare(counts, np.size(u) * np.diff([0, *LEVELS, 1])).pvalue > UNLIKELY
+def assert_law(draws, quantile):
+    counts = np.histogram(draws, [-np.inf, *quantile(LEVELS), np.inf])[0]
+    assert stats.chisquare(counts, np.size(draws) * np.diff([0, *LEVELS, 1])).pvalue > UNLIKELY
 
 
-def mixture_cdf(x):
-    return 0.8 * stats.norm.cdf(x) + 0.2 * stats.norm.cdf(x / 5)
+@np.vectorize
+def mixture_quantile(p):
+    if p in (0, 1):
+        return special.ndtri(p)
+    return optimize.brentq(lambda x: 0.8 * special.ndtr(x) + 0.2 * special.ndtr(x / 5) - p, -99, 99)
 
 
 def test_the_bits_are_those_of_jax():
@@ -32,10 +36,11 @@ def test_the_bits_are_those_of_jax():
 
 def test_the_series_have_full_precision():
     x = np.concatenate([np.geomspace(2.0**-53, 100, 5000), 1 - np.geomspace(EPS, 0.5, 5000)])
-    np.testing.assert_allclose(jax.jit(variates.log)(x), np.log(x), rtol=3 * EPS)
+    np.testing.assert_allclose(optimised_jit(variates.log)(x), np.log(x), rtol=3 * EPS)
     turns, signs = np.linspace(0, 1, 10_000), np.arange(10_000, dtype=np.uint64)
     expected = np.sin(turns * np.pi / 2) * (-1.0) ** signs
-    np.testing.assert_allclose(jax.jit(variates.signed_sine)(turns, signs), expected, rtol=3 * EPS)
+    sines = optimised_jit(variates.signed_sine)(turns, signs)
+    np.testing.assert_allclose(sines, expected, rtol=3 * EPS)
 
 
 def test_extreme_bits_stay_inside_the_unit_interval():
@@ -44,19 +49,21 @@ def test_extreme_bits_stay_inside_the_unit_interval():
 
 
 @pytest.mark.parametrize(
-    ("sampler", "cdf"),
+    ("sampler", "quantile"),
     [
         (mc.uniform, lambda x: x),
-        (mc.normal, stats.norm.cdf),
-        (functools.partial(mc.normal, dtype="float32"), stats.norm.cdf),
-        *((functools.partial(mc.student_t, df=df), stats.t(df).cdf) for df in (0.5, 4, np.inf)),
-        *((functools.partial(mc.chi_square, df=df), stats.chi2(df).cdf) for df in (0.3, 3, 1e6)),
-        (functools.partial(mc.lognormal, sigma=0.7), stats.lognorm(0.7).cdf),
-        (functools.partial(mc.contaminated_normal, fraction=0.2, scale=5), mixture_cdf),
+        (mc.normal, stats.norm.ppf),
+        (functools.partial(mc.normal, dtype="float32"), stats.norm.ppf),
+        *((functools.partial(mc.student_t, df=df), stats.t(df).ppf) for df in (0.5, 4, np.inf)),
+        *((functools.partial(mc.chi_square, df=df), stats.chi2(df).ppf) for df in (0.3, 3, 1e6)),
+        (functools.partial(mc.lognormal, sigma=0.7), stats.lognorm(0.7).ppf),
+        (functools.partial(mc.contaminated_normal, fraction=0.2, scale=5), mixture_quantile),
     ],
 )
-def test_distribution(sampler, cdf):
-    assert_uniform(cdf(np.asarray(sampler(KEY, SIZE), float)))
+def test_distribution(sampler, quantile):
+    draws = np.asarray(sampler(KEY, SIZE), float)
+    assert np.all((quantile(0.0) <= draws) & (draws <= quantile(1.0)))
+    assert_law(draws, quantile)
 
 
 @pytest.mark.parametrize(
@@ -77,8 +84,9 @@ def test_standardize_uses_the_exact_products(sampler, parameter, law):
 def test_normal_tails_in_a_hundred_million_draws():
     cuts = np.array([-5, -4.5, -4, 4, 4.5, 5])
     counts = np.zeros(len(cuts))
-    for key in jax.random.split(KEY, 100):
-        z = np.asarray(mc.normal(key, SIZE))
+    draw = optimised_jit(lambda i: mc.normal(jax.random.fold_in(KEY, i), SIZE))
+    for i in range(100):
+        z = np.asarray(draw(i))
         far = z[np.abs(z) > 4, None]
         counts += np.sum(far / cuts > 1, axis=0)
     for count, cut in zip(counts, cuts, strict=True):
@@ -98,7 +106,7 @@ def test_ar1_is_stationary_from_its_first_value():
     series = np.asarray(mc.ar1(KEY, (SIZE // 4, 4), -0.8))
     lags = np.abs(np.subtract.outer(range(4), range(4)))
     whitened = np.linalg.solve(np.linalg.cholesky((-0.8) ** lags / 0.36), series.T)
-    assert_uniform(stats.norm.cdf(whitened))
+    assert_law(whitened, stats.norm.ppf)
     np.testing.assert_allclose(mc.ar1(KEY, (SIZE // 4, 4), -0.8, standardize=True), 0.6 * series)
 
 
@@ -107,7 +115,7 @@ def test_correlated_normal():
     shape, scale = (SIZE // 4, 4), np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
     tolerance = 5 * np.sqrt(2 / shape[0])  # Five standard errors of a variance.
     for draws, expected in [
-        (mc.correlated_normal(KEY, shape, cov) / np.sqrt(cov.diagonal()), cov / scale),
+        (np.divide(mc.correlated_normal(KEY, shape, cov), np.sqrt(cov.diagonal())), cov / scale),
         (mc.correlated_normal(KEY, shape, cov, standardize=True), cov / scale),
         (mc.correlated_normal(KEY, shape, 0.7), 0.7 + 0.3 * np.eye(4)),
     ]:
@@ -194,8 +202,8 @@ def test_a_traced_parameter_out_of_range_gives_nan():
         (lambda: mc.contaminated_normal(KEY, 3, 1.5), "fraction must be"),
         (lambda: mc.ar1(KEY, 3, 1), "rho must be"),
         (lambda: mc.ar1(KEY, (), 0.5), "length of the series"),
-        (lambda: mc.correlated_normal(KEY, (1, 3), -0.6), "positive definite"),
-        (lambda: mc.correlated_normal(KEY, (1, 3), np.eye(2)), r"cov \(k, k\)"),
+        (lambda: mc.correlated_normal(KEY, (7, 3), -0.6), "positive definite"),
+        (lambda: mc.correlated_normal(KEY, (7, 3), np.eye(2)), r"cov \(k, k\)"),
     ],
 )
 def test_bad_arguments(call, message):

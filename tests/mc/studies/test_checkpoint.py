@@ -56,15 +56,15 @@ def test_ctrl_c_loses_nothing(path, counts, keep, reps, precision):
     assert_same(resumed, mc.load(path))
 
 
-KILLED_WHILE_SAVING = """
+KILLED_WHILE_SAVING = f"""
 import os, signal, sys
 from regx.mc.studies import storage
-from tests.mc.studies.test_checkpoint import OPTIONS, REPS, run
+from tests.mc.trials import run
 
 saves = iter(range(5))
 storage._LEAST_SECONDS = storage._RUN_PER_SAVE = 0
 os.fsync = lambda file: next(saves) == 4 and os.kill(os.getpid(), signal.SIGKILL)
-run(REPS, checkpoint=sys.argv[1], **OPTIONS)
+run({REPS}, checkpoint=sys.argv[1], **{OPTIONS})
 """
 
 

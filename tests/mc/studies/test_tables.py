@@ -37,7 +37,7 @@ RATES = mc.rejection_rate(STUDY, ["HC1", "HC3"])
 
 def test_the_outputs_of_a_named_fit_keep_their_names(tmp_path, unoptimised):
     def trial(key):
-        fit = regx.ols("y ~ age", {"age": AGE, "y": 2 * AGE + mc.normal(key, 8)})
+        fit = regx.ols("y ~ age", {"age": AGE, "y": 2 * AGE + 9 * mc.normal(key, 8)})
         return {"b": fit.coef, "ci": fit.conf_int(), "scaled": 2 * fit.coef}
 
     mc.simulate(trial, 1000).save(tmp_path / "study.npz")

@@ -1,3 +1,4 @@
+import functools
 import io
 
 import jax
@@ -10,7 +11,7 @@ import regx
 from regx import mc
 from regx._distributions import portable
 from regx._inference import coefficients, hypotheses
-from regx.mc.engine import tracing
+from regx.mc.engine import blocks, tracing
 from regx.mc.verification import checks, replicates, theory
 
 REPS = 100_000
@@ -78,15 +79,58 @@ def test_a_row_of_leverage_one_has_no_residual_to_check():
     assert sorted(theory.theory(X, None, 1.0, REPS).rows["e"]) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
 
 
-def test_p_values_are_valid_with_one_residual_df_and_few_replicates(monkeypatch, unoptimised):
-    # Some of these fits are nearly exact, so compile all the tiers at once.
+BROKEN = np.array([99.0, 100, 102])
+"""A design for which the errors below are NaN. As data, it needs no compilation of its own."""
+
+
+def normal_or_nan(key, X):
+    return jnp.where(X[0, 0] == BROKEN[0], jnp.nan, mc.normal(key, len(X)))
+
+
+@pytest.fixture
+def smallest(monkeypatch, unoptimised):
+    """`verify` with one residual df. Some fits are nearly exact, so all tiers compile at once."""
     monkeypatch.setattr(tracing, "safe_if_false", lambda jaxpr: False)
-    assert mc.verify(3, 1, reps=REPS).passed
-    reports = [mc.verify(3, 1, reps=1 + seed % 3, seed=seed) for seed in range(200)]
+    monkeypatch.setitem(replicates.NAMED, "either", normal_or_nan)
+    return functools.partial(mc.verify, 3, 1, errors="either", chunk=128)
+
+
+def test_p_values_are_valid_with_one_residual_df_and_few_replicates(smallest):
+    assert smallest(reps=REPS).passed
+    reports = [smallest(reps=1 + seed % 3, seed=seed) for seed in range(200)]
     p = np.array([[row.p_value for row in report.checks] for report in reports])
     for level in 0.2, 0.02, 0.002:
         assert np.all(np.sum(p <= level, axis=0) <= stats.binom.isf(1e-6, len(p), level))
     assert sum(not report.passed for report in reports) <= stats.binom.isf(1e-4, len(p), 1e-3)
+
+
+@pytest.mark.parametrize(("slope", "power"), [(0, 0.05), (1e4, 1)])
+def test_no_signal_and_an_overwhelming_one(smallest, slope, power):
+    result = smallest(beta=[0, slope], reps=5000)
+    assert result.passed
+    assert result.theory.power() == pytest.approx(power)
+
+
+def test_errors_of_nan_fail_every_check(smallest, pyplot):
+    result = smallest(X=BROKEN, reps=1000)
+    assert not result.to_frame()["passed"].any()
+    assert "FAILED: 36 of 36" in str(result)
+    result.plot(io.BytesIO())
+
+
+def test_errors_that_borrow_the_name_of_a_sampler_are_traced_afresh(monkeypatch):
+    calls = []
+
+    @functools.wraps(mc.normal)
+    def errors(key, X):
+        calls.append(len(X))
+        return mc.normal(key, len(X))
+
+    monkeypatch.setattr(blocks.Engine, "prepare", lambda *args: 1 / 0)  # Nothing need compile.
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            mc.verify(errors=errors)
+    assert calls == [100, 100]
 
 
 CHOICE = np.zeros(2, int)
@@ -96,7 +140,7 @@ LAWS = ["normal", "heavy-tailed", "skewed", "heteroskedastic", "autocorrelated"]
 
 def chosen_errors(key, X):
     laws = [replicates.NAMED[name] for name in LAWS]
-    return jax.lax.switch(jnp.asarray(CHOICE)[0], [*laws, lambda _, X: X[:, 0] * jnp.nan], key, X)
+    return jax.lax.switch(jnp.asarray(CHOICE)[0], laws, key, X)
 
 
 @pytest.fixture
@@ -109,13 +153,6 @@ def chosen(monkeypatch):
 
     monkeypatch.setattr(regx, "ols", Faulty)
     return verify
-
-
-@pytest.mark.parametrize(("slope", "power"), [(0, 0.05), (1e4, 1)])
-def test_no_signal_and_an_overwhelming_one(chosen, slope, power):
-    result = chosen(beta=[0, slope, 0, 0, 0], reps=5000)
-    assert result.passed
-    assert result.theory.power() == pytest.approx(power)
 
 
 @pytest.mark.parametrize(
@@ -134,11 +171,12 @@ def test_wrong_errors_fail_just_the_checks_that_need_the_assumption(chosen, name
     assert not failed(result, *keeps)
 
 
-def test_errors_of_nan_fail_every_check(chosen, pyplot):
-    result = chosen(len(LAWS), reps=1000)
-    assert not result.to_frame()["passed"].any()
-    assert "FAILED: 57 of 57" in str(result)
-    result.plot(io.BytesIO())
+@pytest.mark.parametrize("name", ["heavy-tailed", "skewed"])
+def test_independent_errors_are_drawn_for_one_new_row(name):
+    model = replicates.model_of(theory.theory(theory.generated_design(100, 4, 0), None, 1.0, REPS))
+    arguments = tracing.CallArguments({"model": model}, {"ols": regx.ols})
+    arguments.static["errors"] = replicates.error_law(name)
+    assert tracing.trace_pure(replicates.one_replicate, arguments).code.outputs.bins.shape == (8,)
 
 
 class Faulty:
