@@ -143,10 +143,17 @@ def connect(
     codes: tuple[Array, ...], weights: Array | None, like: Array, *, counts: tuple[int, ...]
 ) -> tuple[Connections, Array | None]:
     """The pattern of factors with these `codes` (..., n), and its singleton rows, if any."""
-    connections, single, used, sizes = _by_pairs(codes, weights, like, counts=counts)
+    backend = backend_of(codes)
+
+    def by_pairs(arrays: tuple[tuple[Array, ...], Array | None]) -> Any:
+        return _by_pairs(*arrays, like, counts=counts)
+
+    # Several factors need loops on values, which PyTorch's `vmap` cannot follow.
+    plain = len(codes) == 1 or backend.compiles
+    found = by_pairs((codes, weights)) if plain else backend.batched(by_pairs, (codes, weights))
+    connections, single, used, sizes = found
     if len(codes) < 3:
         return connections, single
-    backend = backend_of(codes)
     rank, exact, null = backend.call_numpy(_dependences, (codes, used, sizes), _no_dependences)
     rank = backend.xp.astype(rank, connections.rank.dtype) - connections.n_singletons
     rank = backend.xp.minimum(connections.rank, rank)

@@ -32,6 +32,24 @@ def _compiled(function: Callable[..., T], options: tuple[str, ...]) -> Callable[
     return own_jit(at_full_precision, options)
 
 
+def _callback(arrays: Any, *, function: Callable[[Any], T], shapes: Callable[[Any], T]) -> T:
+    from jax.experimental.buffer_callback import buffer_callback
+
+    def call(arrays: Any) -> T:
+        return function(tree_map(np.asarray, arrays))
+
+    def fill(_: Any, outputs: T, arrays: Any) -> None:
+        tree_map(np.copyto, tree_map(np.asarray, outputs), call(arrays))
+
+    # On a CPU, `pure_callback` can wait for ever for a thread to copy its arguments.
+    types, mapping = shapes(arrays), "expand_dims"
+    return jax.lax.platform_dependent(
+        arrays,
+        cpu=buffer_callback(fill, types, vmap_method=mapping),
+        default=functools.partial(jax.pure_callback, call, types, vmap_method=mapping),
+    )
+
+
 class JaxBackend(CompiledBlocking, FusedAlgebra, JaxOnGpu):
     mutable = False
     compiles = True
@@ -130,23 +148,9 @@ class JaxBackend(CompiledBlocking, FusedAlgebra, JaxOnGpu):
     def call_numpy(
         self, function: Callable[[Any], T], arrays: Any, shapes: Callable[[Any], T]
     ) -> T:
-        def call(arrays: Any) -> T:
-            return function(tree_map(np.asarray, arrays))
-
-        if not self.is_tracked(arrays):
-            return tree_map(jnp.asarray, call(arrays))
-        from jax.experimental.buffer_callback import buffer_callback
-
-        def fill(_: Any, outputs: T, arrays: Any) -> None:
-            tree_map(np.copyto, tree_map(np.asarray, outputs), call(arrays))
-
-        # On a CPU, `pure_callback` can wait for ever for a thread to copy its arguments.
-        types, mapping = shapes(arrays), "expand_dims"
-        return jax.lax.platform_dependent(
-            arrays,
-            cpu=buffer_callback(fill, types, vmap_method=mapping),
-            default=functools.partial(jax.pure_callback, call, types, vmap_method=mapping),
-        )
+        if self.is_tracked(arrays):
+            return self.run(_callback, (arrays,), {"function": function, "shapes": shapes})
+        return tree_map(jnp.asarray, function(tree_map(np.asarray, arrays)))
 
     def batched(self, function: Callable[[Any], T], arrays: Any) -> T:
         @jax.custom_batching.custom_vmap

@@ -75,8 +75,9 @@ def digest(jaxpr: Jaxpr) -> Digest:
         operation, variables = equation.primitive.name, (*equation.invars, *equation.outvars)
         lines.append((operation, describe(equation.params), *map(name, variables)))
         inside = set().union(*(digest(j).hidden for j in jaxprs_in_params(equation.params)))
-        # regx's own batching rules change only with regx.
-        hidden |= inside - {"custom_vmap_call"} if is_own(equation) else inside
+        # regx's own batching rules and callbacks change only with regx. Such a callback still
+        # shows as its `buffer_callback` for the CPU, which keeps the code off the disk.
+        hidden |= inside - {"custom_vmap_call", "pure_callback"} if is_own(equation) else inside
         if operation not in _TRANSPARENT and not _is_numpy_operation(equation.params.get("_prim")):
             hidden.add(operation)
     lines.append(list(map(name, jaxpr.outvars)))

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import regx
+from regx._backend.on_jax.assumptions import safe_if_false
 from regx._solve.connections import connect
+from regx.mc.engine.jaxprs import digest
 from tests.libraries import quick_jit
 from tests.model.panels.test_effects import by_lapack, dummies, passes, quiet  # noqa: F401
 
@@ -123,3 +125,24 @@ def test_traced_labels():
     fixed, like = map(jax.numpy.asarray, (age, period)), jax.numpy.zeros(())
     df = quick_jit(jax.vmap(df_resid))(thirds)
     assert df.tolist() == [by_lapack(X, y, [age, period, own])[3] for own in thirds]
+
+
+def test_weights_under_the_vmap_of_pytorch():
+    torch, factors, (X, y) = pytest.importorskip("torch"), age_period_cohort(), data(60)
+    weights = np.c_[np.ones(60), factors[2] > 0].T
+
+    def errors(w):
+        return regx.ols(torch.tensor(X), torch.tensor(y), absorb=factors, weights=w).std_err
+
+    expected = [by_lapack(X, y, factors, own)[2] for own in weights]
+    np.testing.assert_allclose(torch.vmap(errors)(torch.tensor(weights)), expected)
+
+
+def test_a_study_with_weights_compiles_no_fallbacks():
+    factors = age_period_cohort()
+    traced = jax.make_jaxpr(
+        lambda w: connect(tuple(map(jax.numpy.asarray, factors)), w, w[0], counts=(6, 5, 10))
+    )(np.ones(60)).jaxpr
+    assert safe_if_false(traced)
+    assert "pure_callback" not in digest(traced).hidden
+    assert digest(traced).hidden  # A callback cannot be stored on disk.
