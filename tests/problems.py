@@ -1,5 +1,6 @@
 """Problems to fit, and their answers in 80-digit arithmetic."""
 
+import copy
 import json
 from typing import NamedTuple
 
@@ -34,6 +35,17 @@ class Truth(NamedTuple):
 
 def truth(X, y, weights=None, intercept=True):
     """The exact answer for the numbers as they are stored."""
+    key = [None if a is None else (a.dtype.str, a.shape, a.tobytes()) for a in (X, y, weights)]
+    if (key := (*key, intercept)) not in _known:
+        _known[key] = _solved(X, y, weights, intercept)
+    return copy.deepcopy(_known[key])
+
+
+_known = {}
+"""Each library asks for the same answers."""
+
+
+def _solved(X, y, weights, intercept):
     with mpmath.workdps(80):
         rows = np.column_stack([np.ones(len(y)), X] if intercept else [X]).astype(float)
         (n, p), w = rows.shape, [1] * len(y) if weights is None else weights.tolist()

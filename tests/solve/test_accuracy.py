@@ -128,15 +128,20 @@ def float32_problems(n):
     yield dummies, 0.1 + dummies @ [0.3, 0.7, 1.1] + 0.05 * rng.standard_normal(n)
 
 
+@pytest.fixture(scope="module")
+def tall_problems():
+    """float32 problems of a million rows, with their fits in float64."""
+    rounded = [[a.astype(np.float32) for a in pair] for pair in float32_problems(1_000_000)]
+    return [(X, y, regx.ols(X.astype(float), y.astype(float)).without_rows()) for X, y in rounded]
+
+
 @pytest.mark.parametrize("name", ["numpy", "jit", "torch", "cupy"])
-def test_float32_over_many_rows(name):
+def test_float32_over_many_rows(name, tall_problems):
     xp = libraries.load(name)
-    for X, y in float32_problems(1_000_000):
-        X, y = X.astype(np.float32), y.astype(np.float32)
+    for X, y, double in tall_problems:
         with jax.enable_x64(False):
             fit = xp.call(calls.plain, X, y)
             coef, std_err = xp.to_numpy(fit.coef), xp.to_numpy(fit.std_err)
-        double = regx.ols(X.astype(float), y.astype(float))
         assert_float32_is_close(coef, double)
         np.testing.assert_allclose(std_err, double.std_err, rtol=1e-2)
 

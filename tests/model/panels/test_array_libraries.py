@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import regx
+from regx.mc.engine import compilation
 
 pytestmark = pytest.mark.filterwarnings("ignore::regx.RegxWarning")
 
@@ -92,7 +93,9 @@ def test_instruments(eager, y):
         eager.assert_close(actual, values, 1e-9)
 
 
-def test_a_trial_may_draw_its_labels():
+def test_a_trial_may_draw_its_labels(monkeypatch):
+    monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+
     def trial(key):
         drawn = jax.random.randint(key, (), 0, 3)
         unit = jax.numpy.asarray(UNITS * 100)[drawn]
