@@ -15,7 +15,7 @@ import random
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -216,17 +216,27 @@ def _subclasses(kind: type) -> set[type]:
     return {kind}.union(*map(_subclasses, kind.__subclasses__()))
 
 
+def _referrers(targets: Iterable[Any], kinds: set[type]) -> list[Any]:
+    """The objects of these types that refer to any of the targets.
+
+    Another thread crashes if it goes on building a tuple that the search still holds. So the whole
+    search happens inside one call of `list`, during which no other thread runs.
+    """
+    found = itertools.chain.from_iterable(itertools.starmap(gc.get_referrers, [targets]))
+    copies = list(itertools.tee(found))
+    gc.collect(0)  # A collection during that call would let other threads run.
+    return list(itertools.compress(copies.pop(), map(kinds.__contains__, map(type, copies.pop()))))
+
+
 def _all_generators() -> list[Any]:
     # No library lists its generators, and a list of all objects takes twice as long to search.
     # Python's generators refer to their class, and NumPy's to None, for an unused interface.
-    kinds = _subclasses(random.Random)
-    found = gc.get_referrers(None, *kinds)
-    kinds |= _subclasses(np.random.BitGenerator)
-    generators = list(itertools.compress(found, map(kinds.__contains__, map(type, found))))
+    python = _subclasses(random.Random)
+    generators = _referrers([None, *python], python | _subclasses(np.random.BitGenerator))
     # A RandomState keeps a spare normal, outside its bit generator.
     shared = cast(Any, np.random).get_bit_generator()
     if own := [g for g in generators if type(g) is np.random.MT19937 and g is not shared]:
-        generators += [x for x in gc.get_referrers(*own) if type(x) is np.random.RandomState]
+        generators += _referrers(own, {np.random.RandomState})
     return [np.random, random, *generators]
 
 

@@ -213,3 +213,23 @@ def test_traces_on_two_threads_may_overlap_and_leave_nothing_changed():
         with pytest.raises(TypeError, match="Draw from the key"):
             traced(bad)
     assert (random.Random.seed, random._urandom) == before
+
+
+def test_the_search_does_not_break_a_tuple_that_another_thread_is_building():
+    done = threading.Event()
+    ballast = [[None] for _ in range(300_000)]  # The search then outlasts a thread's turn.
+
+    def keep_building():
+        while not done.is_set():
+            tuple(None for _ in range(1000))
+
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(keep_building)
+        try:
+            for _ in range(5):
+                randomness._all_generators()
+                done.wait(1e-4)
+        finally:
+            done.set()
+    del ballast
+    assert building.exception() is None
