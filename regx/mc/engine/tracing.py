@@ -21,7 +21,8 @@ from ..._backend.on_jax.assumptions import allow_assumptions, safe_if_false
 from ..._backend.on_jax.compiling import is_key, trace_version
 from ..samplers.rng import key_of
 from .jaxprs import describe, digest
-from .randomness import GeneratorWatch, require_distinct_keys
+from .keys import require_distinct_keys
+from .randomness import GeneratorWatch
 
 KEY_WORDS = jax.ShapeDtypeStruct((2,), np.uint32)
 _SAMPLED = 4  # Replicates whose results identify a trial with a callback.

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import glob
 import json
 import os
+import re
 import shutil
 import time
 import warnings
@@ -103,12 +103,12 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def remove_partials(path: Path) -> None:
+def _remove_partials(path: Path) -> None:
     """Delete what `write` left beside a file when its process was killed."""
     path = path.resolve()
-    for partial in path.parent.glob(f"{glob.escape(path.name)}.[0-9]*.partial"):
-        if partial.with_suffix("").stem == path.name and partial.suffixes[-2][1:].isdigit():
-            partial.unlink(missing_ok=True)
+    for file in path.parent.glob("*.partial"):
+        if re.fullmatch(rf"{re.escape(path.name)}\.\d+\.partial", file.name):
+            file.unlink(missing_ok=True)
 
 
 def read(path: Path) -> tuple[Setup, list[ScenarioOutcome]]:
@@ -182,7 +182,7 @@ class Checkpoint:
             f"checkpoint {self.path} must be on a file system that all processes share.",
         )
         if jax.process_index() == 0:
-            remove_partials(self.path)
+            _remove_partials(self.path)
         self._write(outcomes)  # A path that cannot be written fails now, before any work.
         return list(outcomes)
 
