@@ -18,7 +18,7 @@ from .._distributions import f_quantile, f_tail
 from .._inference import sums_of_squares
 from .._inputs.arrays import choice
 from .._model.fit import Fit
-from .._report.table import Table, number
+from .._report.table import ShownAsTable, Table, number
 from .engine.blocks import whole_number
 from .resampling.reduction import estimated_departure, reduce, restrict
 
@@ -143,7 +143,7 @@ class Effect:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Power:
+class Power(ShownAsTable):
     """The `power` of a test at `n` rows, which are numbers or NumPy arrays of one shape."""
 
     effect: Effect
@@ -172,11 +172,7 @@ class Power:
         title = f"Power of the {test} at level {self.alpha:g}, for f2 = {number(self.effect.f2)}"
         return Table(list(columns), rows, title, labels=0)
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    _table = summary
 
 
 def effect_size(

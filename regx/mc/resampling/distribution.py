@@ -9,9 +9,9 @@ import numpy as np
 from ..._backend import Array, namespace, record, static
 from ..._inputs.arrays import choice, tail_of
 from ..._model.habits import refuse_alpha
-from ..._report.frames import on_host, tidy
-from ..._report.table import MOST_RESPONSES, Table, number
-from .significance import has_values, run_notes
+from ..._report.frames import has_values, on_host, tidy
+from ..._report.table import MOST_RESPONSES, ShownAsTable, Table, number
+from .significance import run_notes
 
 if TYPE_CHECKING:
     import pandas
@@ -20,7 +20,7 @@ Kind = Literal["studentized", "percentile", "basic"]
 
 
 @record
-class Bootstrap:
+class Bootstrap(ShownAsTable):
     """The result of `bootstrap`, in which a coefficient that was not estimated has NaN.
 
     Its arrays are NumPy's, or JAX's if a `key` was given.
@@ -111,11 +111,11 @@ class Bootstrap:
             notes.append(f"The first {MOST_RESPONSES} of {count:,} responses. See to_frame().")
         return Table([*labels, *columns], rows, self.method, notes, len(labels))
 
-    def __repr__(self) -> str:
-        return repr(self.summary()) if has_values(self.draws) else f"Bootstrap({self.method})"
+    def _table(self) -> Table | None:
+        return self.summary() if has_values(self.draws) else None
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    def _in_brief(self) -> str:
+        return f"Bootstrap({self.method})"
 
 
 def _mean(draws: Array, lost: int = 0) -> Array:

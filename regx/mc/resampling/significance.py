@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._backend import backend_of, is_numpy, namespace, record, static
+from ..._backend import is_numpy, namespace, record, static
 from ..._inference.hypotheses import FTest
 from ..._model.fit import Fit
-from ..._report.table import Table, number, probability
+from ..._report.frames import has_values
+from ..._report.table import ShownAsTable, Table, number, probability
 from ..._solve.types import epsilon
 from ..engine.schedule import Fold
 from .runs import Run
@@ -26,7 +27,7 @@ MOST_ROWS = 40
 
 
 @record
-class ResampledTest:
+class ResampledTest(ShownAsTable):
     """A bootstrap or permutation test. Its arrays have the shape of the fit's batch.
 
     They are NumPy's, or JAX's if a `key` was given.
@@ -85,16 +86,11 @@ class ResampledTest:
             notes.append(f"The {MOST_ROWS} largest F of {count:,}. See to_frame() for all.")
         return Table(header, rows, f"{self.method} test", notes)
 
-    def __repr__(self) -> str:
-        return repr(self.summary()) if has_values(self.p_value) else f"ResampledTest({self.method})"
+    def _table(self) -> Table | None:
+        return self.summary() if has_values(self.p_value) else None
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-def has_values(array: Any) -> bool:
-    """Whether a field of a result can be printed, which under tracing it cannot."""
-    return hasattr(array, "dtype") and backend_of(array).is_concrete(array)
+    def _in_brief(self) -> str:
+        return f"ResampledTest({self.method})"
 
 
 def run_notes(reps: int, seed: int | None, cov: str, n_failed: np.ndarray) -> list[str]:

@@ -77,3 +77,15 @@ def test_refusals():
         jax.eval_shape(lambda y: mc.bootstrap(regx.ols(X, y)), Y[0])
     with pytest.raises(ValueError, match="leave out `seed`"):
         mc.permutation_test(regx.ols(X, Y), "x1 = 0", key=KEY, seed=1)
+
+
+def test_a_traced_result_prints_in_one_line():
+    def show(key):
+        fit = regx.ols(X, Y[0])
+        found = mc.bootstrap(fit, reps=9, key=key), mc.permutation_test(fit, "x1 = 0", key=key)
+        assert [(repr(result), result._repr_html_()) for result in found] == [
+            ("Bootstrap(Wild bootstrap (Rademacher))", None),
+            ("ResampledTest(Freedman-Lane permutation)", None),
+        ]
+
+    jax.eval_shape(show, KEY)
