@@ -15,8 +15,16 @@ from dataclasses import dataclass
 MOST_RESPONSES = 8
 """Up to so many named responses are shown one by one. More would not fit on a few screens."""
 
+# pdfLaTeX has these only in mathematics.
+_SYMBOLS = (  # noqa: SIM905
+    "α alpha β beta γ gamma δ delta ε varepsilon ζ zeta η eta θ theta ι iota κ kappa λ lambda "
+    "μ mu ν nu ξ xi π pi ρ rho σ sigma τ tau υ upsilon φ varphi χ chi ψ psi ω omega Γ Gamma "
+    "Δ Delta Θ Theta Λ Lambda Ξ Xi Π Pi Σ Sigma Φ Phi Ψ Psi Ω Omega ≤ leq ≥ geq ≠ neq ∞ infty"
+).split()
 _LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}
+    | {c: f"$\\{name}$" for c, name in zip(_SYMBOLS[::2], _SYMBOLS[1::2], strict=True)}
+    | {c: f"$_{digit}$" for digit, c in enumerate("₀₁₂₃₄₅₆₇₈₉")}
     # At the start of a row these would be read as options of the line break before it.
     | {c: f"{{{c}}}" for c in "[]*"}
     | {

@@ -72,6 +72,7 @@ def test_latex():
         (r"\input{f}", r"\\input{f}", r"\textbackslash{}input\{f\}"),
         ("I(x^2)~#", r"I(x\^2)\~\#", r"I(x\textasciicircum{}2)\textasciitilde{}\#"),
         ("*a*|`b`", r"\*a\*\|\`b\`", r"{*}a{*}\textbar{}\textasciigrave{}b\textasciigrave{}"),
+        ("β₁ ≥ 5", "β₁ ≥ 5", r"$\beta$$_1$ $\geq$ 5"),
         ("a--b\nc", r"a--b\\nc", r"a-{}-b\textbackslash{}nc"),
     ],
 )
