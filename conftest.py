@@ -10,6 +10,7 @@ import hypothesis
 import jax
 import pytest
 
+from regx.mc.engine import compilation
 from tests import libraries
 
 # These import PyTorch and Triton, which are optional, and have no examples.
@@ -35,8 +36,9 @@ def pytest_configure(config):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def pytest_collection_finish():
-    """Spare the garbage collector the millions of objects that imports and traces leave."""
+@pytest.fixture(scope="module", autouse=True)
+def _small_heap():
+    """Hide what earlier tests left from the garbage collector, and from a study's search of it."""
     gc.freeze()
     gc.set_threshold(100_000)
 
@@ -57,6 +59,12 @@ def eager(request, monkeypatch):
 def uncopied(monkeypatch):
     """Fits treat small data as they do large, and keep a checksum in place of a copy."""
     monkeypatch.setattr("regx._sources.memory.MOST_COPIED", 0)
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """Studies compile sooner and run slower, for tests with much code and few replicates."""
+    monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture(scope="session")

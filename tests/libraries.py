@@ -29,7 +29,6 @@ if jax.__version_info__ >= (0, 11):
 if ON_GPU:
     _OPTIONS.clear()
 QUICK_XLA_FLAGS = " ".join(f"--{name}={quick}".lower() for name, (_, quick) in _OPTIONS.items())
-quick_jit = jax.jit
 
 
 def optimised_jit(function):

@@ -36,31 +36,34 @@ LAYERS = [
 ]
 
 
+@pytest.fixture(scope="module")
 def imports():
     """Each module's layer and the full name of something that it imports."""
+    found = []
     for path in (ROOT / "regx").rglob("*.py"):
         parts = path.relative_to(ROOT).with_suffix("").parts
         if parts[1] == "__init__":
             continue
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
-                yield from ((parts[1], alias.name) for alias in node.names)
+                found += [(parts[1], alias.name) for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 base = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
-                yield from ((parts[1], f"{base}.{alias.name}") for alias in node.names)
+                found += [(parts[1], f"{base}.{alias.name}") for alias in node.names]
+    return found
 
 
-def test_each_layer_imports_only_from_those_before_it():
+def test_each_layer_imports_only_from_those_before_it(imports):
     upward = {
         (layer, name)
-        for layer, name in imports()
+        for layer, name in imports
         if name.startswith("regx.") and name.split(".")[1] not in LAYERS[: LAYERS.index(layer) + 1]
     }
     assert upward <= {("__main__", "regx.__version__")}
 
 
-def test_only_the_backend_and_the_engine_name_a_device_library():
-    layers = {layer for layer, name in imports() if name.split(".")[0] in ("jax", "torch", "cupy")}
+def test_only_the_backend_and_the_engine_name_a_device_library(imports):
+    layers = {layer for layer, name in imports if name.split(".")[0] in ("jax", "torch", "cupy")}
     assert layers <= {"_backend", "mc"}
 
 
@@ -106,7 +109,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("docs/*
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, unoptimised):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     variables = {"__name__": "example"}

@@ -8,7 +8,6 @@ import pytest
 from regx import _distributions as dist
 from tests.distributions import exact
 from tests.distributions.test_tails import quantile_of
-from tests.libraries import quick_jit
 
 
 def derivative(function, x, order=1):
@@ -17,7 +16,7 @@ def derivative(function, x, order=1):
 
 
 def jax_gradient(function, x):
-    return quick_jit(jax.vmap(jax.grad(function)))(x)
+    return jax.jit(jax.vmap(jax.grad(function)))(x)
 
 
 def torch_gradient(function, x):
@@ -65,5 +64,5 @@ def test_gradient_in_float32_at_zero_and_where_t_squared_is_out_of_range(gradien
 
 
 def test_second_derivative():
-    actual = quick_jit(jax.hessian(dist.t_tail))(2.0, 7)
+    actual = jax.jit(jax.hessian(dist.t_tail))(2.0, 7)
     assert actual == pytest.approx(derivative(lambda x: exact.t_tail(x, 7), 2, order=2), rel=1e-9)

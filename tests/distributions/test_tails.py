@@ -174,9 +174,7 @@ def test_t_near_zero(df):
 def test_vmap_equals_the_batch(shared_df):
     f, df = np.array([0.9, 1.1, 4.0]), 200 if shared_df else np.array([5, 200, 10**7])
     mapped = jax.vmap(dist.f_tail, (0, None, None if shared_df else 0))
-    np.testing.assert_allclose(
-        libraries.quick_jit(mapped)(f, 100, df), dist.f_tail(f, 100, df), rtol=1e-9
-    )
+    np.testing.assert_allclose(jax.jit(mapped)(f, 100, df), dist.f_tail(f, 100, df), rtol=1e-9)
 
 
 def degrees(most):

@@ -12,7 +12,6 @@ import pytest
 
 import regx
 from regx._backend import backend_of
-from tests.libraries import quick_jit
 from tests.reference.analyst import close
 
 N = 24
@@ -183,7 +182,7 @@ def test_under_vmap_and_grad():
     def with_slope(X, y, w):
         return jax.jvp(lambda X: errors(X, y, w), (X,), (jnp.asarray(step),))
 
-    values, slopes = quick_jit(jax.vmap(with_slope))(*arrays)
+    values, slopes = jax.jit(jax.vmap(with_slope))(*arrays)
     close(values[:-1], expected["HC3"])
     close(slopes[-1], (up - down) / 2e-6, 1e-5)
 

@@ -7,7 +7,6 @@ import pytest
 
 import regx
 from regx._backend.on_jax.assumptions import allow_assumptions
-from tests.libraries import quick_jit
 from tests.reference.analyst import GENERATED, MODELS, close, numeric_arrays, options, weights
 
 X, Y = numeric_arrays()
@@ -71,7 +70,7 @@ def test_jit_and_vmap():
         with allow_assumptions(True) as conditions:
             return statistics(*arrays), conditions
 
-    mapped = quick_jit(jax.vmap(as_in_a_trial, in_axes=(None, None, 0, 0)))
+    mapped = jax.jit(jax.vmap(as_in_a_trial, in_axes=(None, None, 0, 0)))
     results, conditions = mapped(X, Y, BATCH, np.stack([GROUPS, -GROUPS, GROUPS + 1]))
     assert np.all(conditions)
     for name, value in results.items():
@@ -115,7 +114,7 @@ def test_gradients_match_differences():
         return fit.press + fit.vif.sum() + sum(f.std_err.sum() + f.f_stat for f in robust)
 
     rng, arrays = np.random.default_rng(0), (X, Y, BATCH[1])
-    gradients = quick_jit(jax.grad(total, (0, 1, 2)))(*map(jnp.asarray, arrays))
+    gradients = jax.jit(jax.grad(total, (0, 1, 2)))(*map(jnp.asarray, arrays))
     steps = [1e-6 * rng.normal(size=a.shape) for a in arrays]
     up, down = (
         total(*(a + sign * s for a, s in zip(arrays, steps, strict=True))) for sign in (1, -1)
@@ -126,7 +125,7 @@ def test_gradients_match_differences():
 def test_a_missing_label_under_vmap_spoils_only_its_own_fit():
     labels = np.stack([GROUPS, np.where(np.arange(N) == 7, np.nan, GROUPS)])
     fit = regx.ols(jnp.asarray(X), jnp.asarray(Y))
-    errors = quick_jit(jax.vmap(lambda labels: fit.with_cov(cluster=labels).std_err))(labels)
+    errors = jax.jit(jax.vmap(lambda labels: fit.with_cov(cluster=labels).std_err))(labels)
     close(errors, [EXPECTED[0]["cluster"], [np.nan] * 4])
 
 

@@ -1,25 +1,9 @@
-import gc
-
 import jax
 import pytest
 
 from regx.mc.engine import compilation
 
 _USUAL_LEVEL = compilation._CPU_OPTIONS["xla_backend_optimization_level"]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _small_heap():
-    """Each study searches all objects for random generators. The other tests leave very many."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
-@pytest.fixture
-def unoptimised(monkeypatch):
-    """Studies compile sooner and run slower, for tests with much code and few replicates."""
-    monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture

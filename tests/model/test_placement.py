@@ -67,7 +67,7 @@ def test_an_eager_fit_works_inside_jit(route):
     fit, coef = library.call(regx.ols, X, Y), truth(X, Y).coef
     residuals = Y - coef[0] - X @ coef[1:]
 
-    @libraries.quick_jit
+    @jax.jit
     def closure(new, value):
         return fit.predict(new).mean, fit.test(np.eye(4)[1], value).f_stat, fit.residuals, fit.r2
 

@@ -2,12 +2,12 @@
 
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import regx
-from tests.libraries import quick_jit
 from tests.reference.analyst import GENERATED, MODELS, close, numeric_arrays
 
 R = MODELS["numeric"]["plain"]
@@ -27,7 +27,7 @@ def test_pickling():
 def test_fits_of_one_model_pass_through_one_compiled_function():
     traces = []
 
-    @quick_jit
+    @jax.jit
     def analyse(fit):
         traces.append(fit.names)
         return fit.with_cov("HC3"), fit.influence(), fit.anova(1)

@@ -8,7 +8,7 @@ import regx
 from regx import Status
 from regx._backend import backend_of
 from regx._backend.blocking import Sizes
-from tests import calls, libraries
+from tests import calls
 from tests.problems import K, N, conditioned, ordinary
 
 ATTRIBUTES = ("coef", "std_err", "f_stat", "r2_adj", "log_lik", "df_resid", "residuals", "status")
@@ -59,7 +59,7 @@ def test_nested_vmap(eager):
     if eager.name != "jax":
         pytest.skip("vmap is JAX's")
     X, y = mixed_batch(K + 1)
-    nested = libraries.quick_jit(jax.vmap(jax.vmap(regx.ols, (0, None)), (None, 0)))
+    nested = jax.jit(jax.vmap(jax.vmap(regx.ols, (0, None)), (None, 0)))
     fit = nested(eager.asarray(X), eager.asarray(y))
     assert_equals_loop(eager, fit, X, y[:, None])
 

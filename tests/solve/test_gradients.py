@@ -28,7 +28,7 @@ def exact_outputs(X, y, w, intercept):
 @functools.cache
 def _jacobian(intercept):
     function = functools.partial(outputs, intercept=intercept)
-    return libraries.quick_jit(jax.jacrev(function, (0, 1, 2)))
+    return jax.jit(jax.jacrev(function, (0, 1, 2)))
 
 
 def jacobian(name, data, intercept):
@@ -61,7 +61,7 @@ def test_gradients(name, intercept, tier):
 def test_an_exact_fit_has_the_pseudoinverse_as_gradient(name):
     xp, X = libraries.load(name), conditioned(2)[0]
     y, expected = X @ [1.0, 2.0, 3.0], np.linalg.pinv(np.column_stack([np.ones(N), X]))
-    differentiate = {"jax": lambda f, y: libraries.quick_jit(jax.jacrev(f))(y)}.get(name)
+    differentiate = {"jax": lambda f, y: jax.jit(jax.jacrev(f))(y)}.get(name)
     differentiate = differentiate or xp.module.autograd.functional.jacobian
     found = differentiate(lambda y: regx.ols(xp.asarray(X), y).coef, xp.asarray(y))
     xp.assert_close(found, expected)
@@ -71,6 +71,6 @@ def test_second_derivatives_under_vmap():
     """SSE = y'(I - H)y, so its Hessian is 2(I - H)."""
     X, y = conditioned(100)
     Q = np.linalg.qr(np.column_stack([np.ones(N), X]))[0]
-    hessian = libraries.quick_jit(jax.vmap(jax.hessian(lambda y: regx.ols(X, y).ss_residual)))
+    hessian = jax.jit(jax.vmap(jax.hessian(lambda y: regx.ols(X, y).ss_residual)))
     for found in hessian(np.stack([y, y**2])):
         np.testing.assert_allclose(found, 2 * (np.eye(N) - Q @ Q.T), atol=1e-9)

@@ -8,7 +8,6 @@ import regx
 from regx._backend.on_jax.assumptions import safe_if_false
 from regx._solve.connections import connect
 from regx.mc.engine.jaxprs import digest
-from tests.libraries import quick_jit
 from tests.model.panels.test_effects import by_lapack, dummies, passes, quiet  # noqa: F401
 
 
@@ -123,7 +122,7 @@ def test_traced_labels():
         return 60 - 2 - connect((*fixed, third), None, like, counts=(60,) * 3)[0].rank
 
     fixed, like = map(jax.numpy.asarray, (age, period)), jax.numpy.zeros(())
-    df = quick_jit(jax.vmap(df_resid))(thirds)
+    df = jax.jit(jax.vmap(df_resid))(thirds)
     assert df.tolist() == [by_lapack(X, y, [age, period, own])[3] for own in thirds]
 
 
