@@ -21,6 +21,7 @@ jax.config.update("jax_enable_x64", True)
 os.environ.setdefault("XLA_FLAGS", libraries.QUICK_XLA_FLAGS)
 # The tests of the cache turn it on, each in a folder of its own.
 os.environ["REGX_NO_CACHE"] = "1"
+gc.set_threshold(100_000)  # Imports and traces make millions of objects, and few are garbage.
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
@@ -40,7 +41,8 @@ def pytest_configure(config):
 def _small_heap():
     """Hide what earlier tests left from the garbage collector, and from a study's search of it."""
     gc.freeze()
-    gc.set_threshold(100_000)
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(params=libraries.NAMES)

@@ -145,6 +145,8 @@ def pretend_jax(patch):
 
 Gpu = collections.namedtuple("Gpu", "library card launches")
 _checked = collections.defaultdict(set)
+_trace_owner = jax.make_user_context()
+"""Part of the key of all JAX's caches, so that no other test finds a trace that holds a kernel."""
 
 
 @pytest.fixture
@@ -172,11 +174,10 @@ def gpu(request, monkeypatch, caplog):
         launches.extend([self] * (self != self.small()))
 
     monkeypatch.setattr(Launch, "__call__", launch)
-    # These tests and the others must not find each other's compiled programs.
-    monkeypatch.setattr(on_jax, "_compiled", functools.cache(on_jax._compiled.__wrapped__))
     monkeypatch.setattr("regx._backend.gpu.backend.LEAST_FUSED", 1)
     monkeypatch.setattr(jax_gpu, "LEAST_TRACED", 1)
-    yield Gpu(library, card, launches)
+    with _trace_owner(request.node.nodeid):
+        yield Gpu(library, card, launches)
     # An error in a fused pass is only logged, and the portable pass would hide it.
     assert not [
         record.getMessage() for record in caplog.get_records("call") if record.name == "regx"
