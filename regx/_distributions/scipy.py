@@ -63,9 +63,8 @@ def f_tail(f: Array, df_num: Array, df_den: Array) -> Checked:
         with np.errstate(all="ignore"):
             tail = _beta_tail(a, b, np.maximum(f, 0.0) * np.divide(b, a))
     # With a whole b, SciPy raises a rounded x to the power a.
-    power = (df_den > _MANY_DF) & (
-        b == np.floor(b) if isinstance(b, np.ndarray) else b.is_integer()
-    )
+    whole = b == np.floor(b) if isinstance(b, np.ndarray) else b.is_integer()
+    power = whole & (df_den > _MANY_DF)
     return tail, ((df_num, *_DF_NUM), (df_den, *_DF_DEN), (power, 0, 0))
 
 

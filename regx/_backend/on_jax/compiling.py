@@ -26,27 +26,27 @@ in_device_chunk = jax.make_user_context(False)
 def own_jit(function: Callable[..., T], static: Sequence[str] = ()) -> Callable[..., T]:
     """`jax.jit`, with a name that `is_own` knows and a bounded cache that serves every trial."""
 
-    def renew() -> None:
+    def fresh() -> Callable[..., T]:
         traces = itertools.count(1)
 
         @functools.wraps(function)
         def counted(*args: Any, **kwargs: Any) -> T:
+            nonlocal current
             if next(traces) == _MOST_SIGNATURES:
-                renew()  # JAX frees the compiled code with the function that it belongs to.
+                current = fresh()  # JAX frees the compiled code together with its function.
             return function(*args, **kwargs)
 
         counted.__name__ = _PREFIX + function.__name__
-        current[:] = [jax.jit(counted, static_argnames=static)]
+        return jax.jit(counted, static_argnames=static)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> T:
         if trace_version.value is None:
-            return current[0](*args, **kwargs)
+            return current(*args, **kwargs)
         with trace_version(None):
-            return current[0](*args, **kwargs)
+            return current(*args, **kwargs)
 
-    current: list[Callable[..., T]] = []
-    renew()
+    current = fresh()
     return call
 
 

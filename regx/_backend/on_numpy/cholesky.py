@@ -59,9 +59,8 @@ def _invert(R: Array) -> Array:
         blocks = np.einsum("...iaib->...iab", grid)
         corner = blocks[..., :half, half:]
         product = np.multiply if half == 1 else np.matmul
-        corner[...] = -product(
-            product(blocks[..., :half, :half], corner), blocks[..., half:, half:]
-        )
+        first, last = blocks[..., :half, :half], blocks[..., half:, half:]
+        corner[...] = -product(product(first, corner), last)
     return S[..., :p, :p]
 
 
