@@ -9,7 +9,7 @@ Every window of a block holds the block's first row, which serves as the shift.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def merge_sides(
     """
     xp, axis = namespace(own), own.axis
 
-    def flip(arrays: T) -> T:
+    def flip(arrays: Any) -> Any:
         return tree_map(lambda a: xp.flip(a, axis=axis), arrays)
 
     def for_each(shift: Shift) -> Shift:
@@ -102,7 +102,7 @@ def merge_sides(
     shift, reached = _first_used(own) if gaps else (Shift(own.X[..., 0, :], own.y[..., 0]), None)
     sums, shifts = running(own, shift), for_each(shift)
     if earlier is not None:
-        earlier = tree_map(lambda a: xp.flip(a, axis=axis), earlier)
+        earlier = flip(earlier)
         sums = plus(sums, flip(running(earlier, shift)))
         if gaps:
             last = _first_used(earlier)[0]

@@ -58,15 +58,7 @@ def window_products(rows: Rows, blocks: Blocks) -> Any:
     shift = np.zeros((batch.count, width - 1, count), dtype).mT
     sums = np.zeros((batch.count, p + 1, width, count)).swapaxes(1, 3)
     carried, work = np.empty((2, width, p + 1)), np.empty((width, tiles.ROWS))
-    for *design, own_shift, own_sums in zip(
-        batch.by_design(rows.X, 2, dtype),
-        batch.by_response(rows.y, dtype).mT,
-        batch.by_design(rows.weights, 1, dtype),
-        batch.by_design(rows.complete, 1, bool),
-        shift,
-        sums,
-        strict=True,
-    ):
+    for *design, own_shift, own_sums in zip(*batch.rows(rows), shift, sums, strict=True):
         windows.window_products(*design, *blocks, own_shift, own_sums, carried, work)
     return _of_windows(batch, dtype, shift, sums)
 
@@ -83,21 +75,14 @@ def doubled_window_products(rows: Rows, blocks: Blocks, *, intercept: bool) -> A
     batch = batch_of(rows)
     if batch is None or not all(_is_moderate(a) for a in read[:3] if a is not None):
         return None
-    dtype, p, count = rows.X.dtype, rows.X.shape[-1] + 1, int(blocks.sizes.sum())
+    p, count = rows.X.shape[-1] + 1, int(blocks.sizes.sum())
     width = p + batch.responses
     shift = np.zeros((batch.count, width - 1, count)).mT
     sums = np.zeros((2, batch.count, p + 1, width, count + LANES))
     work = tiles.aligned(doubled.COLUMNS + 4 * width, tiles.ROWS + LANES)
     work[doubled.COUNTING] = range(work.shape[1])
     scratch = np.empty((width, p + 1, 2)), work
-    for *design, own_shift, hi, lo in zip(
-        batch.by_design(rows.X, 2, dtype),
-        batch.by_response(rows.y, dtype).mT,
-        batch.by_design(rows.weights, 1, dtype),
-        shift,
-        *sums,
-        strict=True,
-    ):
+    for *design, _, own_shift, hi, lo in zip(*batch.rows(rows), shift, *sums, strict=True):
         windows.doubled_window_products(*design, *blocks, own_shift, hi, lo, *scratch, intercept)
     sums = sums[..., :count].swapaxes(2, 4)
     (at, hi), (_, lo) = (_of_windows(batch, float, shift, part) for part in sums)

@@ -85,6 +85,16 @@ class Batch:
         own = array.shape[len(self.shape) :]
         return _stretch(array, self.shape + own, dtype).reshape(self.count, self.responses, *own)
 
+    def rows(self, rows: Rows) -> tuple[Array, ...]:
+        """X, Y (count, n, responses), the weights and `complete`, with which kernels begin."""
+        dtype, none = rows.X.dtype, (self.count, rows.X.shape[-2], 0)
+        return (
+            self.by_design(rows.X, 2, dtype),
+            np.empty(none, dtype) if rows.y is None else self.by_response(rows.y, dtype).mT,
+            self.by_design(rows.weights, 1, dtype),
+            self.by_design(rows.complete, 1, bool),
+        )
+
     def of_designs(self, array: Array) -> Array:
         """The inverse of `by_design`."""
         return array.reshape(self.designs + array.shape[1:])
@@ -133,12 +143,8 @@ def batch_of(
 
 def _rows(batch: Batch, rows: Rows, shift: Shift, coef: Array, basis: Array) -> tuple[Array, ...]:
     """The first arguments of every kernel that reads tiles."""
-    dtype, none = rows.X.dtype, (batch.count, rows.X.shape[-2], 0)
     return (
-        batch.by_design(rows.X, 2, dtype),
-        np.empty(none, dtype) if rows.y is None else batch.by_response(rows.y, dtype).mT,
-        batch.by_design(rows.weights, 1, dtype),
-        batch.by_design(rows.complete, 1, bool),
+        *batch.rows(rows),
         batch.by_design(shift.include, 1, bool),
         batch.by_design(coef, 1, float),
         batch.by_design(basis, 2, float),

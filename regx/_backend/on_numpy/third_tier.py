@@ -35,15 +35,8 @@ def doubled_products(rows: Rows, shift: Shift, scales: Any, *, intercept: bool) 
     units[..., :k], units[..., k], units[..., k + 1] = scales
     pieces = max(min(n * c * c // _SHARE, GROUPS // count, max(_MOST_SUMS // c**2 // 2, 1) * 2), 1)
     hi, lo = np.empty((2, count, pieces, c, c))
-    arrays = (
-        batch.by_design(rows.X, 2, float),
-        batch.by_design(rows.y, 1, float),
-        batch.by_design(rows.weights, 1, float),
-        batch.by_design(rows.complete, 1, bool),
-        batch.by_design(shift.include, 1, bool),
-        at.reshape(count, -1),
-        units.reshape(count, -1),
-    )
+    include = batch.by_design(shift.include, 1, bool)
+    arrays = *batch.rows(rows), include, at.reshape(count, -1), units.reshape(count, -1)
 
     def run(first: int, stop: int) -> None:
         work = tiles.aligned(doubled.SUMS + 3 * c, c + -c % LANES)

@@ -65,7 +65,7 @@ def _divide(a: Any, a_lo: Any, b: Any, b_lo: Any) -> tuple[Any, Any]:
 @compiled(writes="hi lo work")
 def products(
     X: Array,
-    y: Array,
+    Y: Array,
     weights: Array,
     complete: Array,
     include: Array,
@@ -80,7 +80,7 @@ def products(
 ) -> None:
     """Set `hi` and `lo` (designs, pieces, c, c) to A'WA, for the tasks from `first` to `stop`.
 
-    A is [1, X, y] over `scales`, less `shift`. The last scale is that of the root of the weights.
+    A is [1, X, Y] over `scales`, less `shift`. The last scale is that of the root of the weights.
     """
     n, k, pieces, c, width = X.shape[1], X.shape[2], hi.shape[1], hi.shape[2], work.shape[1]
     right, zero = 2 * ROWS if weights.shape[1] else 0, repeat(0.0)
@@ -98,7 +98,7 @@ def products(
                 w = weights[b, row] / (scale[k + 1] * scale[k + 1]) if right else 1.0
                 work[i, 0] = lead
                 for j in range(k + 1):
-                    value = X[b, row, j] if j < k else y[b, row]
+                    value = X[b, row, j] if j < k else Y[b, row, 0]
                     used = whole and (j == k or include.shape[1] == 0 or include[b, j])
                     # The products of a row without weight might overflow.
                     value = value * (w != 0) / scale[j] if used else 0.0

@@ -97,9 +97,8 @@ class _Matrix:
     def prefetch(self, i: Any, j: Any, ahead: Any) -> None:
         address = cgutils.pointer_add(self.builder, self.entry(i, j), ahead, cgutils.voidptr_t)
         to_read, into_level_2, as_data = _INDEX(0), _INDEX(2), _INDEX(1)
-        _call(
-            self.builder, "llvm.prefetch.p0", ir.VoidType(), address, to_read, into_level_2, as_data
-        )
+        args = address, to_read, into_level_2, as_data
+        _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), *args)
 
 
 def _instructions(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -186,9 +185,8 @@ def only(builder: Any, used: Any, values: Any) -> Any:
 def total(builder: Any, values: Any) -> Any:
     """The sum of the lanes."""
     for step in (4, 2, 1):
-        values = builder.fadd(
-            values, _shuffle(builder, values, values, [i ^ step for i in range(LANES)])
-        )
+        swapped = _shuffle(builder, values, values, [i ^ step for i in range(LANES)])
+        values = builder.fadd(values, swapped)
     return builder.extract_element(values, _INDEX(0))
 
 
@@ -265,18 +263,9 @@ def transpose(
             out.store(builder.add(i, index(r)), j, values)
 
 
-def _block_product(
-    builder: Any,
-    work: _Matrix,
-    out: Any,
-    left: Any,
-    right: Any,
-    i: Any,
-    j: Any,
-    depth: Any,
-    *,
-    add: bool,
-) -> None:
+def _block_product(builder: Any, work: _Matrix, left: Any, *places: Any, add: bool) -> None:
+    """`set_product`, where `left(row, d)` is the address of an entry of the left factor."""
+    out, right, i, j, depth = places
     # The sums must fit in registers, which all eight do only with AVX-512.
     height = LANES if "+avx512f" in work.context.codegen().magic_tuple()[2] else LANES // 2
     for first in range(0, LANES, height):
@@ -297,7 +286,7 @@ def set_product(
     builder: Any, work: _Matrix, out: Any, right: Any, i: Any, j: Any, depth: Any
 ) -> None:
     """Set the 8 × 8 block at (i, j) of `work[out:]` to `work[:, :depth] @ work[right:][:depth]`."""
-    _block_product(builder, work, out, work.entry, right, i, j, depth, add=False)
+    _block_product(builder, work, work.entry, out, right, i, j, depth, add=False)
 
 
 @_instructions(_none, None, _int, _int, _int, _int, _int)
@@ -307,4 +296,4 @@ def add_gram(builder: Any, work: _Matrix, out: Any, tile: Any, i: Any, j: Any, d
     def transposed(row: Any, d: Any) -> Any:
         return work.entry(builder.add(tile, d), row)
 
-    _block_product(builder, work, out, transposed, tile, i, j, depth, add=True)
+    _block_product(builder, work, transposed, out, tile, i, j, depth, add=True)
