@@ -129,9 +129,7 @@ class Dummies:
             # One factor at a time, so that a large mean is gone before anything is rounded.
             for own, codes in zip(cut(table, self.counts, -2), self.codes, strict=True):
                 tables = cut(own, [part.shape[-1] for part in parts], -1)
-                parts = tuple(
-                    part - gather(t, codes) for part, t in zip(parts, tables, strict=True)
-                )
+                parts = tuple(p - gather(t, codes) for p, t in zip(parts, tables, strict=True))
         for part in parts:
             weighted = part if self.weights is None else part * self.weights[..., None]
             sums.append(self._sums(part, slice(None)))
@@ -159,10 +157,9 @@ class Dummies:
         w = _ones(first, self.totals) if self.weights is None else self.weights
         share, parts = w * (1 - w * lookup(self.split(self.inverse)[0][..., 0], first)), []
         for codes, levels in zip(self.codes[1:], self.counts[1:], strict=True):
-            varies = group_minimum(codes, first, count, levels) < -group_minimum(
-                -codes, first, count, 0
-            )
-            linking = xp.where(lookup(varies, first), share, 0.0)
+            least = group_minimum(codes, first, count, levels)
+            greatest = -group_minimum(-codes, first, count, 0)
+            linking = xp.where(lookup(least < greatest, first), share, 0.0)
             parts.append(level_totals(codes, linking, levels, self.totals)[..., None])
         return join(parts, -2)
 
@@ -215,9 +212,8 @@ def components(codes: tuple[Array, Array], used: Array | None, counts: tuple[int
     """
     backend, size = backend_of(codes), sum(counts)
     xp, first, second = backend.xp, codes[0], codes[1] + counts[0]
-    first, second = xp.broadcast_arrays(
-        first, second if used is None else xp.where(used, second, first)
-    )
+    second = second if used is None else xp.where(used, second, first)
+    first, second = xp.broadcast_arrays(first, second)
     batch = first.shape[:-1]
     nodes = xp.arange(math.prod(batch) * size, dtype=first.dtype, device=backend.device(first))
     start = xp.reshape(nodes, (*batch, size))[..., :1]  # Each problem has its own range of nodes.

@@ -26,6 +26,8 @@ in_device_chunk = jax.make_user_context(False)
 def own_jit(function: Callable[..., T], static: Sequence[str] = ()) -> Callable[..., T]:
     """`jax.jit`, with a name that `is_own` knows and a bounded cache that serves every trial."""
 
+    current: Callable[..., T]
+
     def fresh() -> Callable[..., T]:
         traces = itertools.count(1)
 

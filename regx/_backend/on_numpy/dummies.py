@@ -15,6 +15,7 @@ from ..records import Array
 from ..rows import Rows, Shift
 from .fused import in_parallel
 from .kernels import dummies as kernels
+from .kernels.tiles import aligned
 from .kernels.vectors import LANES
 
 _NONE = np.empty(0)
@@ -27,12 +28,16 @@ def _unbatched(*vectors: Array | None) -> bool:
     return all(vector is None or vector.ndim == 1 for vector in vectors)
 
 
+def _float64(weights: Array | None) -> Array:
+    return _NONE if weights is None else weights.astype(float, copy=False)
+
+
 class CompiledDummies(Dummies):
     """Tables are float64, and each of their columns is contiguous."""
 
     def __init__(self, codes: Sequence[Array], weights: Array | None, totals: Sequence[Array]):
         super().__init__(codes, weights, [total.astype(float, copy=False) for total in totals])
-        self.w = _NONE if weights is None else weights.astype(float, copy=False)
+        self.w = _float64(weights)
         self.rows = np.empty((len(codes), len(codes[0])), np.int32)
         for f, start in enumerate(np.cumsum([0, *self.counts[:-1]]).tolist()):
             np.add(codes[f], start, out=self.rows[f], casting="unsafe")
@@ -80,7 +85,7 @@ class CompiledDummies(Dummies):
 
         def run(lanes: slice, totals: list[Array], first: int, stop: int) -> None:
             for i in range(first, stop):
-                work = _aligned_zeros(2 * levels + kernels.HELD + 1)
+                work = aligned(2 * levels + kernels.HELD + 1, LANES)
                 work[:levels, : lanes.stop - lanes.start] = table[:, lanes]
                 arrays = *factors, sums[:, lanes], means[:, lanes], work
                 kernels.complement(*arrays, "product" in wanted, edges[i], edges[i + 1])
@@ -93,13 +98,6 @@ class CompiledDummies(Dummies):
         return means, product
 
 
-def _aligned_zeros(rows: int) -> Array:
-    """(rows, `LANES`), each of them in one line of the cache."""
-    memory = np.zeros((rows + 1) * LANES)
-    start = -memory.ctypes.data // memory.itemsize % LANES
-    return memory[start : start + rows * LANES].reshape(rows, LANES)
-
-
 def score_sums(
     rows: Rows, shift: Shift, coef: Array, unit: Array, codes: Array, count: int
 ) -> tuple[Array, Array] | None:
@@ -108,11 +106,9 @@ def score_sums(
     if not (plain and _unbatched(y, weights, coef, codes)):
         return None
     (n, k), lead = X.shape, len(coef) - X.shape[1]
-    weights = _NONE if weights is None else weights.astype(float, copy=False)
-    small = (
-        np.append(*pair).astype(float) for pair in (shift[:2], (coef[lead:], coef[:lead].sum()))
-    )
-    operands = *small, float(unit[0])
+    weights = _float64(weights)
+    slopes_and_constant = np.append(coef[lead:], coef[:lead].sum()).astype(float)
+    operands = np.append(shift.x, shift.y).astype(float), slopes_and_constant, float(unit[0])
     # Each piece has a table of its own, which must cost less than its rows.
     pieces = _PIECES if n >= 16 * _PIECES * count else 2 if n >= 4 * count else 1
     sums = np.zeros((pieces, count, k + 2))
@@ -142,7 +138,7 @@ def level_totals(codes: Array, weights: Array | None, count: int, like: Array) -
     if not _unbatched(codes, weights):
         return None
     totals = np.zeros(count)
-    kernels.level_totals(codes, _NONE if weights is None else np.asarray(weights, float), totals)
+    kernels.level_totals(codes, _float64(weights), totals)
     return totals.astype(like.dtype, copy=False)
 
 

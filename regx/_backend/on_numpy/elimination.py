@@ -187,9 +187,8 @@ def _null_vector(rows: Array, count: int) -> tuple[int, Array] | None:
         pivots, x = _eliminate(np.vstack([_sums(system.values(t), chosen).T for t in parts]))
         binding = chosen[pivots]
         if len(binding) < k:  # Then the trials span the chosen constraints, and x meets them.
-            vector = system.values(_residues(_residues(trials * x).sum(axis=1, keepdims=True)))[
-                :, 0
-            ]
+            of_free = _residues(_residues(trials * x).sum(axis=1, keepdims=True))
+            vector = system.values(of_free)[:, 0]
             broken = broken[_sums(vector, broken) != 0]
         elif k >= MOST_CONSTRAINTS:
             return None

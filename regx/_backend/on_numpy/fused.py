@@ -20,7 +20,7 @@ from ..records import Array
 from ..rows import Rows, Shift
 from ..threads import GROUPS, is_shared_out, reduce_in_parallel
 from .cholesky import SMALL
-from .kernels import forms, gram, groups, tiles
+from .kernels import dummies, forms, gram, tiles
 from .kernels.cholesky import factorise
 from .kernels.vectors import LANES
 
@@ -366,7 +366,7 @@ def group_sums(values: Array, factors: Array, codes: Array, count: int) -> Any:
     # Each piece has a table of its own, which must cost less than its rows.
     pieces = max(min(_pieces(n * (p + 2), problems), n // (8 * max(count, 1)) * 2), 1)
     sums = tiles.aligned(problems * pieces * count, p).reshape(problems, pieces, count, p)
-    run = functools.partial(groups.group_sums, *arrays, sums)
+    run = functools.partial(dummies.group_sums, *arrays, sums)
     in_parallel(run, problems * pieces, problems * n * (p + 2))
     return _add_pieces(sums[:, None]).reshape(*shape, count, p).astype(dtype, copy=False)
 

@@ -78,9 +78,8 @@ def _banded_solver(matrix: Any, totals: Array, most: int) -> Operator | None:
         target = target - np.array([np.bincount(sets, own)[sets] * share for own in target.T]).T
         solution = np.zeros(target.shape)
         for _ in range(_STEPS):
-            solution[order] += lapack.dpbtrs(
-                factor, (target - matrix @ solution)[order], lower=True
-            )[0]
+            residual = target - matrix @ solution
+            solution[order] += lapack.dpbtrs(factor, residual[order], lower=True)[0]
         return solution
 
     return None if failed else solve

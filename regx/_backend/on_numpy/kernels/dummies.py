@@ -1,4 +1,7 @@
-"""Loops over the codes of factors. Unsigned indices spare Numba the test for negative ones."""
+"""Loops over the codes of groups and factors.
+
+Unsigned indices spare Numba the test for negative ones.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,25 @@ _CACHED, _AHEAD = 2**13, 24
 
 HELD = 64
 """Up to this many rows of a level stay at hand between `complement`'s two passes over them."""
+
+
+@compiled(writes="sums")
+def group_sums(
+    values: Array, factors: Array, codes: Array, sums: Array, first: int, stop: int
+) -> None:
+    """`passes.group_sums` for the tasks from `first` to `stop`: each is a piece of one problem.
+
+    It adds to `sums`, which is (problems, pieces, groups, p).
+    """
+    n, pieces = uintp(values.shape[1]), uintp(sums.shape[1])
+    for task in range(uintp(first), uintp(stop)):
+        b, piece = divmod(task, pieces)
+        for i in range(n * piece // pieces, n * (piece + uintp(1)) // pieces):
+            code, factor = uintp(codes[b, i]), np.float64(factors[b, i])
+            if code >= uintp(sums.shape[2]):
+                raise IndexError("A group's code is not below the number of groups.")
+            for j in range(uintp(values.shape[2])):
+                sums[b, piece, code, j] += factor * values[b, i, j]
 
 
 @compiled(writes="totals")
