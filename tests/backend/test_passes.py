@@ -232,6 +232,33 @@ def leverage_scale(e, h, weights, factor):
     return plain_scale(e, h, weights) * factor[..., None] * (1 + h / (1 + h))
 
 
+@functools.cache
+def scores_of(problem, quadratic):
+    """The arguments and the `scale` of `score_products`, its result, and the sizes of the terms."""
+    (e, e_size), (Q, q_size) = problem.residuals, problem.transformed
+    # Small entries keep fourth powers within the range of float32.
+    basis, Q, q_size = problem.basis / 2**20, Q / 2**20, q_size / 2**20
+    scale = leverage_scale if quadratic else plain_scale
+    operands = (np.full(problem.case.designs, 1.5, problem.case.dtype),) if quadratic else ()
+    arrays, h = (problem.rows, problem.shift, problem.coef, basis, operands), np.sum(Q**2, -1)
+    u, size = (scale(values, h, problem.w, *operands)[..., None] for values in (e, e_size))
+    return arrays, scale, (u * Q).mT @ (u * Q), outer(length(size * q_size, 1, axis=-2))
+
+
+@functools.cache
+def group_sums_of(problem, shared):
+    """The arguments of `group_sums`, its result, and the sizes of the terms."""
+    case, rng, count = problem.case, np.random.default_rng(1), 11
+    values = laid_out(problem.D.astype(case.dtype), case.layout)
+    factors = laid_out(problem.y.astype(case.dtype), case.layout)
+    # The first group and the last stay empty.
+    codes = rng.integers(1, count - 1, (case.n,) if shared else (*problem.batch, case.n))
+    terms = values.astype(WIDE) * factors[..., None]
+    member = (codes[..., None, :] == np.arange(count)[:, None]).astype(WIDE)
+    size = abs(terms).sum(-2, keepdims=True) * in_sequence(problem)
+    return (values, factors, codes, count), member @ terms, size
+
+
 class Conformance:
     """The tests, for any `runner`."""
 
@@ -309,17 +336,9 @@ class Conformance:
 
     @pytest.mark.parametrize("quadratic", [False, True])
     def test_score_products(self, runner, problem, quadratic):
-        (e, e_size), (Q, q_size) = problem.residuals, problem.transformed
-        # Small entries keep fourth powers within the range of float32.
-        basis, Q, q_size = problem.basis / 2**20, Q / 2**20, q_size / 2**20
-        scale = leverage_scale if quadratic else plain_scale
-        operands = (np.full(problem.case.designs, 1.5, problem.case.dtype),) if quadratic else ()
-        arrays = problem.rows, problem.shift, problem.coef, basis, operands
+        arrays, scale, expected, sizes = scores_of(problem, quadratic)
         meat = runner("score_products", *arrays, scale=scale, quadratic=quadratic)
-        h = np.sum(Q**2, -1)
-        u, size = (scale(values, h, problem.w, *operands)[..., None] for values in (e, e_size))
-        sizes = outer(length(size * q_size, 1, axis=-2))
-        assert_near(meat, (u * Q).mT @ (u * Q), 2 * sizes, problem.case.dtype)
+        assert_near(meat, expected, 2 * sizes, problem.case.dtype)
 
     def test_scores_ignore_huge_values_in_rows_without_weight(self, runner):
         problem = problem_named("weights")
@@ -333,16 +352,8 @@ class Conformance:
 
     @pytest.mark.parametrize("shared", [False, True])
     def test_group_sums(self, runner, problem, shared):
-        case, rng, count = problem.case, np.random.default_rng(1), 11
-        values = laid_out(problem.D.astype(case.dtype), case.layout)
-        factors = laid_out(problem.y.astype(case.dtype), case.layout)
-        # The first group and the last stay empty.
-        codes = rng.integers(1, count - 1, (case.n,) if shared else (*problem.batch, case.n))
-        terms = values.astype(WIDE) * factors[..., None]
-        member = (codes[..., None, :] == np.arange(count)[:, None]).astype(WIDE)
-        sums = runner("group_sums", values, factors, codes, count)
-        size = abs(terms).sum(-2, keepdims=True) * in_sequence(problem)
-        assert_near(sums, member @ terms, size, case.dtype)
+        arguments, expected, size = group_sums_of(problem, shared)
+        assert_near(runner("group_sums", *arguments), expected, size, problem.case.dtype)
 
 
 class TestPortable(Conformance):
