@@ -155,3 +155,10 @@ def test_a_fit_of_constants_works_inside_func_grad(torch):
 
     found = torch.func.grad(total)(X[:2]).numpy(force=True)
     np.testing.assert_allclose(found, [2 * truth(*ordinary()).coef[1:]] * 2, rtol=1e-10)
+
+
+def test_broadcasting_does_not_ask_pytorch_for_shapes(torch, monkeypatch):
+    """`torch.broadcast_shapes` imports SymPy, which would delay a first result by a second."""
+    monkeypatch.delattr(torch, "broadcast_shapes")
+    column, row = tensors(np.zeros((2, 1)), np.zeros(3))
+    assert [a.shape for a in backend_of(row).xp.broadcast_arrays(column, row)] == [(2, 3)] * 2

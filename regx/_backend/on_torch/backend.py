@@ -40,7 +40,9 @@ def _unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
 class TorchBackend(GpuBackend):
     def __init__(self, xp: Any) -> None:
         # `vmap` has no rule for `moveaxis`, which array-api-compat's `unstack` calls too.
-        super().__init__(amended(xp, moveaxis=torch.movedim, unstack=_unstack))
+        xp = amended(xp, moveaxis=torch.movedim, unstack=_unstack)
+        # Its `broadcast_arrays` imports SymPy, which takes over a second.
+        super().__init__(amended(xp, broadcast_arrays=torch.broadcast_tensors))
 
     def card(self, array: Array) -> Card | None:
         return _card(array.device) if type(array) in _PLAIN and array.is_cuda else None
