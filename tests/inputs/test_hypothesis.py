@@ -70,7 +70,7 @@ def test_a_name_that_is_a_number_needs_backticks():
 
 @given(
     st.lists(
-        st.text(st.characters(codec="utf-8", exclude_characters="`"), min_size=1).map(
+        st.text(st.characters(exclude_categories=["Cs"], exclude_characters="`"), min_size=1).map(
             lambda name: unicodedata.normalize("NFC", name)
         ),
         min_size=1,
