@@ -35,7 +35,7 @@ def launch(folder, processes):
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_four_devices_match_one(tmp_path, processes):
+def test_four_devices_match_one(tmp_path, processes, unoptimised):
     launch(tmp_path, processes)
     for rank in range(processes):
         for reps in on_devices.REPS:
