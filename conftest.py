@@ -34,7 +34,6 @@ def pytest_configure(config):
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="regx-jax-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    jax.config.update("jax_traceback_in_locations_limit", 0)  # They slow the compiler.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
