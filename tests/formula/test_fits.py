@@ -107,3 +107,21 @@ def test_hypotheses_name_coefficients_as_the_formula_wrote_them(data):
     fit = regx.ols("y ~ a + I(x^2)", data)
     assert_allclose(fit.test("I(x^2)").f_stat, fit.t_stat[3] ** 2, **AS_R)
     assert_allclose(fit.test("a[T.lo] = a[T.mid] = I(x^2) = 0").f_stat, fit.f_stat, **AS_R)
+
+
+@pytest.mark.parametrize(
+    ("term", "values"),
+    [
+        ("I(day > mean(day))", [0, 0, 0, 0, 1]),
+        ("I(day > median(day))", [0, 0, 0, 1, 1]),
+        ("I((day - mean(day)) / sd(day))", np.array([-4, -3, -2, -1, 10]) / np.sqrt(32.5)),
+        ("I(day %in% c('2020-01-02', '2020-01-04'))", [0, 1, 0, 1, 0]),
+        ("as.numeric(text)", [1, 3.5, 1, 2, 2]),
+    ],
+)
+def test_functions_of_dates_and_text(term, values):
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta([0, 1, 2, 3, 14], "D")
+    data = pd.DataFrame({"y": [2.0, 1, 4, 3, 7], "day": day, "text": ["1", "3.5", "1", "2", "2"]})
+    fit, line = regx.ols(f"y ~ {term}", data), np.polyfit(values, data.y, 1)
+    assert_allclose(fit.coef, line[::-1])
+    assert_allclose(fit.predict(data[3:]).mean, np.polyval(line, values[3:]))

@@ -270,3 +270,12 @@ def test_what_is_not_available_is_refused():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_clusters_follow_the_rows_that_are_kept():
+    frame = frame_of().assign(state=np.arange(47) % 5)
+    frame.loc[frame.index[[0, 5, -1]], "a"] = np.nan
+    fit = quietly(regx.ols, "y ~ a + b", frame, by="firm", cluster="state")
+    for errors, (_, own) in zip(fit.std_err, frame.dropna().groupby("firm"), strict=True):
+        expected = regx.ols("y ~ a + b", own, cluster="state").std_err
+        np.testing.assert_allclose(errors, expected, equal_nan=False)

@@ -224,3 +224,17 @@ def test_bad_arguments():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_a_polars_frame_with_a_gap_and_a_boolean():
+    G, y, _ = genotypes()
+    frame = pl.DataFrame({"gap": [None, *G[1:, 0].tolist()], "flag": G[:, 1] > 0})
+    expected = np.polyfit(G[1:, 0], y[1:], 1)[0], np.polyfit(G[:, 1] > 0, y, 1)[0]
+    np.testing.assert_allclose(regx.scan(frame, y, missing="drop").coef, expected)
+
+
+def test_float64_columns_keep_their_digits_beside_a_float32_response():
+    G, y, _ = genotypes()
+    y = y.astype(np.float32)
+    expected = np.polyfit(G[:, 0], y.astype(float), 1)[0]
+    np.testing.assert_allclose(regx.scan(G + 1e8, y).coef[0], expected, rtol=1e-9)

@@ -148,3 +148,12 @@ def test_the_weights_of_new_rows_may_name_a_column():
     np.testing.assert_allclose(band.std_err**2, [2 * (1 / 4 + 1), 2 * (1 / 4 + 1 / 4)])
     with pytest.raises(TypeError, match="only if `new` is a frame"):
         fit.predict([0], "prediction", weights="w")
+
+
+def test_a_gap_in_the_last_cell_of_a_large_frame_is_found():
+    values = np.random.default_rng(0).normal(size=(400_000, 5))
+    values[-1, -1] = np.nan
+    with pytest.warns(regx.RegxWarning, match="1 of 400,000 rows"):
+        fit = regx.ols(pd.DataFrame(values[:, 1:]), pd.Series(values[:, 0]))
+    design = np.c_[np.ones(399_999), values[:-1, 1:]]
+    np.testing.assert_allclose(fit.coef, np.linalg.lstsq(design, values[:-1, 0])[0])

@@ -106,3 +106,10 @@ def test_different_models_do_not_merge(formulas, message):
     )
     with pytest.raises(ValueError, match=message):
         first.merge(second)
+
+
+def test_each_response_keeps_its_own_rows():
+    data = DATA.assign(y=DATA.y.mask(DATA.index == 3))
+    fit = regx.ols_stream("cbind(y, z) ~ x", cut_frame(data, 250), missing="drop")
+    lines = np.polyfit(data.x.drop(3), data.y.drop(3), 1), np.polyfit(data.x, data.z, 1)
+    assert_close(fit.coef, np.fliplr(lines))

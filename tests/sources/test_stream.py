@@ -274,3 +274,14 @@ def test_threads_lose_no_chunk():
     assert (total.n_chunks, total.n_rows) == (40, 200_000)
     expected = np.linalg.lstsq(np.c_[np.ones(200_000), X.reshape(-1, 3)], y.ravel())[0]
     np.testing.assert_allclose(total.fit().coef, expected, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_shift_follows_the_data_away_from_a_first_chunk_of_outliers(seed):
+    X, y = arrays(60_000, 2, seed)
+    X[:1500], y[:1500] = X[:1500] + 1e6, y[:1500] + 3e6
+    total = regx.Accumulator()
+    for chunk in cut(40, X, y):
+        total.update(*chunk)
+    assert np.all(total._whole.stats.shift.x < 5e5)
+    assert_close(total.fit().std_err, regx.ols(X, y).std_err)

@@ -367,3 +367,15 @@ def test_the_sums_of_scores_by_cluster(absorbed):
     fit = regx.ols(X + 1000, y, absorb=year if absorbed else None, **options)
     np.testing.assert_allclose(fit.std_err[-2:], expected, rtol=1e-10)
     assert fit.df_test == 10
+
+
+def test_limits_for_new_rows_with_weights_and_in_a_batch():
+    X, y, factors = panel()
+    fit, design = regx.ols(X, y, absorb=factors), np.c_[X, dummies(factors)]
+    _, residuals, _, df = by_lapack(X, y, factors)
+    weights, h = np.array([1.0, 2, 4]), np.diag(design @ np.linalg.pinv(design, 1e-11))[:3]
+    new, levels = np.stack([X[:3]] * 2), [codes[:3] for codes in factors]
+    band = fit.predict(new, "prediction", absorb=levels, weights=weights)
+    expected = np.sqrt(residuals @ residuals / df * (h + 1 / weights))
+    np.testing.assert_allclose(band.std_err, [expected] * 2)
+    np.testing.assert_allclose(band.mean, [(y - residuals)[:3]] * 2)
