@@ -43,19 +43,28 @@ def _nullable(vector: Any) -> Any:
     if not isinstance(vector, pd.Series):
         return vector
     if vector.dtype.kind == "f":
-        return vector.astype("Float32" if vector.dtype == np.float32 else "Float64")
+        return _Nullable(vector.astype("Float32" if vector.dtype == np.float32 else "Float64"))
     if isinstance(vector.dtype, pd.CategoricalDtype):
         vector = vector.astype(object)
     is_text = pd.api.types.infer_dtype(vector) in ("string", "empty")
     return vector.astype("string") if is_text else vector
 
 
-class _Watched(pd.Series):
-    """A series whose gaps raise if they are compared as NaN or NaT, in pandas or in NumPy."""
+class _Nullable(pd.Series):
+    """A series in which `np.isnan` finds the gaps. On nullable dtypes, it is missing there."""
 
     @property
-    def _constructor(self) -> type[_Watched]:
-        return _Watched
+    def _constructor(self) -> type[_Nullable]:
+        return type(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc in (np.isnan, np.isfinite):
+            return ufunc(pd.Series(self.to_numpy(float, na_value=np.nan), self.index))
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
+
+
+class _Watched(_Nullable):
+    """A series whose gaps raise if they are compared as NaN or NaT, in pandas or in NumPy."""
 
     @property
     def dt(self) -> _WatchedDates:

@@ -192,6 +192,10 @@ def test_a_term_has_its_value_in_the_fit_and_in_each_row_alone(term, code):
         ("u", "np.where(v.isna(), 2, v.to_numpy() > 0)", True),
         ("u", "np.nan_to_num(v.to_numpy(float))", True),
         ("u", "np.isnan(np.asarray(v))", True),
+        *(("u", code, True) for code in ("np.isnan(v)", "np.isfinite(2 * v)")),
+        *(("u", f"np.where(np.isnan(v), {fill}, v)", True) for fill in ("0", "0.5")),
+        ("u", "v.where(np.isfinite(v), 0) > 0", True),
+        ("u", "np.isnan(v) * (v > 0)", False),
         ("when", "v.fillna(DATA.day[0]) > '2021'", True),
     ],
 )
