@@ -65,8 +65,9 @@ def uncopied(monkeypatch):
 
 @pytest.fixture
 def unoptimised(monkeypatch):
-    """Studies compile sooner and run slower, for tests with much code and few replicates."""
-    monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", 0)
+    """Studies compile as the rest does, for tests with much code and few replicates."""
+    if os.environ["XLA_FLAGS"] == libraries.QUICK_XLA_FLAGS:
+        monkeypatch.setitem(compilation._CPU_OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture(scope="session")

@@ -196,7 +196,7 @@ def test_extending_equals_a_longer_run():
     pd.testing.assert_frame_equal(extended.summary(), whole.summary(), rtol=1e-12, atol=0)
 
 
-def test_replay_is_eager_and_repeats_a_replicate():
+def test_replay_is_eager_and_repeats_a_replicate(unoptimised):
     seen = []
 
     def trial(key, shift, n):
