@@ -380,12 +380,16 @@ class Fit:
         >>> fit.predict([6]).mean.round(2)
         array([5.95])
         """
+        layout = layout_without_rows(self._layout, self._source.n_rows)
+        return dataclasses.replace(self._for_new_rows(), _layout=layout)
+
+    def _for_new_rows(self) -> Self:
+        """This fit without its rows, but with all that its formula holds. It is not for sharing."""
         source = self._source.without_rows(self._like)
         estimate = coefficients.without_rows(self._estimate)
         absorbed = self._absorbed and self._absorbed._replace(codes=(), weights=None)
         kept: dict[str, Any] = {
             "_absorbed": absorbed,
-            "_layout": layout_without_rows(self._layout, self._source.n_rows),
             "_instruments": instruments.without_rows(self),
         }
         return dataclasses.replace(self, _estimate=estimate, _source=source, _origin=None, **kept)

@@ -302,7 +302,7 @@ def predict(
     elif in_dask:
         pieces = split(new)
         sizes = new.chunks[0] if graphs.is_array(new) else [math.nan] * len(pieces)
-        task = functools.partial(_at_partition, fit if members else fit.without_rows(), request)
+        task = functools.partial(_at_partition, fit if members else fit._for_new_rows(), request)
         parts = graphs.assemble(task, pieces, sizes, empty_block(estimate, fit._template), count)
     else:
         parts = at(_with_offset(fit, new, offset), estimate)

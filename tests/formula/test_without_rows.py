@@ -4,6 +4,7 @@ import functools
 import pickle
 import re
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,3 +97,9 @@ def test_effects_streams_and_selections_hold_none_either():
     shared(regx.best_subsets(f"y ~ x + {term}", DATA))
     for fit in (shared(selection).fit, shared(selection.fit)):
         assert_allclose(fit.predict(DATA).mean, selection.fit.fitted)
+
+
+def test_a_whole_fit_predicts_dask_rows_with_a_table_that_sharing_would_remove():
+    fit, new = regx.ols("y ~ name.map(by_name)", DATA), dd.from_pandas(DATA[["name"]], 2)
+    expected = np.polyval(np.polyfit(DATA.z, DATA.y, 1), DATA.z)
+    assert_allclose(fit.predict(new).mean.compute(), expected)
