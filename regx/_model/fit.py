@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar
 
-import numpy as np
 from array_api_compat import is_array_api_obj
 
 from .._backend import Array, backend_of, is_numpy, methods_on_own_device, record, static
@@ -24,7 +22,6 @@ from .._inference import (
     sums_of_squares,
 )
 from .._inference.absorbed import Absorbed
-from .._inference.combinations import combine
 from .._inference.covariance import CLASSICAL, Covariance, parse
 from .._inference.estimate import Estimate
 from .._inference.hypotheses import FTest
@@ -35,7 +32,7 @@ from .._inputs import arrays, times
 from .._inputs.conversion import is_tracked
 from .._inputs.frames import AS_GIVEN, RowOrigin
 from .._inputs.groups import Ways, group_codes, ways_of
-from .._inputs.hypothesis import labels_of_rows, restrictions
+from .._inputs.hypothesis import restrictions
 from .._inputs.layout import Layout
 from .._inputs.members import Members
 from .._inputs.placement import hand_back, to_host
@@ -48,19 +45,18 @@ from .._solve.rank import aliased
 from .._solve.types import Rows
 from .._sources.base import Source, Statistic, WeightSummary
 from .._stored import stored
-from . import covariances, effects, instruments, prepared
+from . import combinations, covariances, effects, instruments, prepared
 from .habits import missing_attribute, refuse_alpha
 from .lazy import lazy, logged
 from .predict import forecast, new_rows, predict
-from .terms import analyse, chosen_coefficients, term_vifs
+from .terms import analyse, term_vifs
 from .warnings import negative_variances, warn
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas
 
 T = TypeVar("T")
-
-_SIMULTANEOUS = (None, "bonferroni", "scheffe")
 
 
 def _for_each_row(statistic: Callable[..., Array], rows: Rows, estimate: Estimate) -> tuple[Array]:
@@ -192,14 +188,7 @@ class Fit:
         is the probability that all the chosen limits cover. For ``"scheffe"``, so do those of
         every linear combination of these coefficients.
         """
-        arrays.choice(simultaneous, "simultaneous", _SIMULTANEOUS)
-        fit, (level,) = self._meet(level=level)
-        tail, index = arrays.tail_of(level, fit._like), None
-        if coefs is not None:
-            chosen = chosen_coefficients(coefs, self._layout)
-            index = backend_of(tail).from_host(chosen, fit._like)
-        limits = coefficients.conf_int(fit._estimate, tail, index, simultaneous=simultaneous)
-        limits = hand_back(limits, self._template)
+        limits = combinations.conf_int(self, level, simultaneous, coefs)
         return logged(self, "conf_int", limits) if coefs is None else limits
 
     # Variation
@@ -635,20 +624,7 @@ class Fit:
         >>> at_six.estimate.round(2), at_six.std_err.round(3)
         (array([5.95]), array([0.212]))
         """
-        arrays.choice(simultaneous, "simultaneous", _SIMULTANEOUS)
-        fit, (combination, level) = self._meet(combination=combination, level=level)
-        L, value = restrictions(combination, 0, self.names, fit._like, "combination")
-        tail = arrays.tail_of(level, fit._like)
-        columns, known = combine(fit._estimate, L, value, tail, simultaneous=simultaneous)
-        labels, backend = labels_of_rows(combination, L, self.names), backend_of(known)
-        if backend.is_concrete(known) and not backend.all(known):
-            first = labels[np.argwhere(~backend.to_numpy(known))[0][-1]]
-            warn([f"{first} is not estimable, so it is NaN. See `fit.aliased`."])
-        limits = f"{100 * level:g}% limits" if isinstance(level, numbers.Real) else "Limits"
-        together = f", which hold together ({simultaneous.capitalize()})" if simultaneous else ""
-        notes = (f"{limits}{together}; {self.cov} covariance.",)
-        result = Combinations(*columns, labels, self._layout.responses, notes, self._members)
-        return hand_back(result, self._template)
+        return combinations.estimate(self, combination, level, simultaneous)
 
     def test(self, hypothesis: Any, value: Any = 0) -> FTest:
         """The F test of Lβ = value, as ``linearHypothesis`` in R's car.
