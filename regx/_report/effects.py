@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._backend import Array, backend_of, record, static
+from .._backend import Array, record, static
 from .._stored import stored
-from .frames import on_host, tidy
-from .table import Table, listing, number, probability
+from .frames import has_values, on_host, tidy
+from .table import ShownAsTable, Table, listing, number, probability
 
 if TYPE_CHECKING:
     import pandas
@@ -34,10 +34,6 @@ class Levels:
 
     def __hash__(self) -> int:
         return 0 if self.index is None else len(self.index)
-
-
-def _is_printable(array: Any) -> bool:
-    return getattr(array, "ndim", 0) == 1 and backend_of(array).is_concrete(array)
 
 
 @stored("FixedEffects")
@@ -85,7 +81,7 @@ class FixedEffects:
         return np.array(on_host(self.values), dtype, copy=copy)
 
     def __repr__(self) -> str:
-        if self._levels.index is None or not _is_printable(self.values):
+        if self._levels.index is None or not has_values(self.values, 1):
             return f"FixedEffects({self.name!r}, shape={tuple(getattr(self.values, 'shape', ()))})"
         shown = zip(self.levels[:_MOST_SHOWN], on_host(self.values), strict=False)
         notes = [f"`to_frame()` lists all {len(self):,} levels."] * (len(self) > _MOST_SHOWN)
@@ -95,7 +91,7 @@ class FixedEffects:
 
 @stored("FirstStage")
 @record
-class FirstStage:
+class FirstStage(ShownAsTable):
     """The regressions of the m endogenous predictors on all the instruments.
 
     Tests and standard errors use the covariance of the fit.
@@ -128,7 +124,7 @@ class FirstStage:
         return tidy({name: getattr(self, name) for name in _TESTS}, self.names, self._responses)
 
     def _table(self) -> Table | None:
-        if not _is_printable(self.f_stat):
+        if not has_values(self.f_stat, 1):
             return None
         rows = [
             [name, number(f), number(q), number(df, 7), probability(p), number(r2)]
@@ -137,11 +133,8 @@ class FirstStage:
         header = ("", "F", "df num", "df den", "p-value", "Partial R-squared")
         return Table(header, rows, "First stage", [])
 
-    def __repr__(self) -> str:
-        return repr(table) if (table := self._table()) else f"FirstStage(names={self.names})"
-
-    def _repr_html_(self) -> str | None:
-        return table._repr_html_() if (table := self._table()) else None
+    def _in_brief(self) -> str:
+        return f"FirstStage(names={self.names})"
 
 
 def estimator_notes(fit: Any, index: tuple[int, ...] | None) -> list[str]:
